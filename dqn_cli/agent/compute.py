@@ -1,0 +1,74 @@
+"""What `device`, `precision` and `threads` become on this machine."""
+
+import ctypes
+import platform
+from dataclasses import dataclass
+
+import torch
+
+from dqn_cli import hardware
+from dqn_cli.config.schema import Config
+from dqn_cli.errors import InputError
+
+# Below this size, waking a second thread costs more than it saves.
+SMALL_MLP_PARAMETERS = 1_000_000
+# A batch of a few dozen images cannot keep more threads than this busy.
+MOST_AUTO_THREADS = 8
+
+
+@dataclass(frozen=True)
+class Compute:
+    device: torch.device
+    bfloat16: bool
+    threads: int
+
+    @property
+    def precision(self) -> str:
+        return "bf16" if self.bfloat16 else "fp32"
+
+    def device_name(self) -> str:
+        return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else hardware.processor_name()
+
+
+def choose_compute(config: Config, parameters: int) -> Compute:
+    device = choose_device(config.device)
+    convolutional = config.network.torso != "mlp"
+    if config.precision == "auto":
+        bfloat16 = convolutional and has_native_bfloat16(device)
+    else:
+        bfloat16 = config.precision == "bf16"
+    if config.threads != "auto":
+        threads = config.threads
+    elif device.type == "cpu" and (convolutional or parameters >= SMALL_MLP_PARAMETERS):
+        threads = min(hardware.physical_cores(), MOST_AUTO_THREADS)
+    else:
+        threads = 1
+    return Compute(device, bfloat16, min(threads, hardware.usable_cores()))
+
+
+def choose_device(name: str) -> torch.device:
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    device = torch.device(name)
+    if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
+        found = f"finds {torch.cuda.device_count() or 'no'} CUDA GPU(s)"
+        raise InputError(f"The device is {name}, but torch {torch.__version__} {found}. Use --device auto.")
+    if device.type == "mps" and not torch.backends.mps.is_available():
+        raise InputError("The device is mps, but torch finds no Apple GPU. Use --device auto.")
+    return device
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Emulated bfloat16 works too, but is several times slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc handing each update's buffers back to the kernel, only to fault them in again for the next."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 256 << 20)
+        libc.mallopt(mmap_threshold, 32 << 20)

@@ -1,0 +1,1 @@
+"""The commands: parse, call, print. Torch is imported only once work starts."""

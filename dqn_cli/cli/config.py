@@ -1,0 +1,23 @@
+"""`dqn config`."""
+
+from typing import Annotated
+
+import typer
+
+from dqn_cli.cli.shared import Overrides, check_env_id, results_only, table
+from dqn_cli.config.loading import load_config
+from dqn_cli.config.presets import preset_summaries
+from dqn_cli.config.yaml_io import to_yaml
+
+
+def command(
+    file: Annotated[str | None, typer.Argument(metavar="[FILE]", help="A YAML file or a preset.")] = None,
+    overrides: Overrides = None,
+) -> None:
+    """List the presets, or print a config with every key resolved."""
+    if file is None and not overrides:
+        print(table(preset_summaries()))
+        return
+    with results_only():
+        config = load_config(file, overrides or (), check_env_id=check_env_id)
+    print(to_yaml(config.model_dump(mode="json")), end="")

@@ -1,0 +1,75 @@
+"""`dqn play`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from dqn_cli.cli.shared import Checkpoint, EpisodeSeed, TrustCode, results_only, say
+from dqn_cli.errors import InputError
+from dqn_cli.signals import deferred_signals
+
+if TYPE_CHECKING:
+    from dqn_cli.experience import Episode
+
+
+def command(
+    checkpoint: Checkpoint = None,
+    render: Annotated[bool, typer.Option("--render", help="Open a window. Space pauses and Escape quits.")] = False,
+    video: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an .mp4, .webm or .gif file.")] = None,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes to play.")] = 1,
+    seed: EpisodeSeed = 0,
+    fps: Annotated[
+        float | None, typer.Option(metavar="N", help="Agent steps shown each second. Left out: the game's speed.")
+    ] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Watch a policy play, with its score and Q-values, in a window or as a video."""
+    if fps is not None and not 0.1 <= fps <= 10_000:
+        raise InputError(f"--fps should be between 0.1 and 10,000, not {fps:g}.")
+
+    from dqn_cli.evaluation.video import check_video_path
+    from dqn_cli.evaluation.window import require_display
+
+    # With neither flag, a window is what `play` means.
+    render = render or video is None
+    if render:
+        require_display()
+    else:
+        # Gymnasium's classic environments start SDL's display even to draw off screen.
+        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    if video:
+        check_video_path(video)
+
+    from dqn_cli.evaluation.policy import open_policy
+    from dqn_cli.evaluation.watching import watch
+
+    results = sys.stdout
+
+    def report(number: int, episode: "Episode") -> None:
+        capped = ", capped by the step limit" if episode.capped else ""
+        print(
+            f"Episode {number}: score {episode.score:,.6g} in {episode.length:,} steps{capped}",
+            file=results,
+            flush=True,
+        )
+
+    with results_only():
+        policy = open_policy(checkpoint, device="cpu", trust_code=trust_code)
+        say(f"Playing {policy.path}, from step {policy.step:,}.")
+        with deferred_signals() as stop:
+            watch(
+                policy,
+                episodes=episodes,
+                seed=seed,
+                render=render,
+                video=video,
+                fps=fps,
+                on_episode=report,
+                cancelled=stop.is_made,
+            )
+    if video:
+        say(f"Wrote {video}.")
+    raise typer.Exit(stop.exit_status)

@@ -1,0 +1,23 @@
+"""What an id says about an Atari game, read without importing the emulator."""
+
+import re
+from typing import Any
+
+STANDARD_PREPROCESSING: dict[str, Any] = {"frame_stack": 4, "clip_rewards": True, "max_episode_steps": 27_000}
+ATARI_ONLY: dict[str, Any] = {
+    "frame_skip": 4,
+    "max_pool": True,
+    "image_size": 84,
+    "grayscale": True,
+    "noop_max": 30,
+    "sticky_actions": 0.25,
+    "terminal_on_life_loss": False,
+}
+
+
+def is_atari(env_id: str) -> bool:
+    return re.fullmatch(r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v[04])", env_id) is not None
+
+
+def atari_only_defaults(env_id: str) -> dict[str, Any]:
+    return ATARI_ONLY | ({"sticky_actions": 0.0} if env_id.endswith("NoFrameskip-v4") else {})

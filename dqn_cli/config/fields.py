@@ -1,0 +1,55 @@
+"""The value types of the schema: lenient about spelling, strict about meaning."""
+
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+
+# Below 2**53, so a count stays exact as a float.
+LARGEST_COUNT = 10**15
+
+
+def _number(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    if not isinstance(value, str):
+        return value
+    if re.fullmatch(r"\s*[-+]?[\d,.]*\d,\d+\s*", value):
+        raise ValueError("should be a number with no comma, such as 0.99 or 100_000")
+    for parse in (int, float):
+        try:
+            return parse(value)
+        except ValueError:
+            continue
+    raise ValueError("should be a number")
+
+
+def _lower_case(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) else value
+
+
+def _auto_or_count(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(_lower_case(value))
+    except ValueError:
+        raise ValueError("should be auto or a whole number of 1 or more") from None
+
+
+def _device(value: Any) -> Any:
+    name = _lower_case(value)
+    if not isinstance(name, str) or not re.fullmatch(r"auto|cpu|mps|cuda(:(0|[1-9]\d?))?", name):
+        raise ValueError("should be auto, cpu, cuda, cuda:N or mps")
+    return name
+
+
+AnyCase = BeforeValidator(_lower_case)
+Count = Annotated[int, Field(ge=0, le=LARGEST_COUNT), BeforeValidator(_number)]
+PositiveCount = Annotated[int, Field(ge=1, le=LARGEST_COUNT), BeforeValidator(_number)]
+Seed = Annotated[int, Field(ge=0), BeforeValidator(_number)]
+Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
+NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_number)]
+Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValidator(_number)]
+PositiveShare = Annotated[float, Field(gt=0, le=1, allow_inf_nan=False), BeforeValidator(_number)]
+Threads = Annotated[Literal["auto"] | PositiveCount, WrapValidator(_auto_or_count)]
+Device = Annotated[str, BeforeValidator(_device)]

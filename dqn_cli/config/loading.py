@@ -1,0 +1,124 @@
+"""Stacks the sources of a config: defaults, `extends`, the file, then flags."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, is_atari
+from dqn_cli.config.messages import did_you_mean, explain, locate
+from dqn_cli.config.presets import preset_files
+from dqn_cli.config.resolving import conflicts, fill_in
+from dqn_cli.config.schema import SECTIONS, Config
+from dqn_cli.config.yaml_io import Layer, read_assignment, read_file, single_setting
+from dqn_cli.errors import InputError
+
+EnvIdCheck = Callable[[str], object]
+"""Raises `InputError` for an id that cannot be used. It is passed in so that the error can name the id's line."""
+
+
+def load_config(
+    path: str | os.PathLike[str] | None,
+    overrides: Sequence[str] = (),
+    *,
+    flags: Mapping[str, Any] | None = None,
+    check_env_id: EnvIdCheck | None = None,
+) -> Config:
+    """The resolved config. `overrides` are `KEY=VALUE`; `flags` are top-level keys, and None where not given."""
+    files = [] if path is None else _with_parents(_find(os.fspath(path), Path(), origin=None), seen=())
+    given = [single_setting((key,), value, f"--{key}") for key, value in (flags or {}).items() if value is not None]
+    written = _stack([*files, *map(read_assignment, overrides), *given])
+    env = written.values.get("env")
+    env_id = env.get("id") if isinstance(env, dict) else None
+    defaults = _atari_defaults() if isinstance(env_id, str) and is_atari(env_id) else []
+    return _validate(_stack([*defaults, written]), check_env_id)
+
+
+def override_stored(config: Config, overrides: Sequence[str], device: str, check_env_id: EnvIdCheck) -> Config:
+    """A stored config with some of its environment's keys changed, for use on the given device."""
+    changes = _stack(map(read_assignment, overrides))
+    for key in changes.values.keys() - {"env"}:
+        raise InputError(locate(changes, (key,), "only env.* keys can be changed for a trained policy."))
+    stored = config.model_dump(mode="json")
+    new_env = changes.values.get("env")
+    if isinstance(new_env, dict) and (env_id := str(new_env.get("id", config.env.id))) != config.env.id:
+        # What followed from the old id must not outlive it: `ALE/Pong-v5` has to bring its sticky actions.
+        stored["env"] |= dict.fromkeys(["sticky_actions"] if is_atari(env_id) else ATARI_ONLY)
+    return _validate(_stack([Layer(stored), changes, single_setting(("device",), device, "--device")]), check_env_id)
+
+
+def _atari_defaults() -> list[Layer]:
+    return [Layer({"env": STANDARD_PREPROCESSING}), read_file(preset_files()["atari"])]
+
+
+def _find(name: str, folder: Path, origin: str | None) -> Path:
+    """A bare name is a preset. Anything else is that file if it exists, else the preset of that name."""
+    presets = preset_files()
+    path = folder / os.path.expanduser(name)  # noqa: PTH111 (Path.expanduser raises for an unknown user)
+    has_folder = os.sep in name or "/" in name
+    is_bare = not has_folder and not Path(name).suffix
+    if not is_bare and os.path.exists(path):  # noqa: PTH110 (Path.exists raises for a name that is too long)
+        return path
+    if not has_folder and (preset := presets.get(name.removesuffix(".yaml"))):
+        return preset
+    problem = f"There is no preset called {name}." if is_bare else f"There is no file {path}, and no such preset."
+    hint = did_you_mean(Path(name).stem, presets) or f" The presets are {', '.join(presets)}."
+    if is_bare:
+        hint += f" For a file, write ./{name} or its name with .yaml."
+    raise InputError(f"{origin}: extends: {problem}{hint}" if origin else problem + hint)
+
+
+def _with_parents(path: Path, seen: tuple[Path, ...]) -> list[Layer]:
+    layer = read_file(path)
+    parent_name = layer.values.pop("extends", None)
+    if parent_name is None:
+        return [layer]
+    origin = layer.origins["extends",]
+    if not isinstance(parent_name, str):
+        raise InputError(f"{origin}: extends: should be the name of one file or preset.")
+    parent = _find(parent_name, path.parent, origin)
+    seen = (*seen, path.resolve())
+    if parent.resolve() in seen:
+        cycle = " -> ".join(file.name for file in (*seen, parent))
+        raise InputError(f"{origin}: extends: a cycle ({cycle}). To extend a preset, give its name without .yaml.")
+    return [*_with_parents(parent, seen), layer]
+
+
+def _stack(layers: Iterable[Layer]) -> Layer:
+    stacked = Layer()
+    for layer in layers:
+        # A section whose keys are all commented out reads as null, and changes nothing.
+        values = {key: value for key, value in layer.values.items() if value is not None or key not in SECTIONS}
+        stacked.origins |= layer.origins
+        if isinstance(values.get("env"), str):
+            values["env"] = {"id": values["env"]}
+            stacked.origins["env", "id"] = layer.origins["env",]
+        stacked.values = _merge(stacked.values, values)
+    return stacked
+
+
+def _merge(below: Any, above: Any) -> Any:
+    if isinstance(below, dict) and isinstance(above, dict):
+        return below | {key: _merge(below.get(key), value) for key, value in above.items()}
+    return above
+
+
+def _validate(settings: Layer, check_env_id: EnvIdCheck | None) -> Config:
+    if "extends" in settings.values:
+        raise InputError(locate(settings, ("extends",), "only a file can extend another. Use --config."))
+    try:
+        config = fill_in(Config.model_validate(settings.values))
+    except ValidationError as error:
+        problems = [explain(settings, detail) for detail in error.errors() if detail["type"] != "missing"]
+        no_env = "No environment is given. Pass --env ID, or write `env: ID` in the config."
+        raise InputError("\n".join(problems) or no_env) from None
+    if check_env_id:
+        try:
+            check_env_id(config.env.id)
+        except InputError as error:
+            raise InputError(locate(settings, ("env", "id"), str(error))) from None
+    if problems := [locate(settings, tuple(key.split(".")), problem) for key, problem in conflicts(config)]:
+        raise InputError("\n".join(problems))
+    return config

@@ -1,0 +1,198 @@
+"""Every config key, with its type, default and meaning. docs/config.md is generated from this file."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic.fields import FieldInfo
+
+from dqn_cli.config.fields import (
+    AnyCase,
+    Count,
+    Device,
+    NonNegative,
+    Number,
+    Positive,
+    PositiveCount,
+    PositiveShare,
+    Seed,
+    Share,
+    Threads,
+)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, ser_json_inf_nan="constants")
+
+
+class EnvConfig(Section):
+    """The environment and its preprocessing. `env: CartPole-v1` is short for `env: {id: CartPole-v1}`."""
+
+    id: Annotated[str, Field(min_length=1)]
+    """A registered Gymnasium id, or `package:Id-v0` to import the package that registers it."""
+    num_envs: PositiveCount = 4
+    """Copies that step together. It changes the speed, and no schedule."""
+    kwargs: dict[str, JsonValue] = Field(default={})
+    """Arguments for the environment's constructor. Atari takes only `full_action_space`."""
+    frame_stack: Annotated[PositiveCount, Field(le=64)] = 1
+    """Frames in an observation. Frames from before the episode began are zeros."""
+    clip_rewards: bool = False
+    """Clip rewards to ±1 for learning. Logs and scores are never clipped."""
+    max_episode_steps: PositiveCount | None = None
+    """Cut an episode off after this many steps. `null` keeps the environment's own limit; where it has none,
+    evaluation stops at 27,000."""
+    frame_skip: PositiveCount | None = None
+    """Atari only: emulator frames in a step."""
+    max_pool: bool | None = None
+    """Atari only: take each pixel's maximum over a step's last two frames, against flicker."""
+    image_size: Annotated[PositiveCount, Field(le=512)] | None = None
+    """Atari only: the side of the resized, square frame."""
+    grayscale: bool | None = None
+    """Atari only: grey frames, not colour."""
+    noop_max: Annotated[Count, Field(le=10_000)] | None = None
+    """Atari only: start each game with a random number of idle frames, up to this."""
+    sticky_actions: Share | None = None
+    """Atari only: the chance that a frame repeats the last action. Left out, it follows the id: 0.25 for
+    `ALE/Pong-v5` and 0 for `PongNoFrameskip-v4`."""
+    terminal_on_life_loss: bool | None = None
+    """Atari only: for learning, a lost life ends the return. The game goes on, and is scored whole."""
+
+
+class NetworkConfig(Section):
+    """The Q-network: a torso, hidden layers, and an output for each action."""
+
+    torso: Annotated[Literal["mlp", "nature", "compact"], AnyCase] = "mlp"
+    """`mlp` flattens the observation. `nature` (Mnih et al., 2015) and the much cheaper `compact` are three
+    convolutions each, and need pixels."""
+    hidden: tuple[PositiveCount, ...] = (256, 256)
+    """Widths of the fully connected layers after the torso."""
+    dueling: bool = False
+    """Output a state value and advantages (Wang et al., 2016). Both read the last hidden layer."""
+    layer_norm: bool = False
+    """Normalise each hidden layer before its ReLU."""
+    center_pixels: bool = False
+    """Subtract the mean warm-up frame and divide by 64, in place of dividing by 255. The mean is stored in the
+    policy."""
+
+
+class LearnerConfig(Section):
+    """What is learnt, and how often."""
+
+    gamma: Share = 0.99
+    """The discount for each step."""
+    n_step: Annotated[PositiveCount, Field(le=1_000)] = 3
+    """Rewards summed before the target network's value takes over."""
+    double: bool = True
+    """The online network picks the next action and the target network scores it (van Hasselt et al., 2016)."""
+    loss: Annotated[Literal["huber", "mse"], AnyCase] = "huber"
+    """`huber` is half the squared error up to an error of 1, and linear beyond. `mse` is the squared error."""
+    batch_size: PositiveCount = 64
+    """Transitions in an update."""
+    learning_starts: Count = 1_000
+    """The warm-up: steps that only fill the replay."""
+    update_every: Positive = 2
+    """Steps for each update. 0.5 is two updates a step."""
+    target_every: PositiveCount = 250
+    """Steps between refreshes of the target network."""
+    target_tau: PositiveShare = 1.0
+    """How far a refresh moves the target to the online network. 1 is a copy; less is a soft update."""
+
+
+class OptimizerConfig(Section):
+    """The gradient step."""
+
+    name: Annotated[Literal["adam", "rmsprop"], AnyCase] = "adam"
+    """`rmsprop` is centred, with a decay of 0.95."""
+    lr: NonNegative = 5e-4
+    """The learning rate at step 0."""
+    lr_end: NonNegative | None = None
+    """The rate falls linearly to this. `null` keeps it constant."""
+    decay_steps: Count | None = None
+    """The step at which the rate reaches `lr_end`. `null` means `steps`."""
+    eps: Positive = 1e-8
+    """Added to the optimiser's denominator, outside the root."""
+    clip_value: Positive | None = None
+    """Clip each gradient value to ± this, before any norm clipping."""
+    clip_norm: Positive | None = 10
+    """Scale the gradient down to this norm at most. `null` turns it off."""
+
+
+class ExplorationConfig(Section):
+    """Epsilon-greedy: the chance of a random action falls linearly from step 0, through the warm-up too."""
+
+    epsilon_start: Share = 1.0
+    """Epsilon at step 0."""
+    epsilon_end: Share = 0.02
+    """Epsilon from `decay_steps` on."""
+    decay_steps: Count | None = None
+    """The step at which epsilon reaches its end. `null` means a fifth of `steps`."""
+
+
+class ReplayConfig(Section):
+    """The store of past experience."""
+
+    capacity: PositiveCount = 100_000
+    """Frames kept, over all environments: one for each step, and one more for each episode's end."""
+    prioritized: bool = False
+    """Draw transitions by the size of their TD error (Schaul et al., 2016), not uniformly."""
+    alpha: Share = 0.5
+    """A transition's chance follows its absolute TD error to this power."""
+    beta_start: Share = 0.4
+    """The exponent of the importance weights at step 0."""
+    beta_end: Share = 1.0
+    """That exponent from `beta_steps` on."""
+    beta_steps: Count | None = None
+    """The step at which beta reaches its end. `null` means `steps`."""
+
+
+class EvalConfig(Section):
+    """Evaluation during training. It has its own environments and seeds, and never changes what is learnt."""
+
+    every: Count = 10_000
+    """Steps between evaluations; there is one at the end too. 0 turns them all off."""
+    episodes: PositiveCount = 10
+    """Episodes in each evaluation."""
+    epsilon: Share = 0.0
+    """The chance of a random action when evaluating, in `dqn eval` and `dqn play` too."""
+    stop_at: Number | None = None
+    """Stop training once an evaluation's mean reaches this."""
+
+
+class Config(Section):
+    """Settings of the whole run."""
+
+    seed: Seed = 0
+    """On the same CPU with the same settings, the same seed gives the same weights."""
+    steps: PositiveCount = 100_000
+    """The budget. It rounds up to a multiple of `env.num_envs`."""
+    device: Device = "auto"
+    """`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA if there is one, else the CPU."""
+    precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
+    """Training arithmetic. `auto` is `bf16` for convolutional torsos where the hardware has it, else `fp32`.
+    Weights, the output layer and evaluation are always float32."""
+    threads: Threads = "auto"
+    """Threads for the network, never more than the cores that the process may use. `auto` is one for a small
+    network."""
+    env: EnvConfig
+    network: NetworkConfig = NetworkConfig()
+    learner: LearnerConfig = LearnerConfig()
+    optimizer: OptimizerConfig = OptimizerConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
+    replay: ReplayConfig = ReplayConfig()
+    eval: EvalConfig = EvalConfig()
+
+
+SECTIONS: dict[str, type[Section]] = {
+    name: field.annotation
+    for name, field in Config.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}
+
+
+def declared_keys() -> Iterator[tuple[str, FieldInfo]]:
+    """Every key that holds a value, by its dotted name."""
+    for name, field in Config.model_fields.items():
+        if name in SECTIONS:
+            yield from ((f"{name}.{key}", inner) for key, inner in SECTIONS[name].model_fields.items())
+        else:
+            yield name, field

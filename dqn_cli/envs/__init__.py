@@ -1,0 +1,1 @@
+"""Atari and Gymnasium behind one interface. Their quirks end here."""

@@ -1,0 +1,69 @@
+"""A stored policy, made ready to act in its environment."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dqn_cli.agent.compute import choose_device
+from dqn_cli.agent.network import QNetwork, build_network, weight_shapes
+from dqn_cli.config.loading import override_stored
+from dqn_cli.config.schema import Config
+from dqn_cli.envs.factory import probe_spec
+from dqn_cli.envs.ids import find_registration, package_to_import
+from dqn_cli.errors import InputError
+from dqn_cli.experience import EnvSpec
+from dqn_cli.runs.directory import find_policy
+from dqn_cli.runs.policy_file import StoredPolicy, read_policy
+
+
+@dataclass(frozen=True)
+class OpenPolicy:
+    path: Path
+    step: int
+    config: Config
+    """The stored config, with the user's changes to the environment."""
+    network: QNetwork
+
+
+def open_policy(
+    checkpoint: Path | None, overrides: Sequence[str] = (), device: str = "auto", trust_code: bool = False
+) -> OpenPolicy:
+    path = find_policy(checkpoint)
+    stored = read_policy(path)
+
+    def check_env_id(env_id: str) -> None:
+        package = package_to_import(env_id)
+        is_from_the_file = package == package_to_import(stored.config.env.id)
+        if package and is_from_the_file and not (trust_code or os.environ.get("DQN_TRUST_CODE") == "1"):
+            raise InputError(
+                f"{path} asks to import the Python package {package!r}, which runs its code. "
+                "If you trust it, pass --trust-code or set DQN_TRUST_CODE=1."
+            )
+        find_registration(env_id)
+
+    config = override_stored(stored.config, overrides, device, check_env_id)
+    check_fit(path, stored, config, probe_spec(config.env))
+    # Environments take turns with the network here, and torch's idle threads would spin on their cores.
+    torch.set_num_threads(1)
+    network = build_network(config.network, stored.spec, np.random.default_rng(0), choose_device(config.device))
+    network.load_weights(stored.weights)
+    return OpenPolicy(path, stored.step, config, network)
+
+
+def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -> None:
+    """Refuses a policy whose weights are not for this environment and this network."""
+    if stored.spec.describe() != spec.describe():
+        raise InputError(
+            f"{path} was trained on {stored.config.env.id} ({stored.spec.describe()}), "
+            f"and does not fit {config.env.id} ({spec.describe()})."
+        )
+    wanted = config.network.model_dump(mode="json")
+    theirs = stored.config.network.model_dump(mode="json")
+    if differences := [f"network.{key}: {value}" for key, value in theirs.items() if value != wanted[key]]:
+        raise InputError(f"{path} has another network. To use its weights, set {', '.join(differences)}.")
+    if weight_shapes(config.network, spec) != {name: array.shape for name, array in stored.weights.items()}:
+        raise InputError(f"{path} is damaged: its weights are not those of the network that it describes.")

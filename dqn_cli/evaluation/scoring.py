@@ -1,0 +1,59 @@
+"""What `dqn eval` measures."""
+
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from dqn_cli.config.atari import is_atari
+from dqn_cli.envs.factory import protocol
+from dqn_cli.envs.ids import rom_name
+from dqn_cli.evaluation.policy import OpenPolicy
+from dqn_cli.evaluation.rollout import Seeds, play_episodes
+from dqn_cli.evaluation.statistics import human_normalized, interval_95, spread
+from dqn_cli.seeding import Stream
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Its fields are those of `dqn eval --json`."""
+
+    checkpoint: str
+    env: str
+    step: int
+    returns: tuple[float, ...]
+    lengths: tuple[int, ...]
+    mean: float
+    std: float
+    ci95: tuple[float, float]
+    capped: int
+    human_normalized: float | None
+    protocol: dict[str, Any]
+
+
+def score_policy(
+    policy: OpenPolicy, count: int, seed: int, epsilon: float | None, on_episode: Callable[[], object]
+) -> Evaluation:
+    env = policy.config.env
+    epsilon = policy.config.eval.epsilon if epsilon is None else epsilon
+    by_number = {}
+    seeds = Seeds(seed, Stream.FINAL_EVALUATION)
+    for number, episode in play_episodes(policy.network.q_values, env, count, epsilon, seeds):
+        by_number[number] = episode
+        on_episode()
+    episodes = [by_number[number] for number in range(count)]
+    scores = tuple(episode.score for episode in episodes)
+    mean = statistics.fmean(scores)
+    return Evaluation(
+        checkpoint=str(policy.path),
+        env=env.id,
+        step=policy.step,
+        returns=scores,
+        lengths=tuple(episode.length for episode in episodes),
+        mean=mean,
+        std=spread(scores),
+        ci95=interval_95(scores),
+        capped=sum(episode.capped for episode in episodes),
+        human_normalized=human_normalized(rom_name(env.id), mean) if is_atari(env.id) else None,
+        protocol=protocol(env) | {"epsilon": epsilon, "seed": seed},
+    )

@@ -1,0 +1,43 @@
+"""Summing up a set of episode scores."""
+
+import csv
+import math
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+_REFERENCE_SCORES = Path(__file__).with_name("atari_human_random.csv")
+
+
+def spread(scores: Sequence[float]) -> float:
+    """The sample standard deviation; 0 for a single score."""
+    return statistics.stdev(scores) if len(scores) > 1 else 0.0
+
+
+def interval_95(scores: Sequence[float]) -> tuple[float, float]:
+    """Student's t interval for the mean. A single score has none, and stands for both ends."""
+    mean = statistics.fmean(scores)
+    half_width = t_critical_95(len(scores) - 1) * spread(scores) / math.sqrt(len(scores)) if len(scores) > 1 else 0
+    return mean - half_width, mean + half_width
+
+
+def t_critical_95(degrees: int) -> float:
+    """The t with P(|T| < t) = 0.95. SciPy has it, but would be a large dependency for one number."""
+    # With t = √degrees · tan(angle), the angle's density is proportional to cos(angle) ** (degrees - 1).
+    points = 20_000
+    width = min(math.pi / 2, 10 / math.sqrt(degrees)) / points
+    densities = [math.cos((index + 0.5) * width) ** (degrees - 1) for index in range(points)]
+    remaining, index = 0.95 * math.fsum(densities), 0
+    while remaining > densities[index]:
+        remaining -= densities[index]
+        index += 1
+    return math.sqrt(degrees) * math.tan((index + remaining / densities[index]) * width)
+
+
+def human_normalized(rom: str, score: float) -> float | None:
+    """0 is random play and 1 is the human tester. None for a game outside the standard 57."""
+    lines = _REFERENCE_SCORES.read_text(encoding="utf-8").splitlines()
+    for row in csv.DictReader(line for line in lines if not line.startswith("#")):
+        if row["game"] == rom:
+            return (score - float(row["random"])) / (float(row["human"]) - float(row["random"]))
+    return None

@@ -1,0 +1,87 @@
+"""What `dqn play` does: episodes, one at a time, drawn to a window, a video or both."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import pygame
+
+from dqn_cli.envs.factory import make_renderable, with_step_limit
+from dqn_cli.envs.gym import GymEnvs
+from dqn_cli.errors import InputError
+from dqn_cli.evaluation.picture import Moment, Painter
+from dqn_cli.evaluation.policy import OpenPolicy
+from dqn_cli.evaluation.rollout import Game, Seeds
+from dqn_cli.evaluation.video import recording
+from dqn_cli.evaluation.window import Window
+from dqn_cli.experience import Array, Episode
+from dqn_cli.seeding import Stream
+
+DEFAULT_FPS = 30
+
+
+def watch(
+    policy: OpenPolicy,
+    *,
+    episodes: int,
+    seed: int,
+    render: bool,
+    video: Path | None,
+    fps: float | None,
+    on_episode: Callable[[int, Episode], object],
+    cancelled: Callable[[], bool],
+) -> None:
+    """Plays until the episodes are done, the window is closed or `cancelled` says so. The video is kept either way."""
+    config = with_step_limit(policy.config.env)
+    camera = _Camera(make_renderable(config))
+    fps = fps or camera.metadata.get("render_fps") or DEFAULT_FPS
+    with ExitStack() as stack:
+        env = stack.enter_context(closing(GymEnvs([camera], config)))
+        camera.reset(seed=0)
+        painter = Painter(camera.screen().shape, env.spec.action_names)
+        record = stack.enter_context(recording(video, painter.size, fps)) if video else None
+        window = stack.enter_context(closing(Window(f"dqn: {config.id}", painter.size, fps))) if render else None
+        for number in range(episodes):
+            game = Game(env, policy.config.eval.epsilon, Seeds(seed, Stream.FINAL_EVALUATION), number)
+            for moment in _moments(game, policy, camera, on_episode):
+                picture = painter.paint(moment)
+                if record:
+                    record(pygame.image.tobytes(picture, "RGB"))
+                if cancelled() or (window and not window.show(picture, cancelled)):
+                    return
+
+
+def _moments(
+    game: Game, policy: OpenPolicy, camera: "_Camera", on_episode: Callable[[int, Episode], object]
+) -> Iterator[Moment]:
+    episode = None
+    while episode is None:
+        q_values = policy.network.q_values(game.observations)[0]
+        actions = game.choose(q_values)
+        steps, score = int(game.scorekeeper.lengths[0]), float(game.scorekeeper.scores[0])
+        yield Moment(camera.screen(), game.number + 1, steps, score, q_values, int(actions[0]))
+        game.env.send(actions)
+        episode = game.recv()
+    on_episode(game.number + 1, episode)
+    yield Moment(camera.final_screen, game.number + 1, episode.length, episode.score, q_values, action=None)
+
+
+class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Keeps an episode's final screen, which the reset that follows at once would wipe."""
+
+    final_screen: Array
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        if result[2] or result[3]:
+            self.final_screen = self.screen().copy()
+        return result
+
+    def screen(self) -> Array:
+        screen: Any = self.env.render() if "rgb_array" in self.metadata.get("render_modes", ()) else None
+        if np.ndim(screen) != 3:
+            raise InputError("This environment draws no picture: it needs the render mode rgb_array. Use dqn eval.")
+        return np.asarray(screen, np.uint8)[..., :3]

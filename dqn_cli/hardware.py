@@ -1,0 +1,67 @@
+"""The cores and memory that this process may really use. On a cluster that is far less than the machine has."""
+
+import math
+import os
+import platform
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def usable_cores() -> int:
+    """The cores in the affinity mask, cut down to any cgroup CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for group in _cgroups("cpu"):
+        quota = _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        if len(quota) == 2 and quota[0].isdigit():
+            cores = min(cores, math.ceil(int(quota[0]) / int(quota[1])))
+    return cores
+
+
+def physical_cores() -> int:
+    return psutil.cpu_count(logical=False) or usable_cores()
+
+
+def available_memory_bytes() -> int:
+    """The memory that the machine has to spare, cut down to the room under any cgroup limit."""
+    available: int = psutil.virtual_memory().available
+    for group in _cgroups("memory"):
+        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            words = _words(group / "memory.stat")
+            usage = dict(zip(words[::2], words[1::2], strict=False))
+            # The group's page cache is not counted as used: the kernel gives it up on demand.
+            used = int(usage.get("anon") or usage.get("total_rss") or 0)
+            available = min(available, max(int(limit[0]) - used, 0))
+    return available
+
+
+def processor_name() -> str:
+    for line in _text(Path("/proc/cpuinfo")).splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.processor() or platform.machine()
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's cgroup folders, version 1 or 2, and their ancestors, whose limits bind it too."""
+    for line in _text(OWN_CGROUPS).splitlines():
+        _, controllers, name = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            group = Path(name.lstrip("/"))
+            yield from (CGROUP_ROOT / controllers / folder for folder in (group, *group.parents))
+
+
+def _words(path: Path) -> list[str]:
+    return _text(path).split()
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ""

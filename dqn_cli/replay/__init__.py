@@ -1,0 +1,1 @@
+"""Experience replay. Knows no environments and no networks."""

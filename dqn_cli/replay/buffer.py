@@ -1,0 +1,118 @@
+"""The replay: steps go in, and n-step transitions come out."""
+
+import math
+
+import numpy as np
+
+from dqn_cli.config.schema import Config
+from dqn_cli.experience import Array, Batch, EnvSpec, State, Step
+from dqn_cli.replay.frames import FrameStore
+from dqn_cli.replay.samplers import PrioritizedSampler, Sampler, Slots, UniformSampler
+
+# Action, reward, flags and stack history, and the sum tree's share, rounded up.
+BOOKKEEPING_BYTES = 20
+
+
+def replay_bytes(config: Config, spec: EnvSpec) -> int:
+    frame_bytes = math.prod(spec.frame_shape) * np.dtype(spec.frame_dtype).itemsize
+    return config.replay.capacity * (frame_bytes + BOOKKEEPING_BYTES)
+
+
+class Replay:
+    """A slot holds a frame, the action taken on seeing it, and what that paid.
+
+    An episode's final frame has a slot of its own, which is never drawn. Any other slot can be drawn from when its
+    n-step window is complete until the ring overwrites the oldest frame of its stack.
+    """
+
+    def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator) -> None:
+        num_envs = config.env.num_envs
+        size = config.replay.capacity // num_envs * num_envs
+        self._clip_rewards = config.env.clip_rewards
+        self._terminal_on_life_loss = bool(config.env.terminal_on_life_loss)
+        self._frame_stack = spec.frame_stack
+        self._window = np.arange(config.learner.n_step)
+        self._gamma_powers = config.learner.gamma ** np.arange(config.learner.n_step + 1)
+        self._frames = FrameStore(size, num_envs, spec)
+        self._sampler: Sampler = (
+            PrioritizedSampler(size, config.replay.alpha, rng)
+            if config.replay.prioritized
+            else UniformSampler(size, rng)
+        )
+        self._actions = np.zeros(size, np.int32)
+        self._rewards = np.zeros(size, np.float32)
+        self._closes_window = np.zeros(size, np.bool_)
+        self._terminal = np.zeros(size, np.bool_)
+        # For each environment: the slot of the frame being acted on, and how many before it await their window.
+        self._heads = np.arange(num_envs)
+        self._waiting = np.zeros(num_envs, np.int64)
+        self.transitions_seen = 0
+
+    def start(self, observations: Array) -> None:
+        self._frames.write(self._heads, observations[:, -1], starts_episode=True)
+
+    def add(self, actions: Array, step: Step) -> None:
+        terminal = step.terminated | (step.life_lost & self._terminal_on_life_loss)
+        closes_window = terminal | step.truncated
+        self._actions[self._heads] = actions
+        self._rewards[self._heads] = step.rewards.clip(-1, 1) if self._clip_rewards else step.rewards
+        self._terminal[self._heads] = terminal
+        self._closes_window[self._heads] = closes_window
+        self._heads = self._append(self._heads, step.next_observations[:, -1], starts_episode=False)
+
+        self._waiting += 1
+        complete = np.where(closes_window, self._waiting, self._waiting == len(self._window))
+        oldest_first = self._frames.shift(self._heads[:, None], self._window - self._waiting[:, None])
+        self._sampler.admit(oldest_first[self._window < complete[:, None]])
+        self._waiting -= complete
+        self.transitions_seen += int(complete.sum())
+
+        ended = step.ended
+        if ended.any():
+            self._heads[ended] = self._append(self._heads[ended], step.observations[ended, -1], starts_episode=True)
+
+    def sample(self, count: int, beta: float) -> Batch:
+        slots, weights = self._sampler.draw(count, beta)
+        window = self._frames.shift(slots[:, None], self._window)
+        closes = self._closes_window[window]
+        closes[:, -1] = True
+        lengths = closes.argmax(axis=1) + 1
+        rewards = np.where(self._window < lengths[:, None], self._rewards[window], 0)
+        terminal = self._terminal[self._frames.shift(slots, lengths - 1)]
+        return Batch(
+            observations=self._frames.stacks(slots),
+            actions=self._actions[slots].astype(np.int64),
+            returns=(rewards * self._gamma_powers[:-1]).sum(axis=1).astype(np.float32),
+            discounts=np.where(terminal, 0, self._gamma_powers[lengths]).astype(np.float32),
+            next_observations=self._frames.stacks(self._frames.shift(slots, lengths)),
+            weights=weights,
+            slots=slots,
+        )
+
+    def prioritize(self, slots: Slots, td_errors: Array) -> None:
+        self._sampler.prioritize(slots, td_errors)
+
+    def mean_frame(self) -> Array:
+        return self._frames.mean()
+
+    def _append(self, heads: Slots, frames: Array, starts_episode: bool) -> Slots:
+        heads = self._frames.shift(heads, 1)
+        # The one slot still admitted whose stack reaches back to the frame being overwritten.
+        self._sampler.retire(self._frames.shift(heads, self._frame_stack - 1))
+        self._frames.write(heads, frames, starts_episode)
+        return heads
+
+    def _arrays(self) -> dict[str, Array]:
+        names = ("actions", "rewards", "closes_window", "terminal", "heads", "waiting")
+        return {name: getattr(self, f"_{name}") for name in names}
+
+    def state_dict(self) -> State:
+        parts = {"frames": self._frames.state_dict(), "sampler": self._sampler.state_dict()}
+        return {**parts, **self._arrays(), "transitions_seen": self.transitions_seen}
+
+    def load_state_dict(self, state: State) -> None:
+        self._frames.load_state_dict(state["frames"])
+        self._sampler.load_state_dict(state["sampler"])
+        for name, array in self._arrays().items():
+            array[:] = state[name]
+        self.transitions_seen = state["transitions_seen"]

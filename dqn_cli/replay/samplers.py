@@ -1,0 +1,100 @@
+"""Which slots of the replay a batch is made of."""
+
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dqn_cli.experience import Array, State
+from dqn_cli.replay.sum_tree import SumTree
+
+Slots = NDArray[np.int64]
+
+# Keeps a transition with no error within reach.
+PRIORITY_FLOOR = 1e-6
+
+
+class Sampler(Protocol):
+    def admit(self, slots: Slots) -> None:
+        """These slots now hold whole transitions."""
+
+    def retire(self, slots: Slots) -> None:
+        """These slots must not be drawn any more."""
+
+    def draw(self, count: int, beta: float) -> tuple[Slots, NDArray[np.float32]]:
+        """Slots, drawn with replacement, and their importance weights."""
+
+    def prioritize(self, slots: Slots, errors: Array) -> None: ...
+
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> None: ...
+
+
+class UniformSampler:
+    def __init__(self, size: int, rng: np.random.Generator) -> None:
+        self._admitted = np.zeros(size, np.bool_)
+        self._slots_in_use = 0
+        self._rng = rng
+
+    def admit(self, slots: Slots) -> None:
+        self._admitted[slots] = True
+        self._slots_in_use = max(self._slots_in_use, int(slots.max(initial=-1)) + 1)
+
+    def retire(self, slots: Slots) -> None:
+        self._admitted[slots] = False
+
+    def draw(self, count: int, beta: float) -> tuple[Slots, NDArray[np.float32]]:
+        slots = np.empty(0, np.int64)
+        # Most slots in use are admitted, so one round is nearly always enough.
+        while len(slots) < count:
+            candidates = self._rng.integers(self._slots_in_use, size=2 * count)
+            slots = np.concatenate([slots, candidates[self._admitted[candidates]]])
+        return slots[:count], np.ones(count, np.float32)
+
+    def prioritize(self, slots: Slots, errors: Array) -> None:
+        """Errors make no difference to a uniform draw."""
+
+    def state_dict(self) -> State:
+        return {"admitted": self._admitted, "slots_in_use": self._slots_in_use, "rng": self._rng.bit_generator.state}
+
+    def load_state_dict(self, state: State) -> None:
+        self._admitted[:] = state["admitted"]
+        self._slots_in_use = state["slots_in_use"]
+        self._rng.bit_generator.state = state["rng"]
+
+
+class PrioritizedSampler:
+    """Proportional prioritisation (Schaul et al., 2016). A new transition gets the highest priority yet seen."""
+
+    def __init__(self, size: int, alpha: float, rng: np.random.Generator) -> None:
+        self._tree = SumTree(size)
+        self._alpha = alpha
+        self._highest_mass = 1.0
+        self._rng = rng
+
+    def admit(self, slots: Slots) -> None:
+        self._tree.set(slots, self._highest_mass)
+
+    def retire(self, slots: Slots) -> None:
+        self._tree.set(slots, 0.0)
+
+    def draw(self, count: int, beta: float) -> tuple[Slots, NDArray[np.float32]]:
+        # One draw from each of `count` equal shares of the total.
+        slots = self._tree.find((np.arange(count) + self._rng.random(count)) * (self._tree.total / count))
+        masses = self._tree.leaves[slots]
+        # Scaled by the batch's largest weight: the whole replay's would let one outlier shrink every update.
+        return slots, ((masses.min() / masses) ** beta).astype(np.float32)
+
+    def prioritize(self, slots: Slots, errors: Array) -> None:
+        masses = (np.abs(errors).astype(np.float64) + PRIORITY_FLOOR) ** self._alpha
+        self._tree.set(slots, masses)
+        self._highest_mass = max(self._highest_mass, float(masses.max()))
+
+    def state_dict(self) -> State:
+        return {"masses": self._tree.leaves, "highest_mass": self._highest_mass, "rng": self._rng.bit_generator.state}
+
+    def load_state_dict(self, state: State) -> None:
+        self._tree.set(np.arange(len(self._tree.leaves)), state["masses"])
+        self._highest_mass = state["highest_mass"]
+        self._rng.bit_generator.state = state["rng"]

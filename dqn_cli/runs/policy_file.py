@@ -1,0 +1,63 @@
+"""A policy file: weights, with the config and spaces in their metadata, so that it works by itself."""
+
+import dataclasses
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import safetensors.numpy
+from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
+
+from dqn_cli.config.schema import Config
+from dqn_cli.errors import InputError
+from dqn_cli.experience import Array, EnvSpec
+from dqn_cli.files import write_atomically
+
+FORMAT_VERSION = 1
+_METADATA_KEY = "dqn_policy"
+
+
+@dataclass(frozen=True)
+class StoredPolicy:
+    config: Config
+    spec: EnvSpec
+    step: int
+    weights: dict[str, Array]
+
+
+def write_policy(path: Path, policy: StoredPolicy) -> None:
+    description = {
+        "format_version": FORMAT_VERSION,
+        "step": policy.step,
+        "config": policy.config.model_dump(),
+        "spec": dataclasses.asdict(policy.spec),
+    }
+    # One key, because safetensors writes several in no fixed order and equal policies should be equal files.
+    write_atomically(path, safetensors.numpy.save(policy.weights, {_METADATA_KEY: json.dumps(description)}))
+
+
+def read_policy(path: Path) -> StoredPolicy:
+    try:
+        with safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            if _METADATA_KEY not in metadata:
+                raise InputError(f"{path} holds tensors, but is not a dqn policy. Give a file that dqn train wrote.")
+            description = json.loads(metadata[_METADATA_KEY])
+            if description["format_version"] > FORMAT_VERSION:
+                raise InputError(
+                    f"{path} has format version {description['format_version']}, and this dqn reads up to "
+                    f"{FORMAT_VERSION}. Upgrade dqn."
+                )
+            return StoredPolicy(
+                config=Config.model_validate(description["config"]),
+                spec=TypeAdapter(EnvSpec).validate_python(description["spec"]),
+                step=int(description["step"]),
+                weights={name: file.get_tensor(name) for name in file.keys()},  # noqa: SIM118 (it is no dict)
+            )
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (SafetensorError, ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{path} is not a dqn policy, or is damaged or cut off. Give a run directory or its best.safetensors."
+        ) from None

@@ -1,0 +1,25 @@
+"""One independent random stream for each use, all derived from the user's seed."""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Stream(IntEnum):
+    """The values feed the generators: changing one changes every seeded result."""
+
+    TRAINING_ENVS = 0
+    TRAINING_EVALUATION = 1
+    FINAL_EVALUATION = 2
+    NETWORK = 3
+    EXPLORATION = 4
+    REPLAY = 5
+
+
+def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:
+    return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), *index)))
+
+
+def env_seed(rng: np.random.Generator, stream: Stream) -> int:
+    """A seed below 2**31, as ALE needs. Its low bits are the stream, so two streams can never share a seed."""
+    return int(rng.integers(2**28)) * 8 + stream
