@@ -1,6 +1,7 @@
 """YAML to plain values that remember where they were written, and back."""
 
 import io
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,9 @@ def to_yaml(values: dict[str, Any]) -> str:
     yaml.width = 1_000
 
     def represent_text(representer: Any, text: str) -> Any:
-        return representer.represent_scalar(f"{_TAG}str", text, style="'" if text.lower() in _BOOLEAN_WORDS else None)
+        # Ruamel leaves some text unquoted that it cannot read back, and does not know our extra booleans.
+        is_plain = re.fullmatch(r"\w[\w./-]*", text) and text.lower() not in _BOOLEAN_WORDS
+        return representer.represent_scalar(f"{_TAG}str", text, style=None if is_plain else '"')
 
     class Representer(yaml.Representer):  # type: ignore[name-defined,misc]
         """A subclass, since representers are registered on the class."""
@@ -134,7 +137,7 @@ class _Reader:
             if not isinstance(key_node, ScalarNode):
                 raise InputError(f"{origin}: a key must be a plain name.")
             key = key_node.value
-            if key == "<<":
+            if key == "<<" and not key_node.style:
                 for source in value_node.value if isinstance(value_node, SequenceNode) else [value_node]:
                     if not isinstance(source, MappingNode):
                         raise InputError(f"{origin}: `<<` needs the alias of a mapping.")

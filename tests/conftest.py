@@ -1,0 +1,71 @@
+import json
+import sys
+from dataclasses import dataclass
+
+import pytest
+import toy_envs  # noqa: F401 (registers them)
+from helpers import QUICK
+from hypothesis import settings
+
+from dqn_cli.cli.app import main
+from dqn_cli.config.loading import load_config
+from dqn_cli.signals import StopRequest
+from dqn_cli.training.plan import make_plan
+from dqn_cli.training.run import Run
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def refusal(self):
+        assert (self.status, self.out) == (2, "")
+        return self.err
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.delenv("DQN_TRUST_CODE", raising=False)
+    monkeypatch.delenv("DQN_LAUNCHER", raising=False)
+
+
+@pytest.fixture
+def dqn(monkeypatch, capsys):
+    """Runs the command in this process, which spares each test the import of torch."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["dqn", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_info:
+            main()
+        return Outcome(exit_info.value.code, *capsys.readouterr())
+
+    return run
+
+
+def _trained(folder, preset, *overrides):
+    Run(make_plan(load_config(preset, [*QUICK, "device=cpu", *overrides]), folder), StopRequest()).execute()
+    return folder
+
+
+@pytest.fixture(scope="session")
+def cartpole_run(tmp_path_factory):
+    return _trained(tmp_path_factory.mktemp("cartpole"), "cartpole", "steps=2000", "eval={every: 800, episodes: 3}")
+
+
+@pytest.fixture(scope="session")
+def pong_run(tmp_path_factory):
+    short = ("steps=200", "env={num_envs: 2, max_episode_steps: 40}", "eval.episodes=2")
+    return _trained(tmp_path_factory.mktemp("pong"), "pong", *short)

@@ -1,0 +1,55 @@
+import csv
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from dqn_cli.agent.compute import Compute
+from dqn_cli.config.loading import load_config
+from dqn_cli.experience import EnvSpec, Step
+from dqn_cli.training.build import build_loop
+
+CPU = Compute(torch.device("cpu"), bfloat16=False, threads=1)
+VECTOR = EnvSpec((1,), "float32", 1, ("a", "b"))
+PIXELS = EnvSpec((84, 84), "uint8", 4, ("a", "b", "c"))
+QUICK = ("network.hidden=[16]", "learner.learning_starts=50", "learner.batch_size=8", "replay.capacity=2000")
+
+
+def config_of(*overrides):
+    return load_config(None, ["env=Counter-v0", *overrides])
+
+
+def loop_of(*overrides):
+    return build_loop(config_of(*overrides), CPU)
+
+
+def finish(loop):
+    return [episode for episodes in loop.run() for episode in episodes]
+
+
+def sets(*overrides):
+    return [word for override in overrides for word in ("--set", override)]
+
+
+def step_of(frames, rewards, *, terminated=False, truncated=False, life_lost=False, restart=0):
+    """A step of one-number observations, with a row for each of `frames`."""
+    frames = np.array(frames, np.float32).reshape(-1, 1, 1)
+    terminated, truncated, life_lost = (np.broadcast_to(x, len(frames)) for x in (terminated, truncated, life_lost))
+    observations = np.where((terminated | truncated)[:, None, None], restart, frames)
+    return Step(frames, observations, np.array(rewards, float).reshape(-1), terminated, truncated, life_lost)
+
+
+def read_csv(path):
+    with path.open() as file:
+        return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(file)]
+
+
+def spawn(*arguments, prefix=(), **options):
+    """`dqn` in a process of its own, with no display, and the toy environments on its path."""
+    environment = {k: v for k, v in os.environ.items() if k not in ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")}
+    environment |= {"PYTHONPATH": str(Path(__file__).parent), **options.pop("env", {})}
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": environment, **options}
+    return subprocess.Popen([*prefix, sys.executable, "-m", "dqn_cli", *map(str, arguments)], **options)

@@ -1,0 +1,161 @@
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from helpers import QUICK, config_of, sets
+
+from dqn_cli.evaluation.rollout import Seeds, play_episodes
+from dqn_cli.evaluation.statistics import human_normalized, interval_95, spread, t_critical_95
+from dqn_cli.runs.policy_file import read_policy, write_policy
+from dqn_cli.seeding import Stream, env_seed
+
+
+def always(action, num_actions):
+    return lambda observations: np.eye(num_actions)[[action] * len(observations)]
+
+
+def played(q_function, count, *overrides):
+    episodes = dict(play_episodes(q_function, config_of(*overrides).env, count, 0, Seeds(0, Stream.FINAL_EVALUATION)))
+    return [episodes[number] for number in range(count)]
+
+
+def test_short_episodes_are_not_favoured_and_the_number_of_environments_does_not_matter():
+    alone, together = (played(always(0, 2), 200, "env=RandomLength-v0", f"env.num_envs={n}") for n in (1, 64))
+    assert alone == together
+    assert np.mean([episode.length == 50 for episode in together]) == pytest.approx(0.5, abs=0.08)
+
+
+def test_training_its_evaluations_and_dqn_eval_never_share_a_seed():
+    streams = (Stream.TRAINING_ENVS, Stream.TRAINING_EVALUATION, Stream.FINAL_EVALUATION)
+    seeds = [env_seed(np.random.default_rng(draw), stream) for stream in streams for draw in range(100)]
+    assert len(set(seeds)) == 300
+    assert max(seeds) < 2**31
+
+
+def test_evaluation_plays_all_five_lives():
+    settings = "env={id: BreakoutNoFrameskip-v4, noop_max: 0}"
+    with_cuts, without = (played(always(1, 4), 1, settings, f"env.terminal_on_life_loss={b}") for b in (True, False))
+    assert with_cuts == without
+    assert with_cuts[0].length > 5 * 20
+    assert not with_cuts[0].capped
+
+
+def test_a_policy_that_never_fires_is_capped():
+    (episode,) = played(always(0, 4), 1, "env={id: ALE/Breakout-v5, max_episode_steps: 300}")
+    assert (episode.score, episode.length, episode.capped) == (0, 300, True)
+
+
+def test_an_environment_with_no_time_limit_is_capped(dqn):
+    dqn("train", "--env", "Counter-v0", "--steps", 8, *sets(*QUICK, "eval.every=0"))
+    result = dqn("eval", "--episodes", 1, "--json").json
+    assert (result["lengths"], result["capped"], result["protocol"]["max_episode_steps"]) == ([27_000], 1, 27_000)
+
+
+@pytest.mark.parametrize(("degrees", "t"), [(1, 12.706), (2, 4.303), (9, 2.262), (29, 2.045), (10**6, 1.960)])
+def test_critical_values_match_the_t_table(degrees, t):
+    assert t_critical_95(degrees) == pytest.approx(t, abs=1e-3)
+
+
+def test_statistics_by_hand():
+    assert spread([1, 2, 3]) == 1
+    assert interval_95([1, 2, 3]) == pytest.approx((2 - 2.484, 2 + 2.484), abs=1e-3)
+    assert (spread([4]), interval_95([4])) == (0, (4, 4))
+    assert [human_normalized("pong", score) for score in (-20.7, 14.6)] == pytest.approx([0, 1])
+    assert human_normalized("tetris", 5) is None
+
+
+def test_the_report_is_repeatable_and_adds_up(dqn, cartpole_run):
+    command = ("eval", "--checkpoint", cartpole_run, "--episodes", 7, "--epsilon", 0.5)
+    result = dqn(*command, "--json").json
+    assert result == dqn(*command, "--json").json
+    assert result["returns"] != dqn(*command, "--seed", 1, "--json").json["returns"]
+    assert (len(result["returns"]), result["env"], result["human_normalized"]) == (7, "CartPole-v1", None)
+    assert (result["mean"], result["std"]) == pytest.approx(
+        (np.mean(result["lengths"]), np.std(result["returns"], ddof=1))
+    )
+    assert result["ci95"][0] < result["mean"] < result["ci95"][1]
+    assert f"{result['mean']:.2f} (95% interval" in dqn(*command).out
+
+
+def test_atari_reports_its_protocol_and_another_id_brings_its_sticky_actions(dqn, pong_run):
+    command = ("eval", "--checkpoint", pong_run, "--episodes", 1, "--json")
+    result = dqn(*command).json
+    assert result["human_normalized"] == pytest.approx((result["mean"] + 20.7) / 35.3)
+    assert (result["protocol"]["sticky_actions"], result["protocol"]["noop_max"]) == (0, 30)
+    assert dqn(*command, *sets("env.id=ALE/Pong-v5")).json["protocol"]["sticky_actions"] == 0.25
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (sets("env.id=ALE/Breakout-v5"), "does not fit ALE/Breakout-v5"),
+        (sets("env.id=CartPole-v1"), "does not fit CartPole-v1"),
+        (sets("learner.gamma=1"), "only env.* keys"),
+        (["--epsilon", "nan"], "between 0 and 1"),
+        (["--device", "tpu"], "--device"),
+    ],
+)
+def test_bad_flags_are_refused(dqn, pong_run, arguments, message):
+    assert message in dqn("eval", "--checkpoint", pong_run, *arguments).refusal
+
+
+def test_it_takes_the_newest_runs_best_policy_else_its_last_and_says_which(dqn, cartpole_run):
+    assert "no run" in dqn("eval").refusal
+    for name in ("b", "a"):
+        shutil.copytree(cartpole_run, f"runs/{name}")
+    Path("runs/a/run.json").touch()
+    assert "runs/a/best.safetensors" in dqn("eval", "--episodes", 1).err
+    Path("runs/a/best.safetensors").unlink()
+    assert dqn("eval", "--episodes", 1, "--json").json["checkpoint"] == "runs/a/last.safetensors"
+
+
+def test_a_policy_file_works_alone_whatever_replay_and_device_it_was_trained_with(dqn, pong_run):
+    policy = read_policy(pong_run / "last.safetensors")
+    replay = policy.config.replay.model_copy(update={"capacity": 10**9})
+    config = policy.config.model_copy(update={"replay": replay, "device": "cuda:7"})
+    write_policy(Path("alone.safetensors"), dataclasses.replace(policy, config=config))
+    assert dqn("eval", "--checkpoint", "alone.safetensors", "--episodes", 1, "--json").json["lengths"] == [40]
+    assert dqn("play", "--checkpoint", "alone.safetensors", "--video", "a.mp4").status == 0
+
+
+def test_files_that_are_no_usable_policy_are_refused(dqn, cartpole_run):
+    good = cartpole_run / "last.safetensors"
+    Path("empty").touch()
+    Path("cut").write_bytes(good.read_bytes()[:-10])
+    Path("folder").mkdir()
+    safetensors.numpy.save_file({"a": np.zeros(1)}, "foreign")
+    safetensors.numpy.save_file({"a": np.zeros(1)}, "newer", {"dqn_policy": json.dumps({"format_version": 99})})
+    write_policy(Path("hollow"), dataclasses.replace(read_policy(good), weights={"a": np.zeros(1)}))
+    messages = {
+        "empty": "damaged",
+        "cut": "cut off",
+        "folder": "holds no",
+        "foreign": "not a dqn policy",
+        "newer": "Upgrade dqn",
+        "hollow": "damaged",
+        "absent": "does not exist",
+    }
+    for name, message in messages.items():
+        assert message in dqn("eval", "--checkpoint", name).refusal
+
+
+def test_code_that_a_policy_names_is_imported_only_when_trusted(dqn, cartpole_run, monkeypatch):
+    Path("marker_package.py").write_text("open('imported', 'w').close()")
+    monkeypatch.syspath_prepend(Path.cwd())
+    policy = read_policy(cartpole_run / "last.safetensors")
+    write_policy(
+        Path("theirs"), dataclasses.replace(policy, config=config_of(*QUICK, "env=marker_package:CartPole-v1"))
+    )
+    command = ("eval", "--checkpoint", "theirs", "--episodes", 1)
+    assert "'marker_package'" in dqn(*command).refusal
+    assert "--trust-code" in dqn("play", "--checkpoint", "theirs").refusal
+    assert dqn(*command, *sets("env.id=CartPole-v1")).status == 0
+    assert not Path("imported").exists()
+    assert dqn(*command, "--trust-code").status == 0
+    assert Path("imported").exists()
+    monkeypatch.setenv("DQN_TRUST_CODE", "1")
+    assert dqn(*command).status == 0

@@ -1,0 +1,200 @@
+import json
+import os
+import pty
+import shlex
+import signal
+import termios
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import QUICK, read_csv, sets, spawn
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from dqn_cli.config.loading import load_config
+from dqn_cli.config.presets import preset_files
+from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.training import progress
+
+CARTPOLE = ("train", "--env", "CartPole-v1", "--device", "cpu", "--steps", 400, *sets(*QUICK))
+
+
+def weights(run):
+    return read_policy(Path(run) / "last.safetensors").weights
+
+
+def same_weights(first, second):
+    return all(np.array_equal(array, weights(second)[name]) for name, array in weights(first).items())
+
+
+def test_the_run_directory_is_whole(cartpole_run):
+    record = json.loads((cartpole_run / "run.json").read_text())
+    assert (record["format_version"], record["status"], record["step"], record["updates"]) == (1, "finished", 2000, 975)
+    assert (record["device"], record["precision"], record["threads"]) == ("cpu", "fp32", 1)
+    config = load_config(cartpole_run / "config.yaml")
+    assert (config.precision, config.threads) == ("auto", "auto")
+    episodes, evaluations = (read_csv(cartpole_run / f"{name}.csv") for name in ("episodes", "evaluations"))
+    assert list(episodes[0]) == ["step", "return", "length", "seconds"]
+    assert all(row["return"] == row["length"] for row in episodes)
+    assert list(evaluations[0]) == ["step", "mean", "std", "episodes", "seconds"]
+    assert [row["step"] for row in evaluations] == [800, 1600, 2000]
+    best = max(evaluations, key=lambda row: (row["mean"], row["step"]))
+    assert read_policy(cartpole_run / "best.safetensors").step == best["step"]
+    assert read_policy(cartpole_run / "last.safetensors").step == 2000
+
+
+def test_tensorboard_has_every_curve(pong_run):
+    board = EventAccumulator(str(pong_run / "tensorboard")).Reload()
+    training = {f"train/{name}" for name in ("loss", "q_mean", "td_error", "grad_norm", "epsilon", "beta", "lr")}
+    others = {"episode/return", "episode/length", "eval/return", "speed/steps_per_second"}
+    assert set(board.Tags()["scalars"]) == training | others
+    assert [event.value for event in board.Scalars("episode/length")] == [40] * 4
+    assert board.Scalars("train/beta")[-1].value > 0.4
+
+
+def test_the_pixel_mean_is_stored_with_the_policy(pong_run):
+    assert np.median(weights(pong_run)["torso.pixels.mean"]) > 50
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_seed_gives_the_same_weights_with_evaluation_on_or_off_and_from_the_stored_config(dqn, seed):
+    dqn(*CARTPOLE, "--seed", seed, "--run-dir", "on", *sets("eval={every: 100, episodes: 2, epsilon: 0.5}"))
+    dqn(*CARTPOLE, "--seed", seed, "--run-dir", "off", *sets("eval.every=0"))
+    dqn("train", "--config", "off/config.yaml", "--run-dir", "again")
+    dqn("train", "--config", "off/config.yaml", "--run-dir", "other", "--seed", 1 - seed)
+    assert same_weights("on", "off")
+    assert same_weights("off", "again")
+    assert not same_weights("off", "other")
+    assert read_csv(Path("off/evaluations.csv")) == []
+
+
+def test_pong_too_gives_the_same_weights_with_evaluation_on_or_off(dqn, pong_run):
+    dqn("train", "--config", pong_run / "config.yaml", "--run-dir", "often", *sets("eval.every=100"))
+    assert same_weights(pong_run, "often")
+
+
+@pytest.mark.parametrize("name", preset_files())
+def test_every_preset_takes_updates(dqn, name):
+    short = sets("learner.learning_starts=256", "replay.capacity=1000", "eval.every=0")
+    assert dqn("train", "--config", name, "--steps", 288, *short, "--json").json["updates"] > 0
+
+
+def test_cartpole_is_learnt(dqn):
+    assert dqn("train", "--config", "cartpole", *sets("eval.stop_at=150"), "--json").json["status"] == "reached_target"
+    assert dqn("eval", "--json").json["mean"] > 100
+
+
+def test_json_is_one_object_even_if_the_environment_prints(dqn):
+    env = sets("env={id: Counter-v0, kwargs: {length: 5, chatty: true}}", "eval={every: 100, stop_at: 5}")
+    result = dqn("train", *sets(*QUICK), *env, "--json").json
+    assert (result["status"], result["steps"], result["updates"]) == ("reached_target", 100, 25)
+    assert (Path(result["run_dir"]).parent, result["resumed_from_step"]) == (Path("runs"), None)
+    assert result["steps_per_second"] == pytest.approx(100 / result["seconds"], rel=0.1)
+    assert dqn("eval", "--json").json["mean"] == 5
+
+
+def test_it_opens_with_the_plan_logs_plain_lines_and_ends_with_commands_that_work(dqn, monkeypatch):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    outcome = dqn(*CARTPOLE, "--run-dir=-it's $HOME é")
+    assert all(word in outcome.err for word in ("CartPole-v1", "mlp", "cpu", "MB needed", "step 400/400, score"))
+    assert "\r" not in outcome.err
+    evaluate, play, board = (shlex.split(line) for line in outcome.out.splitlines()[-3:])
+    assert dqn(*evaluate[1:], "--json").json["step"] == 400
+    assert dqn(*play[1:], "--fps", 1000).status == 0
+    assert Path(board[-1]).is_dir()
+
+
+def test_a_terminal_gets_a_bar():
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 100))
+    process = spawn(*CARTPOLE, stderr=terminal)
+    os.close(terminal)
+    shown = b""
+    with suppress(OSError):
+        while chunk := os.read(screen, 4096):
+            shown += chunk
+    process.communicate()
+    assert all(part in shown.decode() for part in ("100%|", "400/400, score", "steps/s", "left"))
+
+
+def test_a_warm_up_longer_than_the_run_is_warned_about(dqn):
+    outcome = dqn(*CARTPOLE, *sets("learner.learning_starts=500"), "--json")
+    assert "nothing will be learnt" in outcome.err
+    assert outcome.json["updates"] == 0
+
+
+def test_a_dry_run_prints_the_plan_and_writes_nothing(dqn):
+    outcome = dqn(*CARTPOLE, "--dry-run")
+    assert all(word in outcome.out for word in ("Memory", "Time", "about"))
+    assert list(Path().iterdir()) == []
+
+
+def test_init_from_takes_the_weights_and_their_pixel_mean(dqn, pong_run):
+    frozen = ("train", "--config", pong_run / "config.yaml", "--seed", 7, *sets("optimizer.lr=0", "eval.every=0"))
+    assert dqn(*frozen, "--init-from", pong_run, "--run-dir", "new", "--json").json["updates"] > 0
+    assert same_weights(pong_run, "new")
+
+
+def test_init_from_a_policy_that_does_not_fit_is_refused(dqn, pong_run, cartpole_run):
+    assert "does not fit CartPole-v1" in dqn(*CARTPOLE, "--init-from", pong_run).refusal
+    assert "network.hidden: [16]" in dqn(*CARTPOLE, *sets("network.hidden=[9]"), "--init-from", cartpole_run).refusal
+
+
+@pytest.mark.parametrize(("path", "message"), [("mine", "is not empty"), ("mine/notes/run", "is a file")])
+def test_a_folder_in_use_is_left_alone(dqn, path, message):
+    Path("mine").mkdir()
+    Path("mine/notes").write_text("keep")
+    assert message in dqn(*CARTPOLE, "--run-dir", path).refusal
+    assert [file.read_text() for file in Path("mine").iterdir()] == ["keep"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "prioritized", "message"),
+    [
+        ("reward", False, "at step 50. Faulty-v0 gave a reward that is NaN"),
+        ("observation", False, "at step 50. Faulty-v0 gave an observation with a NaN"),
+        ("shape", False, "observation of shape ()"),
+        ("huge", False, "diverged"),
+        ("huge", True, "diverged"),
+    ],
+)
+def test_a_failed_run_says_why_and_keeps_its_last_good_policy(dqn, fault, prioritized, message):
+    env = f"env={{id: Faulty-v0, num_envs: 1, kwargs: {{fault: {fault}}}}}"
+    settings = sets(
+        *QUICK, env, f"replay.prioritized={prioritized}", "learner.loss=mse", "eval={every: 40, episodes: 1}"
+    )
+    outcome = dqn("train", "--steps", 400, "--run-dir", "run", *settings, "--json")
+    assert message in outcome.err
+    assert (outcome.status, json.loads(outcome.out)["status"]) == (1, "failed")
+    assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
+    assert all(np.isfinite(array).all() for array in weights("run").values())
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_saves_the_policy_and_sets_the_exit_status(number):
+    arguments = (*CARTPOLE, "--steps", "1e9", "--run-dir", "run", *sets("eval.every=100"), "--json")
+    process = spawn(*arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    next(line for line in process.stderr if "evaluation" in line)
+    process.send_signal(number)
+    output, errors = process.communicate()
+    result = json.loads(output)
+    assert (process.returncode, result["status"]) == (128 + number, "interrupted")
+    assert read_policy(Path("run/last.safetensors")).step == result["steps"]
+    assert "Traceback" not in errors
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status"),
+    [
+        (["--help"], 0),
+        (["train", "--help"], 0),
+        (["config", "pong"], 0),
+        (["train", "--config", "pong", "--set", "lr=1"], 2),
+        (["train", "--env", "Breakot"], 2),
+    ],
+)
+def test_help_and_config_errors_do_not_import_torch(arguments, status):
+    process = spawn(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
+    imported = {line.rpartition("|")[2].strip() for line in process.communicate()[1].splitlines()}
+    assert (process.returncode, "typer" in imported, "torch" in imported) == (status, True, False)
