@@ -1,5 +1,6 @@
 """The records that environments, replay and agent pass to each other."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 
 State = dict[str, Any]
-"""What a part's `state_dict` returns: nested dicts of JSON values, arrays and tensors, not copied."""
+"""What a part's `state_dict` returns: JSON values with arrays among them. The arrays are not copies."""
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class EnvSpec:
     @property
     def observation_shape(self) -> tuple[int, ...]:
         return (self.frame_stack, *self.frame_shape)
+
+    @property
+    def frame_bytes(self) -> int:
+        return math.prod(self.frame_shape) * np.dtype(self.frame_dtype).itemsize
 
     @property
     def num_actions(self) -> int:

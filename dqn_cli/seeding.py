@@ -20,6 +20,11 @@ def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(int(stream), *index)))
 
 
-def env_seed(rng: np.random.Generator, stream: Stream) -> int:
+def env_seed(rng: np.random.Generator, stream: int) -> int:
     """A seed below 2**31, as ALE needs. Its low bits are the stream, so two streams can never share a seed."""
     return int(rng.integers(2**28)) * 8 + stream
+
+
+def later_env_seed(first_seed: int, index: int) -> int:
+    """Another seed for the environment that began with `first_seed`, from the same stream."""
+    return env_seed(np.random.default_rng([first_seed, index]), stream=first_seed % 8)

@@ -7,12 +7,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1") if hasattr(signal, name)]
+_STOP_SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")
 
 
 class StopRequest:
     def __init__(self) -> None:
         self.signal: int | None = None
+        self._is_deferring = False
+
+    def defer(self) -> None:
+        """From now on there is something to save. Until now, a signal has ended the process at once."""
+        self._is_deferring = True
 
     def is_made(self) -> bool:
         return self.signal is not None
@@ -22,18 +27,21 @@ class StopRequest:
         return 0 if self.signal is None else 128 + self.signal
 
     def handle(self, number: int, frame: FrameType | None) -> None:
-        if self.signal == number == signal.SIGINT:
-            os._exit(self.exit_status)
-        self.signal = number
+        is_second_ctrl_c = self.signal is not None and number == signal.SIGINT
+        if is_second_ctrl_c or not self._is_deferring:
+            os._exit(128 + number)
+        self.signal = self.signal or number
 
 
 @contextmanager
-def deferred_signals() -> Iterator[StopRequest]:
-    """A second Ctrl-C leaves at once. Signals that were being ignored, as under nohup, stay ignored."""
+def stop_signals() -> Iterator[StopRequest]:
     request = StopRequest()
-    can_handle = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in STOP_SIGNALS if can_handle and signal.getsignal(number) != signal.SIG_IGN]
-    previous = {number: signal.signal(number, request.handle) for number in numbers}
+    previous = {}
+    if threading.current_thread() is threading.main_thread():
+        for number in signal.Signals:
+            is_under_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+            if number.name in _STOP_SIGNAL_NAMES and not is_under_nohup:
+                previous[number] = signal.signal(number, request.handle)
     try:
         yield request
     finally:

@@ -8,8 +8,9 @@ from helpers import QUICK
 from hypothesis import settings
 
 from dqn_cli.cli.app import main
-from dqn_cli.config.loading import load_config
+from dqn_cli.config.loading import read_sources
 from dqn_cli.signals import StopRequest
+from dqn_cli.training.job import define_job
 from dqn_cli.training.plan import make_plan
 from dqn_cli.training.run import Run
 
@@ -56,7 +57,9 @@ def dqn(monkeypatch, capsys):
 
 
 def _trained(folder, preset, *overrides):
-    Run(make_plan(load_config(preset, [*QUICK, "device=cpu", *overrides]), folder), StopRequest()).execute()
+    Run(
+        make_plan(define_job(read_sources(preset, [*QUICK, "device=cpu", *overrides]), folder)), StopRequest()
+    ).execute()
     return folder
 
 

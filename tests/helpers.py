@@ -2,14 +2,19 @@ import csv
 import os
 import subprocess
 import sys
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dqn_cli.agent.compute import Compute
 from dqn_cli.config.loading import load_config
 from dqn_cli.experience import EnvSpec, Step
+from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.training.build import build_loop
 
 CPU = Compute(torch.device("cpu"), bfloat16=False, threads=1)
@@ -27,7 +32,9 @@ def loop_of(*overrides):
 
 
 def finish(loop):
-    return [episode for episodes in loop.run() for episode in episodes]
+    loop.start()
+    while loop.step < loop.config.steps:
+        loop.advance()
 
 
 def sets(*overrides):
@@ -53,3 +60,36 @@ def spawn(*arguments, prefix=(), **options):
     environment |= {"PYTHONPATH": str(Path(__file__).parent), **options.pop("env", {})}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": environment, **options}
     return subprocess.Popen([*prefix, sys.executable, "-m", "dqn_cli", *map(str, arguments)], **options)
+
+
+def curves(run):
+    """TensorBoard's points, less the timings."""
+    board = EventAccumulator(str(Path(run) / "tensorboard"), size_guidance={"scalars": 0}).Reload()
+    tags = [tag for tag in board.Tags()["scalars"] if not tag.startswith("speed/")]
+    return {tag: [(event.step, event.value) for event in board.Scalars(tag)] for tag in tags}
+
+
+def outcome_of(run):
+    """Everything about a run that an exact resume must leave as it is."""
+    directory = RunDirectory(Path(run))
+    tables = (directory.episodes, directory.evaluations)
+    best = read_policy(directory.best_policy) if directory.best_policy.exists() else None
+    return {
+        "loop": directory.checkpoints.newest_first()[0].state()["loop"],
+        "last": read_policy(directory.last_policy).weights,
+        "best": best and (best.step, best.weights),
+        "tables": [[row | {"seconds": 0} for row in read_csv(path)] for path in tables],
+        "curves": curves(run),
+    }
+
+
+def wait_until(condition, process):
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        time.sleep(0.005)
+
+
+def has_logged_past(run, step):
+    with suppress(OSError, ValueError, IndexError):
+        return int((Path(run) / "episodes.csv").read_text().splitlines()[-1].split(",")[0]) > step
+    return False

@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from dqn_cli.agent.losses import huber, next_state_value, squared_error
 from dqn_cli.agent.network import build_network, count_parameters, to_device
 from dqn_cli.errors import InputError
 from dqn_cli.experience import Batch
+from dqn_cli.runs.state_files import read_state, write_state
 from dqn_cli.schedules import Linear
 
 IMAGE_NETWORK = "network={torso: compact, hidden: [16], dueling: true, layer_norm: true, center_pixels: true}"
@@ -54,6 +56,11 @@ def test_the_nature_network_has_the_papers_size():
     assert count_parameters(config_of("network={torso: nature, hidden: [512]}").network, PIXELS) == 1_685_667
 
 
+def test_channels_can_be_set():
+    weights = learner_of(PIXELS, "network={torso: compact, channels: [5, 6, 7]}").online.weights().values()
+    assert [array.shape for array in weights if array.ndim == 4] == [(5, 4, 4, 4), (6, 5, 3, 3), (7, 6, 3, 3)]
+
+
 @pytest.mark.parametrize("frame_shape", [(84, 84), (60, 48, 3)])
 @pytest.mark.parametrize("centered", [False, True])
 def test_the_fast_pixel_path_equals_the_plain_one(frame_shape, centered):
@@ -76,6 +83,7 @@ def test_the_fast_pixel_path_equals_the_plain_one(frame_shape, centered):
     ("spec", "setting", "message"),
     [
         (VECTOR, "network.torso=nature", "needs uint8 images"),
+        (PIXELS, "network={torso: compact, channels: [8, 8]}", "needs 3 numbers"),
         (VECTOR, "network.center_pixels=true", "needs uint8 images"),
         (dataclasses.replace(PIXELS, frame_shape=(20, 20)), "network.torso=nature", "needs larger images"),
     ],
@@ -160,18 +168,14 @@ def test_bfloat16_stays_close_to_float32_and_outputs_float32():
 
 @pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
 def test_a_restored_learner_goes_on_exactly_as_the_original(optimizer):
-    def stored(state):
-        if isinstance(state, dict):
-            return {key: stored(value) for key, value in state.items()}
-        return state.clone(memory_format=torch.contiguous_format) if torch.is_tensor(state) else state
-
     original, restored = (learner_of(PIXELS, IMAGE_NETWORK, f"optimizer.name={optimizer}", seed=s) for s in (0, 1))
     original.center_on(np.full((84, 84), 100.0))
     original.update(batch_of(PIXELS), 0)
-    restored.load_state_dict(stored(original.state_dict()))
+    write_state(Path(), original.state_dict())
+    restored.load_state_dict(read_state(Path()))
     for learner in (original, restored):
         learner.update(batch_of(PIXELS, seed=1), 1)
-    torch.testing.assert_close(original.state_dict(), restored.state_dict(), atol=0, rtol=0)
+    np.testing.assert_equal(original.state_dict(), restored.state_dict())
 
 
 def test_building_a_network_leaves_the_global_generator_alone():

@@ -6,15 +6,15 @@ from helpers import config_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dqn_cli.config.loading import load_config
+from dqn_cli.config.loading import load_config, read_sources, resolve
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.yaml_io import read_file, to_yaml
 from dqn_cli.errors import InputError
 
 
-def load(text, *overrides, **options):
+def load(text, *overrides, flags=None):
     Path("job.yaml").write_text(text)
-    return load_config("job.yaml", overrides, **options)
+    return resolve(read_sources("job.yaml", overrides, flags))
 
 
 def refusal(text, *overrides):

@@ -11,9 +11,10 @@ from toy_envs import Counter
 from dqn_cli.envs.factory import make_envs
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.scores import Scorekeeper
-from dqn_cli.replay.buffer import Replay, replay_bytes
+from dqn_cli.replay.buffer import BOOKKEEPING_BYTES, Replay
 
 BOTH_SAMPLERS = pytest.mark.parametrize("sampler", ["replay.prioritized=false", "replay.prioritized=true"])
+BOTH_STORES = pytest.mark.parametrize("store", ["replay.compress=false", "replay.compress=true"])
 
 
 def replay_of(*overrides, first=(0,)):
@@ -46,11 +47,12 @@ def contents(replay):
 
 
 @BOTH_SAMPLERS
+@BOTH_STORES
 @pytest.mark.parametrize("stack", [1, 3])
 @pytest.mark.parametrize("in_place", [False, True])
-def test_the_last_transition_before_a_time_limit_leads_to_the_true_final_observation(sampler, stack, in_place):
+def test_the_last_transition_before_a_time_limit_leads_to_the_true_final_observation(sampler, store, stack, in_place):
     env = f"env={{num_envs: 1, max_episode_steps: 3, frame_stack: {stack}, kwargs: {{in_place: {in_place}}}}}"
-    config = config_of(sampler, env, "learner={n_step: 1, gamma: 0.5}")
+    config = config_of(sampler, store, env, "learner={n_step: 1, gamma: 0.5}")
     replay = filled_from(make_envs(config.env, 1), config, steps=10)
     assert contents(replay) == [(0, 1, 1, 0.5), (1, 2, 1, 0.5), (2, 3, 1, 0.5)]
 
@@ -60,6 +62,14 @@ def test_n_step_returns_stop_at_the_end_of_the_episode(ending, discounts):
     replay = replay_of("learner={gamma: 0.5, n_step: 3}")
     feed(replay, step_of(1, 1), step_of(2, 2), step_of(3, 4, restart=10, **{ending: True}), step_of(11, 100))
     assert contents(replay) == [(0, 3, 3, discounts[0]), (1, 3, 4, discounts[1]), (2, 3, 4, discounts[2])]
+
+
+def test_an_episode_cut_by_a_resume_is_closed_as_truncated():
+    replay = replay_of("learner={gamma: 0.5, n_step: 3}", first=(0, 20))
+    feed(replay, step_of([1, 21], [1, 0]), step_of([2, 22], [2, 0]))
+    replay.truncate(np.array([True, False]), np.array([10, 22], np.float32).reshape(2, 1, 1))
+    feed(replay, step_of([11, 23], [100, 0], terminated=[True, False]))
+    assert contents(replay) == [(0, 2, 2, 0.25), (1, 2, 2, 0.5), (10, 11, 100, 0), (20, 23, 0, 0.125)]
 
 
 def test_returns_never_mix_environments():
@@ -152,8 +162,10 @@ def test_it_holds_just_what_a_naive_list_would(
     assert set(zip(befores, batch.actions, batch.returns, batch.discounts, afters, strict=True)) == expected
 
 
-def test_sampled_pong_stacks_are_those_acted_on_after_the_ring_has_wrapped():
+@BOTH_STORES
+def test_sampled_pong_stacks_are_those_acted_on_after_the_ring_has_wrapped(store):
     config = config_of(
+        store,
         "env={id: ALE/Pong-v5, num_envs: 2, max_episode_steps: 70}",
         "learner.n_step=3",
         "replay={capacity: 200, prioritized: true}",
@@ -188,11 +200,12 @@ def test_an_atari_transition_takes_at_most_7200_bytes_and_the_estimate_covers_th
 
     config = config_of("env=ALE/Pong-v5", "replay.capacity=100_000", sampler)
     allocated = array_bytes(Replay(config, PIXELS, np.random.default_rng(0)))
-    assert 84 * 84 * 100_000 < allocated <= replay_bytes(config, PIXELS) <= 7200 * 100_000
+    assert 84 * 84 * 100_000 < allocated <= (PIXELS.frame_bytes + BOOKKEEPING_BYTES) * 100_000 <= 7200 * 100_000
 
 
-def test_the_mean_frame_counts_only_frames_that_were_written():
-    replay = replay_of(first=(1, 2))
+@BOTH_STORES
+def test_the_mean_frame_counts_only_frames_that_were_written(store):
+    replay = replay_of(store, first=(1, 2))
     feed(replay, step_of([3, 4], [0, 0], terminated=[True, False], restart=5))
     assert replay.mean_frame().tolist() == [3]
 

@@ -2,7 +2,6 @@ import json
 import os
 import pty
 import shlex
-import signal
 import termios
 from contextlib import suppress
 from pathlib import Path
@@ -14,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from dqn_cli.config.loading import load_config
 from dqn_cli.config.presets import preset_files
+from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.training import progress
 
@@ -159,29 +159,19 @@ def test_a_folder_in_use_is_left_alone(dqn, path, message):
         ("huge", True, "diverged"),
     ],
 )
-def test_a_failed_run_says_why_and_keeps_its_last_good_policy(dqn, fault, prioritized, message):
+def test_a_failed_run_says_why_and_keeps_its_last_good_checkpoint(dqn, fault, prioritized, message):
     env = f"env={{id: Faulty-v0, num_envs: 1, kwargs: {{fault: {fault}}}}}"
     settings = sets(
         *QUICK, env, f"replay.prioritized={prioritized}", "learner.loss=mse", "eval={every: 40, episodes: 1}"
     )
-    outcome = dqn("train", "--steps", 400, "--run-dir", "run", *settings, "--json")
+    outcome = dqn("train", "--steps", 400, "--run-dir", "run", *settings, *sets("checkpoint.every=40"), "--json")
     assert message in outcome.err
     assert (outcome.status, json.loads(outcome.out)["status"]) == (1, "failed")
     assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
-    assert all(np.isfinite(array).all() for array in weights("run").values())
-
-
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_the_policy_and_sets_the_exit_status(number):
-    arguments = (*CARTPOLE, "--steps", "1e9", "--run-dir", "run", *sets("eval.every=100"), "--json")
-    process = spawn(*arguments, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
-    next(line for line in process.stderr if "evaluation" in line)
-    process.send_signal(number)
-    output, errors = process.communicate()
-    result = json.loads(output)
-    assert (process.returncode, result["status"]) == (128 + number, "interrupted")
-    assert read_policy(Path("run/last.safetensors")).step == result["steps"]
-    assert "Traceback" not in errors
+    assert "The checkpoint of step" in outcome.err
+    checkpoint, damaged = RunDirectory(Path("run")).checkpoints.newest_good()
+    assert (checkpoint.step >= 40, damaged) == (True, {})
+    assert all(np.isfinite(array).all() for array in (*weights("run").values(), *checkpoint.policy().weights.values()))
 
 
 @pytest.mark.parametrize(

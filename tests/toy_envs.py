@@ -53,7 +53,7 @@ class Chain(Counter):
 class Faulty(Counter):
     """Goes wrong on its 50th step."""
 
-    def __init__(self, fault):
+    def __init__(self, fault=None):
         super().__init__(length=10)
         self.fault, self.steps = fault, 0
 
@@ -66,5 +66,18 @@ class Faulty(Counter):
         return observation, reward, *rest
 
 
-for env_class in (Counter, RandomLength, Chain, Faulty):
+class Unseeded(Counter):
+    """Ignores its seed: in what it shows, or only in what it pays."""
+
+    def __init__(self, noisy):
+        super().__init__(length=7)
+        self.noisy = noisy
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        noise = np.random.default_rng().random()
+        return observation + noise * (self.noisy == "observation"), reward + noise * (self.noisy == "reward"), *rest
+
+
+for env_class in (Counter, RandomLength, Chain, Faulty, Unseeded):
     gymnasium.register(f"{env_class.__name__}-v0", env_class)

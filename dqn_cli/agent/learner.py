@@ -10,10 +10,12 @@ from dqn_cli.agent.compute import Compute
 from dqn_cli.agent.losses import LOSSES, action_value, next_state_value
 from dqn_cli.agent.network import QNetwork, to_device
 from dqn_cli.config.schema import Config, OptimizerConfig
+from dqn_cli.errors import RunError
 from dqn_cli.experience import Array, Batch, State
 from dqn_cli.schedules import Linear
 
 STATISTICS = ("loss", "q_mean", "td_error", "grad_norm")
+DIVERGED = "Learning diverged: the loss or its gradient is NaN or infinite. Lower optimizer.lr, or scale the rewards."
 
 
 class Learner:
@@ -59,6 +61,9 @@ class Learner:
         with torch.no_grad():
             td_errors = (targets - predictions).abs()
             self._statistic_sums += torch.stack([loss, predictions.mean(), td_errors.mean(), grad_norm])
+        # Looking makes the host wait for a GPU, which priorities are about to do anyway.
+        if (device.type == "cpu" or self._config.replay.prioritized) and not self._statistic_sums.isfinite().all():
+            raise RunError(DIVERGED)
         self._updates_summed += 1
         self.updates += 1
         return td_errors
@@ -77,6 +82,7 @@ class Learner:
         """The means over the updates since the last call; nothing if there were none."""
         if not self._updates_summed:
             return {}
+        self.check_finite()
         means = (self._statistic_sums / self._updates_summed).tolist()
         self._statistic_sums.zero_()
         self._updates_summed = 0
@@ -99,21 +105,31 @@ class Learner:
         self._optimizer.step()
         return raw_norm
 
+    def check_finite(self) -> None:
+        """Raises unless all that would be saved is finite."""
+        moments = (value for state in self._optimizer.state.values() for value in state.values())
+        tensors = (self._statistic_sums, *self._parameters, *self.target.parameters(), *moments)
+        if not all(tensor.isfinite().all() for tensor in tensors):
+            raise RunError(DIVERGED)
+
     def state_dict(self) -> State:
         return {
-            "online": self.online.state_dict(),
-            "target": self.target.state_dict(),
-            "optimizer": {str(index): state for index, state in self._optimizer.state_dict()["state"].items()},
+            "online": self.online.weights(),
+            "target": self.target.weights(),
+            "optimizer": {
+                str(index): {name: value.cpu().numpy() for name, value in values.items()}
+                for index, values in self._optimizer.state_dict()["state"].items()
+            },
             "updates": self.updates,
             "target_refreshes": self.target_refreshes,
             "awaits_mean_frame": self.awaits_mean_frame,
-            "statistic_sums": self._statistic_sums,
+            "statistic_sums": self._statistic_sums.cpu().numpy(),
             "updates_summed": self._updates_summed,
         }
 
     def load_state_dict(self, state: State) -> None:
-        self.online.load_state_dict(state["online"])
-        self.target.load_state_dict(state["target"])
+        self.online.load_weights(state["online"])
+        self.target.load_weights(state["target"])
         moments = {
             # The fused step walks raw memory, so each moment must be laid out as its parameter is.
             int(index): {name: _laid_out_as(self._parameters[int(index)], value) for name, value in values.items()}
@@ -123,12 +139,13 @@ class Learner:
         self.updates = state["updates"]
         self.target_refreshes = state["target_refreshes"]
         self.awaits_mean_frame = state["awaits_mean_frame"]
-        self._statistic_sums.copy_(state["statistic_sums"])
+        self._statistic_sums.copy_(torch.tensor(state["statistic_sums"]))
         self._updates_summed = state["updates_summed"]
 
 
-def _laid_out_as(parameter: Tensor, value: Tensor) -> Tensor:
-    return torch.empty_like(parameter).copy_(value) if value.shape == parameter.shape else value.clone()
+def _laid_out_as(parameter: Tensor, array: Array) -> Tensor:
+    value = torch.tensor(array)
+    return torch.empty_like(parameter).copy_(value) if value.shape == parameter.shape else value
 
 
 def _make_optimizer(config: OptimizerConfig, parameters: Sequence[Tensor]) -> torch.optim.Optimizer:

@@ -1,6 +1,7 @@
 """Torsos: from an observation, as the environment gives it, to a vector of features."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -22,6 +23,15 @@ CONVOLUTIONS = {
     "nature": (Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)),
     "compact": (Convolution(32, 4, 4), Convolution(32, 3, 2), Convolution(32, 3, 2)),
 }
+
+
+def _convolutions(config: NetworkConfig) -> Sequence[Convolution]:
+    standard = CONVOLUTIONS[config.torso]
+    if config.channels is None or not standard:
+        return standard
+    if len(config.channels) != len(standard):
+        raise InputError(f"network.channels needs {len(standard)} numbers, one for each convolution of {config.torso}.")
+    return [layer._replace(channels=channels) for layer, channels in zip(standard, config.channels, strict=True)]
 
 
 class Pixels(nn.Module):
@@ -61,7 +71,7 @@ class Torso(nn.Module):
         self.pixels = Pixels(spec, config.center_pixels) if spec.is_pixels else None
         self.convolutions = nn.Sequential()
         shape = self.pixels.shape if self.pixels else spec.observation_shape
-        for channels, kernel, stride in CONVOLUTIONS[config.torso]:
+        for channels, kernel, stride in _convolutions(config):
             if min(shape[1:]) < kernel:
                 raise InputError(
                     f"network.torso: {config.torso} needs larger images (height × width × colour) than the "

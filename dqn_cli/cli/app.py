@@ -9,6 +9,7 @@ import typer
 
 from dqn_cli.cli import config, evaluate, play, train
 from dqn_cli.errors import DqnError
+from dqn_cli.messages import say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("train")(train.command)
@@ -38,5 +39,5 @@ def main() -> None:
     try:
         app(prog_name="dqn")
     except DqnError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        say(f"Error: {error}")
         sys.exit(error.exit_status)

@@ -4,8 +4,8 @@ from typing import Annotated
 
 import typer
 
-from dqn_cli.cli.shared import Overrides, check_env_id, results_only, table
-from dqn_cli.config.loading import load_config
+from dqn_cli.cli.shared import Overrides, results_only, table
+from dqn_cli.config.loading import read_sources, resolve
 from dqn_cli.config.presets import preset_summaries
 from dqn_cli.config.yaml_io import to_yaml
 
@@ -18,6 +18,9 @@ def command(
     if file is None and not overrides:
         print(table(preset_summaries()))
         return
+
+    from dqn_cli.envs.ids import find_registration
+
     with results_only():
-        config = load_config(file, overrides or (), check_env_id=check_env_id)
+        config = resolve(read_sources(file, overrides or ()), find_registration)
     print(to_yaml(config.model_dump(mode="json")), end="")

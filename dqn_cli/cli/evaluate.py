@@ -7,8 +7,9 @@ import typer
 from tqdm import tqdm
 
 from dqn_cli.cli import shared
-from dqn_cli.cli.shared import AsJson, Checkpoint, EpisodeSeed, TrustCode, results_only, say
+from dqn_cli.cli.shared import AsJson, Checkpoint, EpisodeSeed, TrustCode, results_only
 from dqn_cli.errors import InputError
+from dqn_cli.messages import say
 
 if TYPE_CHECKING:
     from dqn_cli.evaluation.scoring import Evaluation

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.shared import Checkpoint, EpisodeSeed, TrustCode, results_only, say
+from dqn_cli.cli.shared import Checkpoint, EpisodeSeed, TrustCode, results_only
 from dqn_cli.errors import InputError
-from dqn_cli.signals import deferred_signals
+from dqn_cli.messages import say
+from dqn_cli.signals import stop_signals
 
 if TYPE_CHECKING:
     from dqn_cli.experience import Episode
@@ -59,7 +60,8 @@ def command(
     with results_only():
         policy = open_policy(checkpoint, device="cpu", trust_code=trust_code)
         say(f"Playing {policy.path}, from step {policy.step:,}.")
-        with deferred_signals() as stop:
+        with stop_signals() as stop:
+            stop.defer()
             watch(
                 policy,
                 episodes=episodes,

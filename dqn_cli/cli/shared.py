@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout, suppress
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,21 +16,20 @@ Overrides = Annotated[
 ]
 Checkpoint = Annotated[
     Path | None,
-    typer.Option(metavar="PATH", help="A policy file or a run directory. Left out: the newest run under ./runs."),
+    typer.Option(
+        metavar="PATH",
+        help="A policy file, a checkpoint folder or a run directory. Left out: the newest run under ./runs.",
+    ),
 ]
 EpisodeSeed = Annotated[int, typer.Option(min=0, metavar="N", help="Picks the episodes.")]
-TrustCode = Annotated[bool, typer.Option("--trust-code", help="Import the Python package that the policy names.")]
+TrustCode = Annotated[
+    bool, typer.Option("--trust-code", help="Import the Python package that a stored policy or run names.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
-def say(message: str) -> None:
-    """Messages go to standard error, which leaves standard output to results."""
-    with suppress(OSError):
-        print(message, file=sys.stderr, flush=True)
-
-
 def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result))
+    print(json.dumps(result), flush=True)
 
 
 @contextmanager
@@ -38,12 +37,6 @@ def results_only() -> Iterator[None]:
     """Sends whatever an environment prints to standard error."""
     with redirect_stdout(sys.stderr):
         yield
-
-
-def check_env_id(env_id: str) -> None:
-    from dqn_cli.envs.ids import find_registration
-
-    find_registration(env_id)
 
 
 def table(rows: dict[str, str]) -> str:

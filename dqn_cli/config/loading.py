@@ -2,51 +2,58 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, is_atari
+from dqn_cli.config.atari import STANDARD_PREPROCESSING, is_atari
 from dqn_cli.config.messages import did_you_mean, explain, locate
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.resolving import conflicts, fill_in
 from dqn_cli.config.schema import SECTIONS, Config
-from dqn_cli.config.yaml_io import Layer, read_assignment, read_file, single_setting
+from dqn_cli.config.yaml_io import MAX_DEPTH, Layer, read_assignment, read_file, single_setting
 from dqn_cli.errors import InputError
 
 EnvIdCheck = Callable[[str], object]
 """Raises `InputError` for an id that cannot be used. It is passed in so that the error can name the id's line."""
 
 
-def load_config(
-    path: str | os.PathLike[str] | None,
-    overrides: Sequence[str] = (),
-    *,
-    flags: Mapping[str, Any] | None = None,
-    check_env_id: EnvIdCheck | None = None,
-) -> Config:
-    """The resolved config. `overrides` are `KEY=VALUE`; `flags` are top-level keys, and None where not given."""
-    files = [] if path is None else _with_parents(_find(os.fspath(path), Path(), origin=None), seen=())
+@dataclass(frozen=True)
+class Sources:
+    """Settings as they were given, lowest precedence first."""
+
+    presets: list[Layer]
+    written: list[Layer]
+    """The user's own files and flags."""
+    preset_name: str | None
+
+    def stacked(self) -> Layer:
+        return stack([*self.presets, *self.written])
+
+
+def load_config(path: str | os.PathLike[str] | None, overrides: Sequence[str] = ()) -> Config:
+    """The resolved config of a file or preset. `overrides` are `KEY=VALUE`."""
+    return resolve(read_sources(path, overrides))
+
+
+def read_sources(
+    path: str | os.PathLike[str] | None, overrides: Sequence[str] = (), flags: Mapping[str, Any] | None = None
+) -> Sources:
+    """`flags` are top-level keys, and None where they were not given."""
+    files = {} if path is None else _with_parents(_find(os.fspath(path), Path(), origin=None), seen=())
+    presets = {file: layer for file, layer in files.items() if file in preset_files().values()}
+    own_files = [layer for file, layer in files.items() if file not in presets]
     given = [single_setting((key,), value, f"--{key}") for key, value in (flags or {}).items() if value is not None]
-    written = _stack([*files, *map(read_assignment, overrides), *given])
-    env = written.values.get("env")
-    env_id = env.get("id") if isinstance(env, dict) else None
-    defaults = _atari_defaults() if isinstance(env_id, str) and is_atari(env_id) else []
-    return _validate(_stack([*defaults, written]), check_env_id)
+    preset_name = list(presets)[-1].stem if presets else None
+    return Sources(list(presets.values()), [*own_files, *map(read_assignment, overrides), *given], preset_name)
 
 
-def override_stored(config: Config, overrides: Sequence[str], device: str, check_env_id: EnvIdCheck) -> Config:
-    """A stored config with some of its environment's keys changed, for use on the given device."""
-    changes = _stack(map(read_assignment, overrides))
-    for key in changes.values.keys() - {"env"}:
-        raise InputError(locate(changes, (key,), "only env.* keys can be changed for a trained policy."))
-    stored = config.model_dump(mode="json")
-    new_env = changes.values.get("env")
-    if isinstance(new_env, dict) and (env_id := str(new_env.get("id", config.env.id))) != config.env.id:
-        # What followed from the old id must not outlive it: `ALE/Pong-v5` has to bring its sticky actions.
-        stored["env"] |= dict.fromkeys(["sticky_actions"] if is_atari(env_id) else ATARI_ONLY)
-    return _validate(_stack([Layer(stored), changes, single_setting(("device",), device, "--device")]), check_env_id)
+def resolve(sources: Sources, check_env_id: EnvIdCheck | None = None) -> Config:
+    given = sources.stacked()
+    defaults = _atari_defaults() if is_atari(given.env_id or "") else []
+    return validate(stack([*defaults, given]), check_env_id)
 
 
 def _atari_defaults() -> list[Layer]:
@@ -70,23 +77,25 @@ def _find(name: str, folder: Path, origin: str | None) -> Path:
     raise InputError(f"{origin}: extends: {problem}{hint}" if origin else problem + hint)
 
 
-def _with_parents(path: Path, seen: tuple[Path, ...]) -> list[Layer]:
+def _with_parents(path: Path, seen: tuple[Path, ...]) -> dict[Path, Layer]:
     layer = read_file(path)
     parent_name = layer.values.pop("extends", None)
     if parent_name is None:
-        return [layer]
+        return {path: layer}
     origin = layer.origins["extends",]
     if not isinstance(parent_name, str):
         raise InputError(f"{origin}: extends: should be the name of one file or preset.")
     parent = _find(parent_name, path.parent, origin)
     seen = (*seen, path.resolve())
+    if len(seen) > MAX_DEPTH:
+        raise InputError(f"{origin}: extends: more than {MAX_DEPTH} files extend one another.")
     if parent.resolve() in seen:
         cycle = " -> ".join(file.name for file in (*seen, parent))
         raise InputError(f"{origin}: extends: a cycle ({cycle}). To extend a preset, give its name without .yaml.")
-    return [*_with_parents(parent, seen), layer]
+    return _with_parents(parent, seen) | {path: layer}
 
 
-def _stack(layers: Iterable[Layer]) -> Layer:
+def stack(layers: Iterable[Layer]) -> Layer:
     stacked = Layer()
     for layer in layers:
         # A section whose keys are all commented out reads as null, and changes nothing.
@@ -105,7 +114,7 @@ def _merge(below: Any, above: Any) -> Any:
     return above
 
 
-def _validate(settings: Layer, check_env_id: EnvIdCheck | None) -> Config:
+def validate(settings: Layer, check_env_id: EnvIdCheck | None = None) -> Config:
     if "extends" in settings.values:
         raise InputError(locate(settings, ("extends",), "only a file can extend another. Use --config."))
     try:

@@ -11,6 +11,7 @@ _ATARI_KWARG_KEYS = {
     "frameskip": "env.frame_skip",
     "max_num_frames_per_episode": "env.max_episode_steps",
 }
+HORIZONS = (("exploration", "decay_steps"), ("replay", "beta_steps"), ("optimizer", "decay_steps"))
 # ALE counts an episode's frames in a 32-bit integer.
 _MOST_ATARI_FRAMES = 2**31 - 1
 

@@ -22,7 +22,9 @@ from dqn_cli.config.fields import (
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, ser_json_inf_nan="constants")
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, validate_default=True, use_attribute_docstrings=True, ser_json_inf_nan="constants"
+    )
 
 
 class EnvConfig(Section):
@@ -64,6 +66,8 @@ class NetworkConfig(Section):
     torso: Annotated[Literal["mlp", "nature", "compact"], AnyCase] = "mlp"
     """`mlp` flattens the observation. `nature` (Mnih et al., 2015) and the much cheaper `compact` are three
     convolutions each, and need pixels."""
+    channels: tuple[PositiveCount, ...] | None = None
+    """Channels of each convolution. `null` means `[32, 64, 64]` for `nature` and `[32, 32, 32]` for `compact`."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
     """Widths of the fully connected layers after the torso."""
     dueling: bool = False
@@ -143,6 +147,8 @@ class ReplayConfig(Section):
     """That exponent from `beta_steps` on."""
     beta_steps: Count | None = None
     """The step at which beta reaches its end. `null` means `steps`."""
+    compress: bool = False
+    """Keep frames in memory as lz4. The samples are the same; Atari needs a small part of the memory."""
 
 
 class EvalConfig(Section):
@@ -156,6 +162,19 @@ class EvalConfig(Section):
     """The chance of a random action when evaluating, in `dqn eval` and `dqn play` too."""
     stop_at: Number | None = None
     """Stop training once an evaluation's mean reaches this."""
+
+
+class CheckpointConfig(Section):
+    """Saving what resuming needs. A run also saves when it ends, and on a stop signal."""
+
+    every: Count = 100_000
+    """Steps between checkpoints. 0 turns this off."""
+    every_seconds: NonNegative = 900
+    """Also save once this long has passed since the last checkpoint. 0 turns this off."""
+    keep: PositiveCount = 2
+    """Checkpoints kept. With 1, there is none to fall back on if it is damaged."""
+    keep_replay: bool = True
+    """`false` frees the disk once the run has finished. If it is then continued, it warms up again."""
 
 
 class Config(Section):
@@ -180,6 +199,7 @@ class Config(Section):
     exploration: ExplorationConfig = ExplorationConfig()
     replay: ReplayConfig = ReplayConfig()
     eval: EvalConfig = EvalConfig()
+    checkpoint: CheckpointConfig = CheckpointConfig()
 
 
 SECTIONS: dict[str, type[Section]] = {

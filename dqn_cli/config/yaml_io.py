@@ -30,6 +30,12 @@ class Layer:
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[KeyPath, str] = field(default_factory=dict)
 
+    @property
+    def env_id(self) -> str | None:
+        env = self.values.get("env")
+        env_id = env.get("id") if isinstance(env, dict) else None
+        return env_id if isinstance(env_id, str) else None
+
 
 def read_file(path: Path) -> Layer:
     try:

@@ -9,19 +9,26 @@ from ale_py import AtariEnv, roms
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import AtariPreprocessing, TimeLimit
+from numpy.typing import NDArray
 
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.envs.action_log import ActionLog
 from dqn_cli.envs.ids import rom_name
 from dqn_cli.errors import InputError
-from dqn_cli.experience import Array, EnvSpec, Step
+from dqn_cli.experience import Array, EnvSpec, State, Step
 
 FRAMES_PER_SECOND = 60
+# A seeded reset reloads the ROM, which costs about 200 steps, so a new log is begun only at the end of a game that
+# has made the old one this long. It trades training time against the time that a resume spends replaying.
+RESEED_AFTER_STEPS = 2_000
 # ALE lists these, but loading one ends the process: they have no one-player mode.
 _MULTIPLAYER_ONLY = frozenset({"combat", "joust", "maze_craze", "warlords"})
 
 
 class AtariEnvs:
     """Emulates on its own threads between `send` and `recv`."""
+
+    observations: Array
 
     def __init__(self, config: EnvConfig, count: int, threads: int) -> None:
         assert config.frame_skip and config.image_size and config.max_episode_steps, "the config is resolved"
@@ -52,31 +59,69 @@ class AtariEnvs:
             frame_stack=config.frame_stack,
             action_names=tuple(action.name for action in self._ale.ale.get_action_set()),
         )
+        self._logs: list[ActionLog] = []
         self._lives: Array = np.zeros(count, np.int32)
+        self._actions: Array = np.zeros(count, np.int64)
 
     def reset(self, seeds: Sequence[int]) -> Array:
-        observations: Array
-        observations, info = self._ale.reset(seed=np.array(seeds))
+        self._logs = [ActionLog(seed) for seed in seeds]
+        self.observations, info = self._ale.reset(seed=np.array(seeds))
         self._lives = info["lives"]
-        return observations
+        return self.observations
 
     def send(self, actions: Array) -> None:
         if actions.min() < 0 or actions.max() >= self.spec.num_actions:
             # ALE would hang for ever.
             raise ValueError(f"The game has {self.spec.num_actions} actions, but got {actions}.")
+        self._actions = actions
         self._ale.send(actions)
 
     def recv(self) -> Step:
-        observations, rewards, terminated, truncated, info = self._ale.recv()
+        self.observations, rewards, terminated, truncated, info = self._ale.recv()
         ended = terminated | truncated
-        next_observations = observations
-        if ended.any():
-            # The other rows of `final_obs` are uninitialised.
-            next_observations = observations.copy()
-            next_observations[ended] = info["final_obs"][ended]
         life_lost = (info["lives"] < self._lives) & ~ended
         self._lives = info["lives"]
-        return Step(next_observations, observations, rewards.astype(np.float64), terminated, truncated, life_lost)
+        for log, action, reward in zip(self._logs, self._actions.tolist(), rewards.tolist(), strict=True):
+            log.add(action, reward)
+        next_observations = self.observations
+        if ended.any():
+            # The other rows of `final_obs` are uninitialised.
+            next_observations = self.observations.copy()
+            next_observations[ended] = info["final_obs"][ended]
+            self._restart(ended & [len(log.actions) >= RESEED_AFTER_STEPS for log in self._logs])
+        return Step(next_observations, self.observations, rewards.astype(np.float64), terminated, truncated, life_lost)
+
+    def state_dict(self) -> State:
+        return {"logs": [log.state_dict() for log in self._logs], "observations": self.observations}
+
+    def load_state_dict(self, state: State) -> NDArray[np.bool_]:
+        logs = [ActionLog.from_state(log) for log in state["logs"]]
+        self.reset([log.seed for log in logs])
+        self._logs = logs
+        # All step together, so a game with a shorter log idles, and starts just in time to end with the others.
+        lengths = np.array([len(log.actions) for log in logs])
+        totals = np.zeros(len(logs))
+        for steps_left in range(lengths.max(), 0, -1):
+            actions = [log.actions[-steps_left] if steps_left <= len(log.actions) else 0 for log in logs]
+            self.send(np.array(actions))
+            self.observations, rewards, _, _, info = self._ale.recv()
+            self._lives = info["lives"]
+            totals += rewards * (steps_left <= lengths)
+            self._reset_to_seeds(lengths == steps_left - 1)
+        strayed: NDArray[np.bool_] = totals != [log.total_reward for log in logs]
+        strayed |= (self.observations != state["observations"]).reshape(len(logs), -1).any(axis=1)
+        self._restart(strayed)
+        return strayed
+
+    def _restart(self, chosen: NDArray[np.bool_]) -> None:
+        self._logs = [log.successor() if is_chosen else log for log, is_chosen in zip(self._logs, chosen, strict=True)]
+        self._reset_to_seeds(chosen)
+
+    def _reset_to_seeds(self, chosen: NDArray[np.bool_]) -> None:
+        if chosen.any():
+            seeds = np.array([self._logs[index].seed for index in np.flatnonzero(chosen).tolist()])
+            self.observations, info = self._ale.reset(seed=seeds, options={"reset_mask": chosen})
+            self._lives = info["lives"]
 
     def close(self) -> None:
         self._ale.close()

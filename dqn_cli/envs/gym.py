@@ -1,16 +1,19 @@
 """Any Gymnasium environment with Box observations and Discrete actions."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
+from numpy.typing import NDArray
 
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.envs.action_log import ActionLog
 from dqn_cli.envs.ids import find_registration
 from dqn_cli.errors import InputError, RunError
-from dqn_cli.experience import Array, EnvSpec, Step
+from dqn_cli.experience import Array, EnvSpec, State, Step
 
 # Gymnasium documents these, but does not expose them.
 _ACTION_NAMES = {
@@ -61,48 +64,85 @@ class GymEnvs:
             frame_stack=config.frame_stack,
             action_names=_action_names(envs[0], action_space),
         )
-        self._observations: Array = np.zeros((len(envs), *self.spec.observation_shape), self.spec.frame_dtype)
+        self.observations: Array = np.zeros((len(envs), *self.spec.observation_shape), self.spec.frame_dtype)
+        self._logs: list[ActionLog] = []
         self._actions: list[int] = []
 
     def reset(self, seeds: Sequence[int]) -> Array:
-        self._observations = np.zeros_like(self._observations)
-        for index, (env, seed) in enumerate(zip(self._envs, seeds, strict=True)):
-            self._observations[index, -1] = self._checked(env.reset(seed=seed)[0])
-        return self._observations
+        self._logs = [ActionLog(seed) for seed in seeds]
+        self.observations = np.stack([self._begin(index) for index in range(len(self._envs))])
+        return self.observations
 
     def send(self, actions: Array) -> None:
-        self._actions = (actions + self._first_action).tolist()
+        self._actions = actions.tolist()
 
     def recv(self) -> Step:
         count = len(self._envs)
         rewards = np.zeros(count)
         terminated, truncated, life_lost = np.zeros((3, count), np.bool_)
-        next_observations = np.empty_like(self._observations)
-        next_observations[:, :-1] = self._observations[:, 1:]
-        for index, (env, action) in enumerate(zip(self._envs, self._actions, strict=True)):
-            frame, rewards[index], terminated[index], truncated[index], _ = env.step(action)
-            next_observations[index, -1] = self._checked(frame)
-        if not np.isfinite(rewards).all():
-            raise RunError(f"{self._id} gave a reward that is NaN or infinite.")
-        if not np.isfinite(next_observations[:, -1]).all():
-            raise RunError(f"{self._id} gave an observation with a NaN or an infinity.")
-        self._observations = next_observations.copy()
-        for ended in np.flatnonzero(terminated | truncated).tolist():
-            self._observations[ended] = 0
-            self._observations[ended, -1] = self._checked(self._envs[ended].reset()[0])
-        return Step(next_observations, self._observations, rewards, terminated, truncated, life_lost)
+        next_observations = self.observations.copy()
+        for index, action in enumerate(self._actions):
+            reward, terminated[index], truncated[index] = self._step(index, action, next_observations[index])
+            rewards[index] = reward
+            self._logs[index].add(action, reward)
+        self.observations = next_observations.copy()
+        self._restart(terminated | truncated)
+        return Step(next_observations, self.observations, rewards, terminated, truncated, life_lost)
+
+    def state_dict(self) -> State:
+        return {"logs": [log.state_dict() for log in self._logs], "observations": self.observations}
+
+    def load_state_dict(self, state: State) -> NDArray[np.bool_]:
+        self._logs = [ActionLog.from_state(log) for log in state["logs"]]
+        self.observations = state["observations"].copy()
+        strayed = np.array([not self._replays(index) for index in range(len(self._envs))])
+        self._restart(strayed)
+        return strayed
 
     def close(self) -> None:
         for env in self._envs:
             env.close()
 
-    def _checked(self, frame: Any) -> Any:
+    def _replays(self, index: int) -> bool:
+        """Replays the environment's log, and says whether that led to its present observation."""
+        log, observation, total_reward = self._logs[index], self._begin(index), 0.0
+        for action in log.actions:
+            reward, terminated, truncated = self._step(index, action, observation)
+            total_reward += reward
+            if terminated or truncated:
+                return False
+        return total_reward == log.total_reward and np.array_equal(observation, self.observations[index])
+
+    def _restart(self, chosen: NDArray[np.bool_]) -> None:
+        # Every episode has a seed of its own, so a resume has only the present one to replay.
+        for index in np.flatnonzero(chosen).tolist():
+            self._logs[index] = self._logs[index].successor()
+            self.observations[index] = self._begin(index)
+
+    def _begin(self, index: int) -> Array:
+        observation = np.zeros(self.spec.observation_shape, self.spec.frame_dtype)
+        self._push(self._envs[index].reset(seed=self._logs[index].seed)[0], observation)
+        return observation
+
+    def _step(self, index: int, action: int, observation: Array) -> tuple[float, bool, bool]:
+        """Steps one environment, and pushes its new frame onto `observation`."""
+        frame, raw_reward, terminated, truncated, _ = self._envs[index].step(action + self._first_action)
+        self._push(frame, observation)
+        reward = float(np.asarray(raw_reward).item())
+        if not math.isfinite(reward):
+            raise RunError(f"{self._id} gave a reward that is NaN or infinite.")
+        return reward, terminated, truncated
+
+    def _push(self, frame: Any, observation: Array) -> None:
         # Assignment would broadcast a frame of the wrong shape without a word.
         if np.shape(frame) != self.spec.frame_shape:
             raise RunError(
                 f"{self._id} gave an observation of shape {np.shape(frame)}, but its space has {self.spec.frame_shape}."
             )
-        return frame
+        observation[:-1] = observation[1:]
+        observation[-1] = frame
+        if not np.isfinite(observation[-1]).all():
+            raise RunError(f"{self._id} gave an observation with a NaN or an infinity.")
 
 
 def _action_names(env: gymnasium.Env[Any, Any], space: Discrete[Any]) -> tuple[str, ...]:

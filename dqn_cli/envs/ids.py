@@ -1,8 +1,10 @@
 """Looking an id up, and finding the one that was meant."""
 
 import importlib
+import os
 import re
 from difflib import get_close_matches
+from pathlib import Path
 
 import ale_py
 import gymnasium
@@ -19,6 +21,15 @@ def package_to_import(env_id: str) -> str | None:
     """The package in `package:Id-v0`, unless it is one that the tool imports anyway."""
     package = env_id.rpartition(":")[0]
     return None if package in ("", "ale_py", "gymnasium") else package
+
+
+def require_trust(env_id: str, source: Path, trust_code: bool) -> None:
+    """Stored files are data: an id that came from one imports its package only if the user allows it."""
+    if (package := package_to_import(env_id)) and not (trust_code or os.environ.get("DQN_TRUST_CODE") == "1"):
+        raise InputError(
+            f"{source} asks to import the Python package {package!r}, which runs its code. "
+            "If you trust it, pass --trust-code or set DQN_TRUST_CODE=1."
+        )
 
 
 def find_registration(env_id: str) -> Registration:

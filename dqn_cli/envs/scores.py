@@ -1,6 +1,7 @@
 """Adds raw rewards up into whole episodes."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dqn_cli.experience import Episode, State, Step
 
@@ -17,8 +18,11 @@ class Scorekeeper:
         episodes = []
         for env in np.flatnonzero(step.ended):
             episodes.append(Episode(float(self.scores[env]), int(self.lengths[env]), capped=not step.terminated[env]))
-            self.scores[env] = self.lengths[env] = 0
+        self.forget(step.ended)
         return episodes
+
+    def forget(self, envs: NDArray[np.bool_]) -> None:
+        self.scores[envs] = self.lengths[envs] = 0
 
     def state_dict(self) -> State:
         return {"scores": self.scores, "lengths": self.lengths}

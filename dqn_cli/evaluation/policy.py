@@ -1,6 +1,5 @@
 """A stored policy, made ready to act in its environment."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +9,10 @@ import torch
 
 from dqn_cli.agent.compute import choose_device
 from dqn_cli.agent.network import QNetwork, build_network, weight_shapes
-from dqn_cli.config.loading import override_stored
 from dqn_cli.config.schema import Config
+from dqn_cli.config.stored import for_evaluation
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.envs.ids import find_registration, package_to_import
+from dqn_cli.envs.ids import find_registration, package_to_import, require_trust
 from dqn_cli.errors import InputError
 from dqn_cli.experience import EnvSpec
 from dqn_cli.runs.directory import find_policy
@@ -36,16 +35,11 @@ def open_policy(
     stored = read_policy(path)
 
     def check_env_id(env_id: str) -> None:
-        package = package_to_import(env_id)
-        is_from_the_file = package == package_to_import(stored.config.env.id)
-        if package and is_from_the_file and not (trust_code or os.environ.get("DQN_TRUST_CODE") == "1"):
-            raise InputError(
-                f"{path} asks to import the Python package {package!r}, which runs its code. "
-                "If you trust it, pass --trust-code or set DQN_TRUST_CODE=1."
-            )
+        if package_to_import(env_id) == package_to_import(stored.config.env.id):
+            require_trust(env_id, path, trust_code)
         find_registration(env_id)
 
-    config = override_stored(stored.config, overrides, device, check_env_id)
+    config = for_evaluation(stored.config, overrides, device, check_env_id)
     check_fit(path, stored, config, probe_spec(config.env))
     # Environments take turns with the network here, and torch's idle threads would spin on their cores.
     torch.set_num_threads(1)

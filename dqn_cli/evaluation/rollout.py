@@ -37,17 +37,15 @@ class Game:
         rng = seeds.generator(number)
         self.env = env
         self.number = number
-        self.observations = env.reset([env_seed(rng, seeds.stream)])
+        env.reset([env_seed(rng, seeds.stream)])
         self.scorekeeper = Scorekeeper(1)
         self._explorer = EpsilonGreedy(Linear(epsilon, epsilon, 0), env.spec.num_actions, rng)
 
     def choose(self, q_values: Array) -> Array:
-        return self._explorer.act(lambda _: q_values[None], self.observations, step=0)
+        return self._explorer.act(lambda _: q_values[None], self.env.observations, step=0)
 
     def recv(self) -> Episode | None:
-        step = self.env.recv()
-        self.observations = step.observations
-        return next(iter(self.scorekeeper.add(step)), None)
+        return next(iter(self.scorekeeper.add(self.env.recv())), None)
 
 
 def play_episodes(
@@ -69,7 +67,7 @@ def play_episodes(
         envs = [stack.enter_context(closing(make_envs(config, 1))) for _ in range(min(count, config.num_envs))]
         games = [Game(env, epsilon, seeds, next(numbers)) for env in envs]
         while games and not cancelled():
-            q_values = q_function(np.concatenate([game.observations for game in games]))
+            q_values = q_function(np.concatenate([game.env.observations for game in games]))
             for game, row in zip(games, q_values, strict=True):
                 game.env.send(game.choose(row))
             for game, episode in [(game, game.recv()) for game in games]:

@@ -59,7 +59,7 @@ def _moments(
 ) -> Iterator[Moment]:
     episode = None
     while episode is None:
-        q_values = policy.network.q_values(game.observations)[0]
+        q_values = policy.network.q_values(game.env.observations)[0]
         actions = game.choose(q_values)
         steps, score = int(game.scorekeeper.lengths[0]), float(game.scorekeeper.scores[0])
         yield Moment(camera.screen(), game.number + 1, steps, score, q_values, int(actions[0]))

@@ -1,8 +1,7 @@
 """The replay: steps go in, and n-step transitions come out."""
 
-import math
-
 import numpy as np
+from numpy.typing import NDArray
 
 from dqn_cli.config.schema import Config
 from dqn_cli.experience import Array, Batch, EnvSpec, State, Step
@@ -11,11 +10,6 @@ from dqn_cli.replay.samplers import PrioritizedSampler, Sampler, Slots, UniformS
 
 # Action, reward, flags and stack history, and the sum tree's share, rounded up.
 BOOKKEEPING_BYTES = 20
-
-
-def replay_bytes(config: Config, spec: EnvSpec) -> int:
-    frame_bytes = math.prod(spec.frame_shape) * np.dtype(spec.frame_dtype).itemsize
-    return config.replay.capacity * (frame_bytes + BOOKKEEPING_BYTES)
 
 
 class Replay:
@@ -33,7 +27,7 @@ class Replay:
         self._frame_stack = spec.frame_stack
         self._window = np.arange(config.learner.n_step)
         self._gamma_powers = config.learner.gamma ** np.arange(config.learner.n_step + 1)
-        self._frames = FrameStore(size, num_envs, spec)
+        self._frames = FrameStore(size, num_envs, spec, config.replay.compress)
         self._sampler: Sampler = (
             PrioritizedSampler(size, config.replay.alpha, rng)
             if config.replay.prioritized
@@ -61,15 +55,14 @@ class Replay:
         self._heads = self._append(self._heads, step.next_observations[:, -1], starts_episode=False)
 
         self._waiting += 1
-        complete = np.where(closes_window, self._waiting, self._waiting == len(self._window))
-        oldest_first = self._frames.shift(self._heads[:, None], self._window - self._waiting[:, None])
-        self._sampler.admit(oldest_first[self._window < complete[:, None]])
-        self._waiting -= complete
-        self.transitions_seen += int(complete.sum())
+        self._admit(np.where(closes_window, self._waiting, self._waiting == len(self._window)))
+        self._begin_episodes(step.ended, step.observations)
 
-        ended = step.ended
-        if ended.any():
-            self._heads[ended] = self._append(self._heads[ended], step.observations[ended, -1], starts_episode=True)
+    def truncate(self, envs: NDArray[np.bool_], observations: Array) -> None:
+        """Ends these environments' episodes where they stand, as a time limit would, and begins new ones."""
+        self._closes_window[self._frames.shift(self._heads[envs], -1)] = True
+        self._admit(self._waiting * envs)
+        self._begin_episodes(envs, observations)
 
     def sample(self, count: int, beta: float) -> Batch:
         slots, weights = self._sampler.draw(count, beta)
@@ -94,6 +87,17 @@ class Replay:
 
     def mean_frame(self) -> Array:
         return self._frames.mean()
+
+    def _admit(self, counts: Array) -> None:
+        """Lets this many of each environment's waiting slots be drawn, oldest first."""
+        waiting = self._frames.shift(self._heads[:, None], self._window - self._waiting[:, None])
+        self._sampler.admit(waiting[self._window < counts[:, None]])
+        self._waiting -= counts
+        self.transitions_seen += int(counts.sum())
+
+    def _begin_episodes(self, envs: NDArray[np.bool_], observations: Array) -> None:
+        if envs.any():
+            self._heads[envs] = self._append(self._heads[envs], observations[envs, -1], starts_episode=True)
 
     def _append(self, heads: Slots, frames: Array, starts_episode: bool) -> Slots:
         heads = self._frames.shift(heads, 1)

@@ -1,19 +1,67 @@
 """Frames, each stored once, and the stacks that are rebuilt from them."""
 
+import math
+from typing import Protocol
+
+import lz4.block
 import numpy as np
 
 from dqn_cli.experience import Array, EnvSpec, State
 from dqn_cli.replay.samplers import Slots
 
+# A bytes object's header, its alignment, and the pointer to it.
+PACKED_OVERHEAD_BYTES = 56
+
+
+def pack(frame: Array) -> bytes:
+    packed: bytes = lz4.block.compress(frame.tobytes())
+    return packed
+
+
+class _Storage(Protocol):
+    """Slots that hold zeros until they are written."""
+
+    contents: Array
+
+    def put(self, slots: Slots, frames: Array) -> None: ...
+
+    def get(self, slots: Slots) -> Array: ...
+
+
+class _Raw:
+    def __init__(self, size: int, spec: EnvSpec) -> None:
+        self.contents: Array = np.zeros((size, *spec.frame_shape), spec.frame_dtype)
+
+    def put(self, slots: Slots, frames: Array) -> None:
+        self.contents[slots] = frames
+
+    def get(self, slots: Slots) -> Array:
+        return self.contents.take(slots, axis=0)
+
+
+class _Packed:
+    def __init__(self, size: int, spec: EnvSpec) -> None:
+        self._spec = spec
+        self.contents: Array = np.empty(size, object)
+        self.contents.fill(pack(np.zeros(spec.frame_shape, spec.frame_dtype)))
+
+    def put(self, slots: Slots, frames: Array) -> None:
+        for slot, frame in zip(slots.tolist(), frames.astype(self._spec.frame_dtype, copy=False), strict=True):
+            self.contents[slot] = pack(frame)
+
+    def get(self, slots: Slots) -> Array:
+        unpacked = bytearray().join(map(lz4.block.decompress, self.contents[slots.ravel()]))
+        return np.frombuffer(unpacked, self._spec.frame_dtype).reshape(*slots.shape, *self._spec.frame_shape)
+
 
 class FrameStore:
     """A ring for each environment, interleaved: a slot's successor is `num_envs` slots further on."""
 
-    def __init__(self, size: int, num_envs: int, spec: EnvSpec) -> None:
+    def __init__(self, size: int, num_envs: int, spec: EnvSpec, compress: bool) -> None:
         self._size = size
         self._num_envs = num_envs
         # One more frame, always blank, pads the stacks at the start of an episode.
-        self._frames: Array = np.zeros((size + 1, *spec.frame_shape), spec.frame_dtype)
+        self._storage: _Storage = (_Packed if compress else _Raw)(size + 1, spec)
         # How many frames of this slot's stack are of its own episode: 0 until the slot is written.
         self._depths = np.zeros(size, np.uint8)
         self._steps_back = np.arange(spec.frame_stack)[::-1]
@@ -23,7 +71,7 @@ class FrameStore:
         return (slots + steps * self._num_envs) % self._size
 
     def write(self, slots: Slots, frames: Array, starts_episode: bool) -> None:
-        self._frames[slots] = frames
+        self._storage.put(slots, frames)
         if starts_episode:
             self._depths[slots] = 1
         else:
@@ -32,17 +80,19 @@ class FrameStore:
     def stacks(self, slots: Slots) -> Array:
         sources = self.shift(slots[:, None], -self._steps_back)
         sources[self._steps_back >= self._depths[slots, None]] = self._size
-        return self._frames.take(sources, axis=0)
+        return self._storage.get(sources)
 
     def mean(self) -> Array:
-        """The mean of the frames held. Slots not yet written are zeros, and add nothing."""
+        """The mean of the frames held, summed in pieces so that they are never all copied at once."""
         written = np.flatnonzero(self._depths)
-        total: Array = self._frames[: written[-1] + 1].sum(axis=0, dtype=np.float64)
-        return total / len(written)
+        pieces = np.array_split(written, math.ceil(len(written) / 256))
+        total = sum(self._storage.get(piece).sum(axis=0, dtype=np.float64) for piece in pieces)
+        return np.asarray(total / len(written))
 
     def state_dict(self) -> State:
-        return {"frames": self._frames, "depths": self._depths}
+        return {"frames": self._storage.contents, "depths": self._depths}
 
     def load_state_dict(self, state: State) -> None:
-        self._frames[:] = state["frames"]
+        # Taken over, not copied: two sets of frames might not fit in memory.
+        self._storage.contents = state["frames"]
         self._depths[:] = state["depths"]

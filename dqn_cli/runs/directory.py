@@ -1,19 +1,51 @@
-"""The run directory: making one, naming its files, and finding a policy in one."""
+"""The run directory: its files, its lock, and finding a policy in one."""
 
 import json
 import os
 import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import to_yaml
 from dqn_cli.errors import InputError
-from dqn_cli.files import write_atomically
+from dqn_cli.files import PARTIAL, write_atomically
+from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints
+from dqn_cli.runs.versions import FORMAT_VERSION, check_version
 
-FORMAT_VERSION = 1
 RUNS_FOLDER = Path("runs")
+LOCK_FILE = ".lock"
+
+Status = Literal["running", "finished", "reached_target", "interrupted", "failed"]
+
+
+class Record(BaseModel):
+    """What run.json holds."""
+
+    format_version: int = FORMAT_VERSION
+    status: Status
+    step: int
+    updates: int
+    seconds: float
+    checkpoint_step: int | None
+    target_met: float | None
+    """The `eval.stop_at` that an evaluation has reached."""
+    env: str
+    protocol: dict[str, Any]
+    preset: str | None
+    init_from: str | None
+    device: str
+    precision: str
+    threads: int
+    versions: dict[str, str]
+    hardware: dict[str, Any]
 
 
 class RunDirectory:
@@ -26,36 +58,82 @@ class RunDirectory:
         self.tensorboard = path / "tensorboard"
         self.best_policy = path / "best.safetensors"
         self.last_policy = path / "last.safetensors"
+        self.checkpoints = Checkpoints(path / "checkpoints")
 
-    def check_free(self) -> None:
-        """Refuses a path that is in use or cannot be written, without touching it."""
+    def read_record(self) -> Record | None:
+        """None where there is no run.json of ours."""
         try:
-            nearest = next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
+            content = json.loads(self.record.read_bytes())
+            check_version(self.record, content["format_version"])
+            return Record.model_validate(content)
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def holds_run(self) -> bool:
+        return self.read_record() is not None or any(
+            os.path.exists(checkpoint.path / MANIFEST_FILE)  # noqa: PTH110 (Path.exists can raise)
+            for checkpoint in self.checkpoints.newest_first()
+        )
+
+    def check_usable(self) -> None:
+        """Refuses a path that cannot be written, or holds something other than a run, without touching it."""
+        try:
+            nearest = self._nearest_existing()
             if not nearest.is_dir():
                 raise InputError(f"{nearest} is a file, not a folder. Choose another --run-dir.")
             if not os.access(nearest, os.W_OK | os.X_OK):
                 raise InputError(f"Cannot write to {nearest}. Choose another --run-dir.")
-            if nearest == self.path and any(self.path.iterdir()):
-                content = "already holds a run" if self.record.exists() else "is not empty"
-                raise InputError(f"{self.path} {content}. Choose another --run-dir.")
+            content = set(self.path.glob("*")) - {self.path / LOCK_FILE, *self._leftovers()}
+            if content and not self.holds_run():
+                raise InputError(f"{self.path} is not empty, and holds no dqn run. Choose another --run-dir.")
         except OSError as error:
-            raise InputError(f"Cannot use {self.path}: {error.strerror}. Choose another --run-dir.") from None
+            raise self._unusable(error) from None
 
-    def create(self, config: Config) -> None:
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps a second writer out. The system drops the lock when the process ends, however it ends."""
+        lock = FileLock(self.path / LOCK_FILE, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
-            # Exclusive, so that of two jobs given the same folder only one gets it.
-            with self.config.open("x", encoding="utf-8") as file:
-                file.write(to_yaml(config.model_dump(mode="json")))
+            lock.acquire()
+        except Timeout:
+            raise InputError(f"Another dqn is training in {self.path}. Stop it, or choose another --run-dir.") from None
         except OSError as error:
-            raise InputError(f"Cannot create {self.config}: {error.strerror}. Choose another --run-dir.") from None
+            raise self._unusable(error) from None
+        try:
+            yield
+        finally:
+            lock.release()
 
-    def write_record(self, record: dict[str, Any]) -> None:
-        text = json.dumps({"format_version": FORMAT_VERSION, **record}, indent=2)
-        write_atomically(self.record, f"{text}\n".encode())
+    def remove_leftovers(self) -> None:
+        """Removes what a killed job was in the middle of writing."""
+        for path in self._leftovers():
+            shutil.rmtree(path) if path.is_dir() else path.unlink()
+
+    def free_bytes(self) -> int:
+        """The room for checkpoints, counting what the present ones and the leftovers will give back."""
+        leftovers = sum(file.stat().st_size for path in self._leftovers() for file in path.glob("*"))
+        return shutil.disk_usage(self._nearest_existing()).free + self.checkpoints.bytes_on_disk() + leftovers
+
+    def write_config(self, config: Config) -> None:
+        write_atomically(self.config, to_yaml(config.model_dump(mode="json")).encode())
+
+    def write_record(self, record: Record) -> None:
+        write_atomically(self.record, f"{json.dumps(record.model_dump(), indent=2)}\n".encode())
 
     def policy(self) -> Path | None:
-        return next((path for path in (self.best_policy, self.last_policy) if path.is_file()), None)
+        # A checkpoint folder has a best policy too, but whoever names one means the policy of its step.
+        choices = (self.path / POLICY_FILE, self.best_policy, self.last_policy)
+        return next((path for path in choices if path.is_file()), None)
+
+    def _leftovers(self) -> list[Path]:
+        return [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.path.glob(f".*{PARTIAL}")]
+
+    def _nearest_existing(self) -> Path:
+        return next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
+
+    def _unusable(self, error: OSError) -> InputError:
+        return InputError(f"Cannot use {self.path}: {error.strerror}. Choose another --run-dir.")
 
 
 def new_run_path(config: Config) -> Path:
@@ -69,7 +147,7 @@ def new_run_path(config: Config) -> Path:
 
 
 def find_policy(checkpoint: Path | None) -> Path:
-    """The policy file that `--checkpoint` means: that file, a run's best or else last, or the newest run's."""
+    """The policy file that `--checkpoint` means: that file, a checkpoint's, a run's best or else last."""
     if checkpoint is None:
         records = sorted(RUNS_FOLDER.glob("*/run.json"), key=lambda record: record.stat().st_mtime, reverse=True)
         if newest := next(filter(None, (RunDirectory(record.parent).policy() for record in records)), None):
@@ -79,4 +157,4 @@ def find_policy(checkpoint: Path | None) -> Path:
         raise InputError(f"{checkpoint} does not exist. Give a run directory or a .safetensors policy file.")
     if policy := (RunDirectory(checkpoint).policy() if checkpoint.is_dir() else checkpoint):
         return policy
-    raise InputError(f"{checkpoint} holds no best.safetensors or last.safetensors. Give one run's directory.")
+    raise InputError(f"{checkpoint} holds no policy. Give one run's directory, or a .safetensors policy file.")

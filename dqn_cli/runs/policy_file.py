@@ -13,8 +13,8 @@ from dqn_cli.config.schema import Config
 from dqn_cli.errors import InputError
 from dqn_cli.experience import Array, EnvSpec
 from dqn_cli.files import write_atomically
+from dqn_cli.runs.versions import FORMAT_VERSION, check_version
 
-FORMAT_VERSION = 1
 _METADATA_KEY = "dqn_policy"
 
 
@@ -44,11 +44,7 @@ def read_policy(path: Path) -> StoredPolicy:
             if _METADATA_KEY not in metadata:
                 raise InputError(f"{path} holds tensors, but is not a dqn policy. Give a file that dqn train wrote.")
             description = json.loads(metadata[_METADATA_KEY])
-            if description["format_version"] > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {description['format_version']}, and this dqn reads up to "
-                    f"{FORMAT_VERSION}. Upgrade dqn."
-                )
+            check_version(path, description["format_version"])
             return StoredPolicy(
                 config=Config.model_validate(description["config"]),
                 spec=TypeAdapter(EnvSpec).validate_python(description["spec"]),

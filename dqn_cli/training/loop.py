@@ -1,21 +1,14 @@
 """The one training loop. It names no algorithm: the parts that it is given decide that."""
 
-from collections.abc import Iterator
-
-import numpy as np
-
 from dqn_cli.agent.exploration import EpsilonGreedy
 from dqn_cli.agent.learner import Learner
 from dqn_cli.config.schema import Config
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.scores import Scorekeeper
-from dqn_cli.errors import RunError
-from dqn_cli.experience import Episode
+from dqn_cli.experience import Episode, State
 from dqn_cli.replay.buffer import Replay
 from dqn_cli.schedules import Every, Linear
 from dqn_cli.seeding import Stream, env_seed, generator
-
-DIVERGED = "Learning diverged: the loss is NaN or infinite. Lower optimizer.lr, or scale the rewards down."
 
 
 class Loop:
@@ -27,31 +20,32 @@ class Loop:
         self.learner = learner
         self.beta = Linear(config.replay.beta_start, config.replay.beta_end, config.replay.beta_steps or 0)
         self.step = 0
+        self._warm_up_ends = 0
         self._scorekeeper = Scorekeeper(config.env.num_envs)
         self._updates = Every(config.learner.update_every)
         self._target_refreshes = Every(config.learner.target_every)
 
-    def run(self) -> Iterator[list[Episode]]:
-        """Trains to the end of the budget. After each step of all environments, yields the episodes that it ended."""
-        num_envs = self.config.env.num_envs
-        rng = generator(self.config.seed, Stream.TRAINING_ENVS)
-        observations = self.envs.reset([env_seed(rng, Stream.TRAINING_ENVS) for _ in range(num_envs)])
-        self.replay.start(observations)
-        while self.step < self.config.steps:
-            actions = self.explorer.act(self.learner.q_values, observations, self.step)
-            self.envs.send(actions)
-            # The emulator works meanwhile. Counting one step at a time keeps the schedule free of `num_envs`.
-            for _ in range(num_envs):
-                self.step += 1
-                self._learn_what_is_due()
-            outcome = self.envs.recv()
-            self.replay.add(actions, outcome)
-            observations = outcome.observations
-            yield self._scorekeeper.add(outcome)
+    def start(self) -> None:
+        """Begins a new episode in every environment, and the warm-up."""
+        rng = generator(self.config.seed, Stream.TRAINING_ENVS, self.step)
+        seeds = [env_seed(rng, Stream.TRAINING_ENVS) for _ in range(self.config.env.num_envs)]
+        self.replay.start(self.envs.reset(seeds))
+        self._warm_up_ends = self.step + self.config.learner.learning_starts
+
+    def advance(self) -> list[Episode]:
+        """Takes one step in every environment, learns what is due, and returns the episodes that ended."""
+        actions = self.explorer.act(self.learner.q_values, self.envs.observations, self.step)
+        self.envs.send(actions)
+        # The emulator works meanwhile. Counting one step at a time keeps the schedule free of `num_envs`.
+        for _ in actions:
+            self.step += 1
+            self._learn_what_is_due()
+        outcome = self.envs.recv()
+        self.replay.add(actions, outcome)
+        return self._scorekeeper.add(outcome)
 
     def _learn_what_is_due(self) -> None:
-        settings = self.config.learner
-        if self.step > settings.learning_starts and self.replay.transitions_seen >= settings.batch_size:
+        if self.step > self._warm_up_ends and self.replay.transitions_seen >= self.config.learner.batch_size:
             for _ in range(self._updates.due(self.step - 1, self.step)):
                 self._update()
         if self._target_refreshes.due(self.step - 1, self.step):
@@ -64,7 +58,32 @@ class Loop:
         td_errors = self.learner.update(batch, self.step)
         # Reading the errors makes the host wait for a GPU, so only priorities do it.
         if self.config.replay.prioritized:
-            errors = td_errors.cpu().numpy()
-            if not np.isfinite(errors).all():
-                raise RunError(DIVERGED)
-            self.replay.prioritize(batch.slots, errors)
+            self.replay.prioritize(batch.slots, td_errors.cpu().numpy())
+
+    def state_dict(self, with_replay: bool = True) -> State:
+        state: State = {"step": self.step, "learner": self.learner.state_dict(), "explorer": self.explorer.state_dict()}
+        if with_replay:
+            state["replay"] = self.replay.state_dict()
+            state["envs"] = self.envs.state_dict()
+            state["scorekeeper"] = self._scorekeeper.state_dict()
+            state["warm_up_ends"] = self._warm_up_ends
+        return state
+
+    def load_state_dict(self, state: State) -> list[str]:
+        """Takes the place of `start`. Returns the reasons, if any, why the run will not go on as it would have."""
+        self.step = state["step"]
+        self.learner.load_state_dict(state["learner"])
+        self.explorer.load_state_dict(state["explorer"])
+        if "replay" not in state:
+            self.start()
+            return ["the replay was dropped (checkpoint.keep_replay), so the warm-up is repeated"]
+        self.replay.load_state_dict(state["replay"])
+        self._scorekeeper.load_state_dict(state["scorekeeper"])
+        self._warm_up_ends = state["warm_up_ends"]
+        strayed = self.envs.load_state_dict(state["envs"])
+        if not strayed.any():
+            return []
+        self.replay.truncate(strayed, self.envs.observations)
+        # A part of an episode is no score.
+        self._scorekeeper.forget(strayed)
+        return [f"{strayed.sum()} environment(s) did not replay to the same state, and their episodes were truncated"]

@@ -1,25 +1,25 @@
 """Showing how a run is going: a bar on a terminal, and plain lines in a log."""
 
 import statistics
-import sys
 import time
 from collections import deque
 from collections.abc import Sequence
-from contextlib import suppress
 
 from tqdm import tqdm
 
 from dqn_cli.experience import Episode
+from dqn_cli.messages import say
 
 RECENT_EPISODES = 20
 SECONDS_BETWEEN_LINES = 15
 
 
 class Progress:
-    def __init__(self, total_steps: int) -> None:
+    def __init__(self, first_step: int, total_steps: int) -> None:
         self._total_steps = total_steps
         self._recent_scores: deque[float] = deque(maxlen=RECENT_EPISODES)
         self._bar = tqdm(
+            initial=min(first_step, total_steps),
             total=total_steps,
             disable=None,
             unit=" steps",
@@ -28,7 +28,7 @@ class Progress:
             dynamic_ncols=True,
             bar_format="{percentage:3.0f}%|{bar}| {n:,}/{total:,}{postfix}, {rate_noinv_fmt}, {remaining} left",
         )
-        self._line_step, self._line_time = 0, time.monotonic()
+        self._line_step, self._line_time = first_step, time.monotonic()
 
     def advance(self, step: int, episodes: Sequence[Episode]) -> None:
         self._recent_scores.extend(episode.score for episode in episodes)
@@ -39,13 +39,8 @@ class Progress:
         elif (elapsed := time.monotonic() - self._line_time) >= SECONDS_BETWEEN_LINES:
             speed = (step - self._line_step) / elapsed
             left = tqdm.format_interval(max(self._total_steps - step, 0) / speed)
-            self.say(f"step {step:,}/{self._total_steps:,}, {self._recent_score()}, {speed:,.0f} steps/s, {left} left")
+            say(f"step {step:,}/{self._total_steps:,}, {self._recent_score()}, {speed:,.0f} steps/s, {left} left")
             self._line_step, self._line_time = step, time.monotonic()
-
-    def say(self, message: str) -> None:
-        # A terminal that has gone away must not take the run with it.
-        with suppress(OSError):
-            tqdm.write(message, file=sys.stderr)
 
     def close(self) -> None:
         self._bar.close()

@@ -1,184 +1,244 @@
 """A whole run: the loop, and around it logging, evaluation and saving."""
 
-import math
-import platform
+import errno
 import statistics
 import time
-from contextlib import closing
-from dataclasses import dataclass
-from importlib.metadata import version
-from typing import Literal
+from contextlib import ExitStack, closing, suppress
 
-import numpy as np
-
-from dqn_cli import hardware
 from dqn_cli.envs.factory import protocol
-from dqn_cli.errors import RunError
+from dqn_cli.errors import InputError, RunError
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import spread
+from dqn_cli.experience import State
+from dqn_cli.files import write_atomically
+from dqn_cli.messages import say
+from dqn_cli.runs.directory import Record, Status
 from dqn_cli.runs.metrics import Metrics
 from dqn_cli.runs.policy_file import StoredPolicy, write_policy
 from dqn_cli.schedules import Every
 from dqn_cli.seeding import Stream
 from dqn_cli.signals import StopRequest
 from dqn_cli.training.build import build_loop
-from dqn_cli.training.loop import DIVERGED
+from dqn_cli.training.job import TrainResult, has_met_target
+from dqn_cli.training.machine import arithmetic_changes, describe_setup
 from dqn_cli.training.plan import Plan
 from dqn_cli.training.progress import Progress
 
-Status = Literal["running", "finished", "reached_target", "interrupted", "failed"]
-
 LOG_EVERY_STEPS = 1_000
-# Without evaluations too, a run that is killed leaves a recent policy.
-SAVE_EVERY_SECONDS = 60
-RECORDED_PACKAGES = ("dqn-cli", "torch", "numpy", "gymnasium", "ale-py")
-
-
-@dataclass(frozen=True)
-class TrainResult:
-    """Its fields are those of `dqn train --json`."""
-
-    run_dir: str
-    status: Status
-    steps: int
-    updates: int
-    seconds: float
-    steps_per_second: float
-    resumed_from_step: int | None
+STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
 
 
 class Run:
+    """The caller holds the directory's lock."""
+
+    _metrics: Metrics
+    _progress: Progress
+
     def __init__(self, plan: Plan, stop: StopRequest) -> None:
         self._plan = plan
+        self._config = plan.job.config
+        self._directory = plan.job.directory
         self._stop = stop
         self._status: Status = "running"
-        self._started = self._saved_at = self._logged_at = time.monotonic()
-        self._logged_step = 0
-        self._best_mean = -math.inf
-        self._loop = build_loop(plan.config, plan.compute, plan.initial_weights)
+        self._started = time.monotonic()
+        self._earlier_seconds = 0.0
+        self._resumed_from_step = self._checkpoint_step = plan.checkpoint.step if plan.checkpoint else None
+        self._evaluated_step = 0
+        self._best_mean: float | None = None
+        self._target_met: float | None = None
+        self._setup = describe_setup(plan.compute)
+        self._logs, self._evaluations = Every(LOG_EVERY_STEPS), Every(self._config.eval.every)
+        self._checkpoints = Every(self._config.checkpoint.every)
+        self._loop = build_loop(self._config, plan.compute, plan.initial_weights)
 
     def execute(self) -> None:
         """Trains, and leaves the outcome in `result` and run.json, also when it raises."""
-        directory = self._plan.directory
-        with closing(self._loop.envs):
-            directory.create(self._plan.config)
+        with ExitStack() as stack:
+            stack.enter_context(closing(self._loop.envs))
+            logs_state = self._restore()
+            self._stop.defer()
             try:
+                self._open_directory(logs_state, stack)
+                self._status = self._train()
                 self._write_record()
-                with closing(Metrics(directory)) as metrics, closing(Progress(self._plan.config.steps)) as progress:
-                    self._status = self._train(metrics, progress)
-            except RunError as error:
-                raise RunError(f"The run failed at step {self._loop.step:,}. {error}") from None
-            finally:
-                if self._status == "running":
-                    self._status = "failed"
-                self._write_record()
+            except BaseException as error:
+                self._status = "failed"
+                with suppress(OSError):
+                    self._write_record()
+                if explained := self._explain(error):
+                    raise explained from None
+                raise
 
     def result(self) -> TrainResult:
-        seconds = self._seconds()
-        return TrainResult(
-            run_dir=str(self._plan.directory.path),
-            status=self._status,
-            steps=self._loop.step,
-            updates=self._loop.learner.updates,
-            seconds=round(seconds, 3),
-            steps_per_second=round(self._loop.step / seconds, 1),
-            resumed_from_step=None,
-        )
+        return self._plan.job.result(self._record(), self._resumed_from_step)
 
-    def _train(self, metrics: Metrics, progress: Progress) -> Status:
-        config, loop = self._plan.config, self._loop
-        logs, evaluations = Every(LOG_EVERY_STEPS), Every(config.eval.every)
-        status: Status = "running"
-        for episodes in loop.run():
-            before, is_last = loop.step - config.env.num_envs, loop.step >= config.steps
-            metrics.episodes(loop.step, episodes, self._seconds())
-            progress.advance(loop.step, episodes)
-            if logs.due(before, loop.step) or is_last:
-                self._log(metrics)
-            if config.eval.every and (evaluations.due(before, loop.step) or is_last):
-                mean = self._evaluate(metrics, progress)
-                if mean is not None and config.eval.stop_at is not None and mean >= config.eval.stop_at:
-                    status = "reached_target"
-                    break
-            if self._stop.is_made():
-                status = "interrupted"
-                break
-            if time.monotonic() - self._saved_at >= SAVE_EVERY_SECONDS:
-                self._save_last()
-        else:
-            status = "finished"
-        self._save_last()
+    def _train(self) -> Status:
+        config, loop = self._config, self._loop
+        self._saved_at = self._logged_at = time.monotonic()
+        self._logged_step = loop.step
+        self._evaluate_if_owed()
+        while (status := self._outcome()) == "running":
+            if self._is_checkpoint_due():
+                self._save_checkpoint()
+            episodes = loop.advance()
+            self._metrics.episodes(loop.step, episodes, self._seconds())
+            self._progress.advance(loop.step, episodes)
+            if self._has_just_come(self._logs) or loop.step >= config.steps:
+                self._log()
+            self._evaluate_if_owed()
+        self._save_checkpoint(with_replay=status == "interrupted" or config.checkpoint.keep_replay)
         return status
 
-    def _log(self, metrics: Metrics) -> None:
+    def _outcome(self) -> Status:
+        if has_met_target(self._config, self._target_met):
+            return "reached_target"
+        if self._loop.step >= self._config.steps and not self._is_evaluation_owed():
+            return "finished"
+        return "interrupted" if self._stop.is_made() else "running"
+
+    def _has_just_come(self, event: Every) -> bool:
+        return event.due(self._loop.step - self._config.env.num_envs, self._loop.step) > 0
+
+    def _is_checkpoint_due(self) -> bool:
+        period = self._config.checkpoint.every_seconds
+        is_due = self._has_just_come(self._checkpoints) or 0 < period <= time.monotonic() - self._saved_at
+        return is_due and self._loop.step > (self._checkpoint_step or 0)
+
+    def _is_evaluation_owed(self) -> bool:
+        is_due = self._has_just_come(self._evaluations) or self._loop.step >= self._config.steps
+        return is_due and self._config.eval.every > 0 and self._loop.step > self._evaluated_step
+
+    def _log(self) -> None:
         loop, now = self._loop, time.monotonic()
         values = loop.learner.take_statistics()
-        if not all(map(math.isfinite, values.values())):
-            raise RunError(DIVERGED)
         values |= {"epsilon": loop.explorer.epsilon.at(loop.step), "lr": loop.learner.learning_rate.at(loop.step)}
-        if self._plan.config.replay.prioritized:
+        if self._config.replay.prioritized:
             values["beta"] = loop.beta.at(loop.step)
-        speed = (loop.step - self._logged_step) / (now - self._logged_at)
-        metrics.scalars(loop.step, {f"train/{name}": value for name, value in values.items()})
-        metrics.scalars(loop.step, {"speed/steps_per_second": speed})
+        speed = {"speed/steps_per_second": (loop.step - self._logged_step) / (now - self._logged_at)}
+        self._metrics.scalars(loop.step, {f"train/{name}": value for name, value in values.items()} | speed)
         self._logged_step, self._logged_at = loop.step, now
 
-    def _evaluate(self, metrics: Metrics, progress: Progress) -> float | None:
-        """The mean score; None if a signal cut the evaluation short."""
-        config, step = self._plan.config, self._loop.step
-        policy, started = self._save_last(), time.monotonic()
-        seeds = Seeds(config.seed, Stream.TRAINING_EVALUATION, round=step)
+    def _evaluate_if_owed(self) -> None:
+        """A signal cuts an evaluation short, and it is then still owed when the run continues."""
+        if not self._is_evaluation_owed():
+            return
+        settings, step, started = self._config.eval, self._loop.step, time.monotonic()
+        policy = self._save_last_policy()
+        seeds = Seeds(self._config.seed, Stream.TRAINING_EVALUATION, round=step)
         q_function = self._loop.learner.online.q_values
         played = play_episodes(
-            q_function, config.env, config.eval.episodes, config.eval.epsilon, seeds, self._stop.is_made
+            q_function, self._config.env, settings.episodes, settings.epsilon, seeds, self._stop.is_made
         )
         scores = [episode.score for _, episode in played]
-        if len(scores) < config.eval.episodes:
-            return None
+        if len(scores) < settings.episodes:
+            return
         mean, std = statistics.fmean(scores), spread(scores)
-        metrics.evaluation(step, mean, std, len(scores), self._seconds())
+        self._metrics.evaluation(step, mean, std, len(scores), self._seconds())
+        self._evaluated_step = step
+        self._target_met = settings.stop_at if settings.stop_at is not None and mean >= settings.stop_at else None
         # Of two equal scores, the policy that has learnt longer wins.
-        is_best = mean >= self._best_mean
+        is_best = self._best_mean is None or mean >= self._best_mean
         if is_best:
             self._best_mean = mean
-            write_policy(self._plan.directory.best_policy, policy)
-        progress.say(f"step {step:,}: evaluation {mean:,.1f} ± {std:,.1f}{', the best so far' if is_best else ''}")
+            write_policy(self._directory.best_policy, policy)
+        self._write_record()
+        say(f"step {step:,}: evaluation {mean:,.1f} ± {std:,.1f}{', the best so far' if is_best else ''}")
         # The speed curve is of training alone.
         self._logged_at += time.monotonic() - started
-        return mean
 
-    def _save_last(self) -> StoredPolicy:
-        weights = self._loop.learner.online.weights()
-        if not all(np.isfinite(array).all() for array in weights.values()):
-            raise RunError(DIVERGED)
-        policy = StoredPolicy(self._plan.config, self._plan.spec, self._loop.step, weights)
-        write_policy(self._plan.directory.last_policy, policy)
-        self._write_record()
-        self._saved_at = time.monotonic()
+    def _save_last_policy(self) -> StoredPolicy:
+        self._loop.learner.check_finite()
+        policy = StoredPolicy(self._config, self._plan.spec, self._loop.step, self._loop.learner.online.weights())
+        write_policy(self._directory.last_policy, policy)
         return policy
 
+    def _save_checkpoint(self, with_replay: bool = True) -> None:
+        policy = self._save_last_policy()
+        state = {
+            "loop": self._loop.state_dict(with_replay),
+            "logs": self._metrics.state_dict(),
+            "setup": self._setup,
+            "seconds": self._seconds(),
+            "evaluated_step": self._evaluated_step,
+            "best_mean": self._best_mean,
+            "target_met": self._target_met,
+        }
+        # Older checkpoints hold replays too, so they go with it.
+        keep = self._config.checkpoint.keep if with_replay else 1
+        self._directory.checkpoints.save(state, policy, self._directory.best_policy, keep)
+        self._checkpoint_step, self._saved_at = policy.step, time.monotonic()
+        self._write_record()
+
+    def _restore(self) -> State | None:
+        """Puts the loop where it is to start from, and returns the state of the logs there. It writes nothing."""
+        checkpoint = self._plan.checkpoint
+        if checkpoint is None:
+            if self._plan.job.continues:
+                say("The run stopped before its first checkpoint, so it starts again from step 0.")
+            self._loop.start()
+            return None
+        say(f"Resuming from step {checkpoint.step:,} ({checkpoint.path}).")
+        try:
+            state = checkpoint.state()
+        except (ValueError, KeyError, TypeError) as error:
+            raise InputError(f"{checkpoint.path} was not written by dqn: {error}.") from None
+        reasons = arithmetic_changes(state["setup"], self._setup) + self._loop.load_state_dict(state["loop"])
+        if reasons:
+            say(f"This resume is not exact (not bit-exact with an unbroken run): {'; '.join(reasons)}.")
+        self._earlier_seconds = state["seconds"]
+        self._evaluated_step = state["evaluated_step"]
+        self._best_mean = state["best_mean"]
+        self._target_met = state["target_met"]
+        logs: State = state["logs"]
+        return logs
+
+    def _open_directory(self, logs_state: State | None, stack: ExitStack) -> None:
+        """Makes the directory show the step that the run starts from, and nothing later."""
+        directory, checkpoint = self._directory, self._plan.checkpoint
+        directory.remove_leftovers()
+        # First, since it is what marks the folder as a run.
+        self._write_record()
+        directory.write_config(self._config)
+        for damaged, damage in self._plan.damaged.items():
+            say(f"{damaged.path} is damaged ({damage}). It is set aside as {damaged.set_aside().name}.")
+        if best := checkpoint.best_policy() if checkpoint else None:
+            write_atomically(directory.best_policy, best)
+        else:
+            directory.best_policy.unlink(missing_ok=True)
+        self._save_last_policy()
+        first_new_step = checkpoint.step + 1 if checkpoint else 0
+        self._metrics = stack.enter_context(closing(Metrics(directory, first_new_step, logs_state)))
+        self._progress = stack.enter_context(closing(Progress(self._loop.step, self._config.steps)))
+
+    def _explain(self, error: BaseException) -> RunError | None:
+        """The failure in the user's words; None for a fault in an environment or in dqn, which needs its traceback."""
+        if isinstance(error, OSError) and error.errno in STORAGE_ERRORS:
+            cause = f"Cannot write to {self._directory.path}: {error.strerror}. Make room, and run the command again."
+        elif isinstance(error, RunError):
+            cause = str(error)
+        else:
+            return None
+        saved = "" if self._checkpoint_step is None else f" The checkpoint of step {self._checkpoint_step:,} is safe."
+        return RunError(f"The run failed at step {self._loop.step:,}. {cause}{saved}")
+
     def _write_record(self) -> None:
-        plan, compute = self._plan, self._plan.compute
-        plan.directory.write_record(
-            {
-                "status": self._status,
-                "step": self._loop.step,
-                "updates": self._loop.learner.updates,
-                "seconds": round(self._seconds(), 3),
-                "env": plan.config.env.id,
-                "protocol": protocol(plan.config.env),
-                "init_from": str(plan.init_from) if plan.init_from else None,
-                "device": str(compute.device),
-                "precision": compute.precision,
-                "threads": compute.threads,
-                "versions": {"python": platform.python_version()} | {name: version(name) for name in RECORDED_PACKAGES},
-                "hardware": {
-                    "device": compute.device_name(),
-                    "cores": hardware.usable_cores(),
-                    "system": f"{platform.system()} {platform.machine()}",
-                },
-            }
+        self._directory.write_record(self._record())
+
+    def _record(self) -> Record:
+        init_from = self._plan.init_from
+        return Record(
+            status=self._status,
+            step=self._loop.step,
+            updates=self._loop.learner.updates,
+            seconds=round(self._seconds(), 3),
+            checkpoint_step=self._checkpoint_step,
+            target_met=self._target_met,
+            env=self._config.env.id,
+            protocol=protocol(self._config.env),
+            preset=self._plan.job.preset,
+            init_from=str(init_from.absolute()) if init_from else None,
+            **self._setup,
         )
 
     def _seconds(self) -> float:
-        return time.monotonic() - self._started
+        return self._earlier_seconds + time.monotonic() - self._started

@@ -1,0 +1,46 @@
+"""How an environment got where it is: a seed, and the actions since. Replaying them restores it.
+
+This is exact on Atari, sticky actions included, where the emulator's own snapshots are not.
+"""
+
+from array import array
+
+import numpy as np
+
+from dqn_cli.experience import State
+from dqn_cli.seeding import later_env_seed
+
+
+class ActionLog:
+    def __init__(self, first_seed: int, restarts: int = 0) -> None:
+        self._first_seed = first_seed
+        self._restarts = restarts
+        self.actions = array("i")
+        self.total_reward = 0.0
+
+    @property
+    def seed(self) -> int:
+        return later_env_seed(self._first_seed, self._restarts) if self._restarts else self._first_seed
+
+    def add(self, action: int, reward: float) -> None:
+        self.actions.append(action)
+        self.total_reward += reward
+
+    def successor(self) -> "ActionLog":
+        """An empty log, with the environment's next seed."""
+        return ActionLog(self._first_seed, self._restarts + 1)
+
+    def state_dict(self) -> State:
+        return {
+            "first_seed": self._first_seed,
+            "restarts": self._restarts,
+            "actions": np.array(self.actions, np.int32),
+            "total_reward": self.total_reward,
+        }
+
+    @classmethod
+    def from_state(cls, state: State) -> "ActionLog":
+        log = cls(state["first_seed"], state["restarts"])
+        log.actions.extend(state["actions"].tolist())
+        log.total_reward = state["total_reward"]
+        return log

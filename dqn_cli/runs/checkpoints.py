@@ -1,0 +1,124 @@
+"""Checkpoint folders. One appears only when it is whole and on disk, and goes only when a newer one is."""
+
+import hashlib
+import itertools
+import json
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from dqn_cli.errors import InputError
+from dqn_cli.experience import State
+from dqn_cli.files import PARTIAL, sync
+from dqn_cli.runs.policy_file import StoredPolicy, read_policy, write_policy
+from dqn_cli.runs.state_files import ARRAYS_FILE, STRUCTURE_FILE, read_state, write_state
+from dqn_cli.runs.versions import FORMAT_VERSION, check_version
+
+MANIFEST_FILE = "manifest.json"
+POLICY_FILE = "policy.safetensors"
+BEST_POLICY_FILE = "best.safetensors"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    step: int
+
+    def damage(self) -> str | None:
+        """What is wrong with it, if anything."""
+        try:
+            manifest = json.loads((self.path / MANIFEST_FILE).read_bytes())
+            check_version(self.path, manifest["format_version"])
+            expected, found = dict(manifest["sha256"]), _checksums(self.path)
+        except (OSError, ValueError, KeyError, TypeError):
+            return f"{MANIFEST_FILE} or another of its files cannot be read"
+        for name in sorted({STRUCTURE_FILE, ARRAYS_FILE, POLICY_FILE, *expected, *found}):
+            if name not in found:
+                return f"{name} is missing"
+            if found[name] != expected.get(name):
+                return f"{name} does not match its checksum"
+        return None
+
+    def policy(self) -> StoredPolicy:
+        return read_policy(self.path / POLICY_FILE)
+
+    def best_policy(self) -> bytes | None:
+        path = self.path / BEST_POLICY_FILE
+        return path.read_bytes() if path.exists() else None
+
+    def state(self) -> State:
+        return read_state(self.path)
+
+    def set_aside(self) -> Path:
+        names = (f"damaged-{self.path.name}{f'-{copy}' if copy > 1 else ''}" for copy in itertools.count(1))
+        return self.path.rename(next(path for path in map(self.path.with_name, names) if not path.exists()))
+
+
+class Checkpoints:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def newest_first(self) -> list[Checkpoint]:
+        names = (re.fullmatch(r"step-(\d+)(\.replaced)?", path.name) for path in self.path.glob("step-*"))
+        found = [Checkpoint(self.path / name[0], int(name[1])) for name in names if name]
+        return sorted(found, key=lambda checkpoint: (-checkpoint.step, checkpoint.path.name))
+
+    def newest_good(self) -> tuple[Checkpoint | None, dict[Checkpoint, str]]:
+        """The checkpoint to go on from, and what is wrong with each newer one."""
+        damaged: dict[Checkpoint, str] = {}
+        for checkpoint in self.newest_first():
+            if (damage := checkpoint.damage()) is None:
+                return checkpoint, damaged
+            damaged[checkpoint] = damage
+        if damaged:
+            reasons = "; ".join(f"{checkpoint.path.name}: {damage}" for checkpoint, damage in damaged.items())
+            raise InputError(
+                f"Every checkpoint in {self.path} is damaged ({reasons}). Restore one from a backup, or start a new "
+                f"run from these weights with --init-from {self.path.parent}."
+            )
+        return None, damaged
+
+    def save(self, state: State, policy: StoredPolicy, best_policy: Path, keep: int) -> None:
+        final = self.path / f"step-{policy.step}"
+        scratch, replaced = self.path / f".{final.name}{PARTIAL}", self.path / f"{final.name}.replaced"
+        scratch.mkdir(parents=True)
+        try:
+            write_state(scratch, state)
+            write_policy(scratch / POLICY_FILE, policy)
+            if best_policy.exists():
+                shutil.copyfile(best_policy, scratch / BEST_POLICY_FILE)
+            manifest = {"format_version": FORMAT_VERSION, "step": policy.step, "sha256": _checksums(scratch)}
+            (scratch / MANIFEST_FILE).write_text(json.dumps(manifest, indent=2) + "\n")
+            for path in (*scratch.iterdir(), scratch):
+                sync(path)
+            if final.exists():
+                # A folder cannot be renamed over another. Under this name the old one still counts as a checkpoint.
+                _discard(replaced)
+                final.rename(replaced)
+            scratch.rename(final)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+        sync(self.path)
+        sync(self.path.parent)
+        _discard(replaced)
+        for old in self.newest_first()[keep:]:
+            _discard(old.path)
+
+    def bytes_on_disk(self) -> int:
+        return sum(file.stat().st_size for checkpoint in self.newest_first() for file in checkpoint.path.glob("*"))
+
+
+def _discard(folder: Path) -> None:
+    if folder.exists():
+        # Renamed first, or a kill would leave half of it looking like a damaged checkpoint.
+        shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}.old{PARTIAL}")), ignore_errors=True)
+
+
+def _checksums(folder: Path) -> dict[str, str]:
+    checksums = {}
+    for name in (STRUCTURE_FILE, ARRAYS_FILE, POLICY_FILE, BEST_POLICY_FILE):
+        if (folder / name).exists():
+            with (folder / name).open("rb") as file:
+                checksums[name] = hashlib.file_digest(file, "sha256").hexdigest()
+    return checksums

@@ -1,0 +1,117 @@
+"""What a run will cost in memory, disk and time, and whether the machine has it."""
+
+import math
+import statistics
+import time
+from contextlib import closing
+from dataclasses import dataclass
+
+import numpy as np
+import psutil
+
+from dqn_cli import hardware
+from dqn_cli.agent.compute import Compute
+from dqn_cli.config.schema import Config
+from dqn_cli.envs.factory import make_envs
+from dqn_cli.errors import InputError
+from dqn_cli.experience import EnvSpec
+from dqn_cli.replay.buffer import BOOKKEEPING_BYTES
+from dqn_cli.replay.frames import PACKED_OVERHEAD_BYTES, pack
+from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.training.build import build_loop
+
+# Six float32 copies. In memory: two networks, gradients, two optimiser moments, and one more while saving. In a
+# checkpoint: two networks, two moments and two policy files.
+BYTES_PER_PARAMETER = 24
+# Both ends of a transition as float32, the activations and their gradients.
+BYTES_PER_BATCH_VALUE = 24
+# Random play sees less of a game than a trained agent does, and so packs better.
+PACKING_MARGIN = 1.25
+PACKING_TRIAL_STEPS = 100
+TIMING_TRIAL_SECONDS = 1.5
+
+
+@dataclass(frozen=True)
+class Need:
+    """Bytes needed, and bytes there are."""
+
+    needed: int
+    available: int
+
+    def __str__(self) -> str:
+        return f"{_format_bytes(self.needed)} needed, {_format_bytes(self.available)} available"
+
+
+def packed_frame_bytes(config: Config, spec: EnvSpec) -> int:
+    """A frame's size after lz4. Images are measured in random play; other frames hardly shrink."""
+    if not spec.is_pixels:
+        return spec.frame_bytes
+    rng, sizes = np.random.default_rng(0), []
+    with closing(make_envs(config.env, 1)) as envs:
+        envs.reset([0])
+        for _ in range(PACKING_TRIAL_STEPS):
+            envs.send(rng.integers(spec.num_actions, size=1))
+            sizes.append(len(pack(envs.recv().next_observations[0, -1])))
+    return min(math.ceil(statistics.fmean(sizes) * PACKING_MARGIN), spec.frame_bytes)
+
+
+def check_memory(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int) -> Need:
+    frame_bytes = packed_bytes + PACKED_OVERHEAD_BYTES if config.replay.compress else spec.frame_bytes
+    batch_values = config.learner.batch_size * (math.prod(spec.observation_shape) + sum(config.network.hidden))
+    by_key = {
+        "replay.capacity": config.replay.capacity * (frame_bytes + BOOKKEEPING_BYTES),
+        "network.hidden": parameters * BYTES_PER_PARAMETER,
+        "learner.batch_size": batch_values * BYTES_PER_BATCH_VALUE,
+    }
+    in_use = psutil.Process().memory_info().rss
+    need = Need(in_use + sum(by_key.values()), in_use + hardware.available_memory_bytes())
+    if need.needed > need.available:
+        key = max(by_key, key=by_key.__getitem__)
+        fix = f"Lower {key}"
+        if key == "replay.capacity":
+            if (room := need.available - need.needed + by_key[key]) > 0:
+                fix += f" to {int(0.9 * config.replay.capacity * room / by_key[key]):_} or less"
+            if spec.is_pixels and not config.replay.compress:
+                fix += ", or set replay.compress: true"
+        raise InputError(f"Not enough memory: {need}. {fix}.")
+    return need
+
+
+def check_disk(config: Config, directory: RunDirectory, parameters: int, packed_bytes: int) -> Need:
+    frames = min(config.replay.capacity, config.steps)
+    checkpoint_bytes = frames * (packed_bytes + BOOKKEEPING_BYTES) + parameters * BYTES_PER_PARAMETER
+    # A new checkpoint is written before the oldest goes.
+    need = Need((config.checkpoint.keep + 1) * checkpoint_bytes, directory.free_bytes())
+    if need.needed > need.available:
+        raise InputError(
+            f"Not enough disk for checkpoints in {directory.path}: {need}. "
+            "Free some space, choose another --run-dir, or lower checkpoint.keep or replay.capacity."
+        )
+    return need
+
+
+def estimate_seconds(config: Config, compute: Compute, first_step: int) -> float:
+    """The training time, without evaluations, from a short trial of the real loop with and without updates."""
+    left = max(config.steps - first_step, 0)
+    warm_up = min(max(config.learner.learning_starts - first_step, 0), left)
+    phases = ((warm_up, False), (left - warm_up, True))
+    return sum(steps * _seconds_per_step(config, compute, learning) for steps, learning in phases if steps)
+
+
+def _seconds_per_step(config: Config, compute: Compute, learning: bool) -> float:
+    learner = config.learner.model_copy(update={"learning_starts": 0 if learning else 2**62})
+    exploration = config.exploration.model_copy(update={"decay_steps": 0} if learning else {})
+    loop = build_loop(config.model_copy(update={"learner": learner, "exploration": exploration}), compute)
+    with closing(loop.envs):
+        loop.start()
+        # The first calls plan kernels and allocate.
+        while loop.learner.updates < 3 if learning else not loop.step:
+            loop.advance()
+        first_step, started = loop.step, time.perf_counter()
+        while (elapsed := time.perf_counter() - started) < TIMING_TRIAL_SECONDS:
+            loop.advance()
+        return elapsed / (loop.step - first_step)
+
+
+def _format_bytes(count: int) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:,.{0 if count >= 1e7 else 1}f} MB"

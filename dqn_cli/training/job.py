@@ -1,0 +1,112 @@
+"""What a `dqn train` command asks for, given what its directory already holds. It needs no torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from dqn_cli.config.loading import Sources, load_config, resolve
+from dqn_cli.config.schema import Config
+from dqn_cli.config.stored import for_continuing
+from dqn_cli.envs.ids import find_registration, require_trust
+from dqn_cli.errors import InputError
+from dqn_cli.runs.directory import Record, RunDirectory, Status, new_run_path
+
+
+@dataclass(frozen=True)
+class TrainResult:
+    """Its fields are those of `dqn train --json`."""
+
+    run_dir: str
+    status: Status
+    steps: int
+    updates: int
+    seconds: float
+    steps_per_second: float
+    resumed_from_step: int | None
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    directory: RunDirectory
+    continues: bool = False
+    """Whether the directory holds this run already."""
+    record: Record | None = None
+    preset: str | None = None
+    init_from: Path | None = None
+    device_is_inherited: bool = False
+    """Whether `device` was chosen for an earlier command, perhaps on another machine."""
+
+    def result(self, record: Record, resumed_from_step: int | None) -> TrainResult:
+        speed = round(record.step / record.seconds, 1) if record.seconds else 0.0
+        return TrainResult(
+            str(self.directory.path),
+            record.status,
+            record.step,
+            record.updates,
+            record.seconds,
+            speed,
+            resumed_from_step,
+        )
+
+    def check_unchanged(self) -> None:
+        """To be called with the lock held: another job may have come and gone since this one was defined."""
+        if self.directory.read_record() != self.record:
+            raise InputError(f"Another dqn has just written to {self.directory.path}. Run the command again.")
+
+    def result_if_done(self) -> TrainResult | None:
+        record = self.record
+        if record and record.status in ("finished", "reached_target"):
+            is_done = record.step >= self.config.steps or has_met_target(self.config, record.target_met)
+            return self.result(record, record.step) if is_done else None
+        return None
+
+
+def has_met_target(config: Config, target_met: float | None) -> bool:
+    """A run that has reached its `eval.stop_at` goes on only once that is raised or cleared."""
+    return target_met is not None and config.eval.stop_at is not None and config.eval.stop_at <= target_met
+
+
+def define_job(
+    sources: Sources,
+    run_dir: Path | None,
+    init_from: Path | None = None,
+    must_exist: bool = False,
+    trust_code: bool = False,
+) -> Job:
+    directory = RunDirectory(run_dir) if run_dir else None
+    if directory and (stored := _stored_config(directory)):
+        return _continued(stored, sources, directory, init_from, trust_code)
+    if must_exist:
+        raise InputError(f"{run_dir} holds no run to resume. Give the folder that has config.yaml and checkpoints/.")
+    config = resolve(sources, find_registration)
+    directory = directory or RunDirectory(new_run_path(config))
+    return Job(config, directory, directory.holds_run(), directory.read_record(), sources.preset_name, init_from)
+
+
+def _stored_config(directory: RunDirectory) -> Config | None:
+    if not directory.holds_run():
+        return None
+    if directory.config.exists():
+        return load_config(directory.config.absolute())
+    checkpoint, _ = directory.checkpoints.newest_good()
+    return checkpoint.policy().config if checkpoint else None
+
+
+def _continued(
+    stored: Config, sources: Sources, directory: RunDirectory, init_from: Path | None, trust_code: bool
+) -> Job:
+    record = directory.read_record()
+    config = for_continuing(stored, sources, str(directory.path))
+    preset = record.preset if record else None
+    if preset and sources.preset_name not in (None, preset):
+        raise InputError(
+            f"{directory.path} holds a run of the preset {preset}, not {sources.preset_name}. Choose a new --run-dir."
+        )
+    written = sources.stacked()
+    if written.env_id is None:
+        require_trust(config.env.id, directory.config, trust_code)
+    find_registration(config.env.id)
+    if record:
+        # It matters only to a run that was killed before its first checkpoint.
+        init_from = Path(record.init_from) if record.init_from else None
+    return Job(config, directory, True, record, preset, init_from, device_is_inherited="device" not in written.values)
