@@ -4,7 +4,7 @@ import os
 import signal
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from types import FrameType
 
 _STOP_SIGNAL_NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1")
@@ -29,6 +29,8 @@ class StopRequest:
     def handle(self, number: int, frame: FrameType | None) -> None:
         is_second_ctrl_c = self.signal is not None and number == signal.SIGINT
         if is_second_ctrl_c or not self._is_deferring:
+            with suppress(OSError):
+                os.write(2, b"\nStopped at once, with nothing new saved.\n")
             os._exit(128 + number)
         self.signal = self.signal or number
 

@@ -2,8 +2,8 @@
 
     .venv/bin/python scripts/kill_and_resume.py --kills 50
 
-Half of the kills come at a random moment of training, and half are aimed at a random moment of a save. Each restart
-must begin at the newest checkpoint that the kill left.
+The kills take turns at three kinds of random moment: as a start rolls the directory back, in training, and in a save.
+Each restart must begin at the newest checkpoint that the kill left.
 """
 
 import argparse
@@ -18,6 +18,7 @@ from pathlib import Path
 
 from dqn_cli.files import PARTIAL
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.policy_file import read_policy
 
 STEPS_PER_CHECKPOINT = 200
 SETTINGS = f"""
@@ -26,7 +27,8 @@ threads: 1
 env: {{num_envs: 4, max_episode_steps: 150}}
 network: {{hidden: [32]}}
 learner: {{n_step: 3, batch_size: 16, learning_starts: 100, update_every: 4, target_every: 300}}
-replay: {{capacity: 2_000, prioritized: true}}
+exploration: {{decay_steps: 5_000}}
+replay: {{capacity: 2_000, prioritized: true, beta_steps: 20_000}}
 eval: {{every: 500, episodes: 2}}
 checkpoint: {{every: {STEPS_PER_CHECKPOINT}}}
 """
@@ -47,15 +49,16 @@ def wait_for(condition: Callable[[], bool], process: subprocess.Popen[str]) -> N
         time.sleep(0.001)
 
 
-def kill_once(command: list[str], run: RunDirectory, rng: random.Random, aim_at_save: bool) -> None:
-    first_step = newest_step(run)
+def kill_once(command: list[str], run: RunDirectory, rng: random.Random, moment: str) -> None:
+    first_step, old_record = newest_step(run), run.read_record()
     process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     try:
-        wait_for(lambda: newest_step(run) > first_step, process)
-        if aim_at_save:
-            saved_step = newest_step(run)
-            wait_for(lambda: any(run.checkpoints.path.glob(f".step-{saved_step + STEPS_PER_CHECKPOINT}.*")), process)
-        time.sleep(rng.uniform(0, 0.01 if aim_at_save else 0.2))
+        wait_for(lambda: run.read_record() != old_record, process)
+        if moment != "start":
+            wait_for(lambda: newest_step(run) > first_step and not is_saving(run), process)
+        if moment == "save":
+            wait_for(lambda: is_saving(run), process)
+        time.sleep(rng.uniform(0, 0.2 if moment == "training" else 0.008))
     finally:
         process.kill()
     check_start(process.communicate()[1], first_step)
@@ -74,7 +77,11 @@ def outcome(run: RunDirectory) -> dict[str, object]:
         path.name: [line.rpartition(",")[0] for line in path.read_text().splitlines()]
         for path in (run.episodes, run.evaluations)
     }
-    return {**tables, **{path.name: path.read_bytes() for path in (run.last_policy, run.best_policy)}}
+    weights = {
+        path.name: {name: array.tobytes() for name, array in read_policy(path).weights.items()}
+        for path in (run.last_policy, run.best_policy)
+    }
+    return {**tables, **weights}
 
 
 def main() -> None:
@@ -87,18 +94,20 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         config = Path(folder, "job.yaml")
         config.write_text(SETTINGS)
-        steps = (options.kills + 2) * 4 * STEPS_PER_CHECKPOINT
         train = [sys.executable, "-m", "dqn_cli", "train", "--config", str(config), "--env", options.env]
-        train += ["--steps", str(steps), "--run-dir"]
         killed, unbroken = RunDirectory(Path(folder, "killed")), RunDirectory(Path(folder, "unbroken"))
         kills_in_saves = 0
         for kill in range(options.kills):
-            kill_once([*train, str(killed.path)], killed, rng, aim_at_save=kill % 2 == 1)
+            moment = ("start", "training", "save")[kill % 3]
+            kill_once([*train, "--steps", "1e9", "--run-dir", str(killed.path)], killed, rng, moment)
             kills_in_saves += is_saving(killed)
             print(f"kill {kill + 1}: the newest checkpoint is at step {newest_step(killed):,}", file=sys.stderr)
+        steps = newest_step(killed) + 1_000
         for run in (killed, unbroken):
             first_step = newest_step(run)
-            last_leg = subprocess.run([*train, str(run.path)], capture_output=True, text=True, check=True)
+            last_leg = subprocess.run(
+                [*train, "--steps", str(steps), "--run-dir", str(run.path)], capture_output=True, text=True, check=True
+            )
             check_start(last_leg.stderr, first_step)
         expected = outcome(unbroken)
         if differing := [name for name, content in outcome(killed).items() if content != expected[name]]:

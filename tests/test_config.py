@@ -53,6 +53,8 @@ def test_unquoted_no_and_off_are_false_even_in_kwargs():
         ("network: {hidden: 64}", "should be a list"),
         ("network:\n  hidden: [8, 0]", "job.yaml:3: network.hidden.1"),
         ("learner:\n  gamma: 0,99", "no comma"),
+        ("learner: {gamma: 0,99}", "no comma"),
+        ('seed: "\\UFFFFFFFF"', "not valid YAML"),
         ("learner: {gamma: .nan}", "learner.gamma"),
         ("learner:\n\tgamma: 1", "job.yaml:3: not valid YAML: a tab"),
         ("learner: 3", "should be a section"),
@@ -83,6 +85,7 @@ def test_an_error_in_a_flag_or_a_parent_names_that_source():
 
 def test_atari_keys_are_refused_elsewhere_and_raw_ale_arguments_on_atari():
     assert "Atari games only" in refusal("env: {id: A, sticky_actions: 0.1}")
+    assert "set env.max_episode_steps" in refusal("env: {id: A, kwargs: {max_episode_steps: 5}}")
     assert "Use env.sticky_actions" in refusal("env: {id: ALE/Pong-v5, kwargs: {repeat_action_probability: 0}}")
 
 

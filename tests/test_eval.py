@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 import safetensors.numpy
 from helpers import QUICK, config_of, sets
+from toy_envs import Counter
 
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import human_normalized, interval_95, spread, t_critical_95
 from dqn_cli.runs.policy_file import read_policy, write_policy
-from dqn_cli.seeding import Stream, env_seed
+from dqn_cli.seeding import Stream
 
 
 def always(action, num_actions):
@@ -19,7 +20,9 @@ def always(action, num_actions):
 
 
 def played(q_function, count, *overrides):
-    episodes = dict(play_episodes(q_function, config_of(*overrides).env, count, 0, Seeds(0, Stream.FINAL_EVALUATION)))
+    episodes = dict(
+        play_episodes(q_function, config_of(*overrides).env, range(count), 0, Seeds(0, Stream.FINAL_EVALUATION))
+    )
     return [episodes[number] for number in range(count)]
 
 
@@ -29,11 +32,20 @@ def test_short_episodes_are_not_favoured_and_the_number_of_environments_does_not
     assert np.mean([episode.length == 50 for episode in together]) == pytest.approx(0.5, abs=0.08)
 
 
-def test_training_its_evaluations_and_dqn_eval_never_share_a_seed():
-    streams = (Stream.TRAINING_ENVS, Stream.TRAINING_EVALUATION, Stream.FINAL_EVALUATION)
-    seeds = [env_seed(np.random.default_rng(draw), stream) for stream in streams for draw in range(100)]
-    assert len(set(seeds)) == 300
-    assert max(seeds) < 2**31
+def test_training_its_evaluations_and_dqn_eval_never_share_a_seed(dqn, monkeypatch):
+    def seeds_of(*command):
+        seeds.clear()
+        assert dqn(*command).status == 0
+        return set(seeds)
+
+    seeds, reset = [], Counter.reset
+    monkeypatch.setattr(Counter, "reset", lambda self, seed: seeds.append(seed) or reset(self, seed=seed))
+    train = ("train", "--env", "Chain-v0", "--steps", 100, *sets(*QUICK))
+    training = seeds_of(*train, *sets("eval.every=0"))
+    evaluating = seeds_of(*train, *sets("eval.every=50")) - training
+    scoring = seeds_of("eval")
+    # The low bits keep the three apart for good, and not just by luck.
+    assert [{seed % 8 for seed in group} for group in (training, evaluating, scoring)] == [{0}, {1}, {2}]
 
 
 def test_evaluation_plays_all_five_lives():
@@ -93,6 +105,8 @@ def test_atari_reports_its_protocol_and_another_id_brings_its_sticky_actions(dqn
     ("arguments", "message"),
     [
         (sets("env.id=ALE/Breakout-v5"), "does not fit ALE/Breakout-v5"),
+        (sets("env.id=ALE/Qbert-v5"), "with other meanings"),
+        (sets("env.id=ALE/SpaceInvaders-v5"), "another game"),
         (sets("env.id=CartPole-v1"), "does not fit CartPole-v1"),
         (sets("learner.gamma=1"), "only env.* keys"),
         (["--epsilon", "nan"], "between 0 and 1"),

@@ -2,8 +2,10 @@
 
 import json
 import os
+import pty
 import resource
 import shutil
+import signal
 import subprocess
 import sys
 import tracemalloc
@@ -16,7 +18,7 @@ from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
 from dqn_cli.runs import state_files
-from dqn_cli.runs.checkpoints import Checkpoints
+from dqn_cli.runs.checkpoints import Checkpoints, damage_in
 from dqn_cli.runs.state_files import read_state, write_state
 from dqn_cli.training.loop import Loop
 
@@ -91,19 +93,20 @@ def test_a_run_that_died_before_its_first_checkpoint_starts_again_from_the_same_
 def test_any_harm_to_any_file_is_noticed(cartpole_run, name, harm):
     shutil.copytree(cartpole_run / "checkpoints", "checkpoints")
     (checkpoint,) = Checkpoints(Path("checkpoints")).newest_first()
-    assert checkpoint.damage() is None
+    assert damage_in(checkpoint.path) is None
     content = bytearray((checkpoint.path / name).read_bytes())
     (checkpoint.path / name).unlink()
     if harm == "flip":
         content[len(content) // 2] ^= 1
     if harm != "delete":
         (checkpoint.path / name).write_bytes(content[:-10] if harm == "cut" else content)
-    assert checkpoint.damage()
+    assert damage_in(checkpoint.path)
 
 
 def test_a_damaged_newest_checkpoint_is_set_aside_and_the_one_before_is_used(dqn, unbroken):
     dqn(*TRAIN, "run", "--steps", 1500)
     Path("run/checkpoints/step-1500/arrays.lz4blocks").write_bytes(b"")
+    assert "is damaged" in dqn("eval", "--checkpoint", "run/checkpoints/step-1500").refusal
     resumed = dqn(*TRAIN, "run", "--json")
     assert resumed.json["resumed_from_step"] == 1000
     assert "step-1500 is damaged" in resumed.err
@@ -191,6 +194,17 @@ def test_a_disk_that_fills_up_in_mid_run_loses_nothing(dqn, unbroken):
     assert "No space left on device. Make room" in errors
     assert dqn(*TRAIN, "run", "--json").json["resumed_from_step"] == 1000
     np.testing.assert_equal(outcome_of("run"), unbroken)
+
+
+def test_a_terminal_that_hangs_up_leaves_a_saved_run_and_the_right_status():
+    screen, terminal = pty.openpty()
+    process = spawn(*TRAIN, "run", *UNSAVED, stdout=terminal, stderr=terminal)
+    os.close(terminal)
+    wait_until(lambda: has_logged_past("run", 100), process)
+    os.close(screen)
+    process.terminate()
+    assert process.wait() == 128 + signal.SIGTERM
+    assert len(checkpoint_names("run")) == 1
 
 
 def test_a_second_ctrl_c_leaves_at_once():

@@ -53,9 +53,10 @@ def test_a_network_that_cannot_fit_is_refused(dqn):
     assert "Lower network.hidden" in dqn("train", "--env", "CartPole-v1", *sets("network.hidden=[1e6, 1e6]")).refusal
 
 
-def test_a_small_mlp_gets_one_thread_and_float32():
-    compute = choose_compute(config_of("device=cpu"), parameters=70_000)
-    assert (compute.threads, compute.precision) == (1, "fp32")
+def test_a_small_mlp_trains_on_one_thread(dqn):
+    torch.set_num_threads(2)
+    assert dqn("train", "--env", "CartPole-v1", "--steps", 4, *sets("eval.every=0")).status == 0
+    assert torch.get_num_threads() == 1
 
 
 @pytest.mark.parametrize("native", [False, True])

@@ -53,8 +53,10 @@ def test_every_variant_learns_the_known_values_of_a_chain(variant):
 def test_the_schedule_does_not_depend_on_the_number_of_environments(num_envs):
     schedule = "learner={learning_starts: 0, update_every: 4, target_every: 1000, n_step: 1}"
     loop = loop_of(*QUICK, "env=Chain-v0", "steps=12000", f"env.num_envs={num_envs}", schedule)
+    refreshed_at = []
+    loop.learner.refresh_target = lambda: refreshed_at.append(loop.step)
     finish(loop)
-    assert (loop.step, loop.learner.updates, loop.learner.target_refreshes) == (12_000, 2_998, 12)
+    assert (loop.step, loop.learner.updates, refreshed_at) == (12_000, 2_998, list(range(1000, 12_001, 1000)))
 
 
 def test_updates_start_after_the_warm_up_and_the_budget_rounds_up():

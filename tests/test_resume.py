@@ -12,6 +12,7 @@ from helpers import QUICK, config_of, has_logged_past, outcome_of, read_csv, set
 
 from dqn_cli.config import presets
 from dqn_cli.config.loading import load_config
+from dqn_cli.config.stored import read_stored
 from dqn_cli.envs import atari
 from dqn_cli.envs.factory import make_envs
 from dqn_cli.runs.directory import RunDirectory
@@ -166,6 +167,22 @@ def test_a_run_that_reached_its_target_goes_on_only_once_that_is_raised_or_clear
     assert dqn(*TRAIN, *sets("eval.stop_at=1"), "--json").json["steps"] == 500
     assert dqn("train", "--resume", "run", "--steps", 5000, "--json").json["status"] == "reached_target"
     assert dqn("train", "--resume", "run", "--steps", 600, *sets(change), "--json").json["status"] == "finished"
+
+
+def test_a_budget_below_the_step_reached_changes_nothing(dqn):
+    dqn(*TRAIN, "--steps", 600)
+    Path("run/run.json").write_text(Path("run/run.json").read_text().replace("finished", "interrupted"))
+    before = files("run")
+    assert dqn(*TRAIN, "--steps", 100, *sets("checkpoint.keep_replay=false"), "--json").json["steps"] == 600
+    assert files("run") == before
+
+
+def test_a_key_newer_than_the_run_does_not_get_the_atari_presets_value(dqn, pong_run):
+    shutil.copytree(pong_run, "run")
+    Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("  dueling: true\n", ""))
+    assert read_stored(Path("run/config.yaml")).network.dueling is False
+    Path("run/config.yaml").write_text("")
+    assert "delete it" in dqn("train", "--resume", "run").refusal
 
 
 def test_a_changed_setting_is_refused_with_the_difference(dqn):

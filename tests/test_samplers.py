@@ -59,5 +59,8 @@ def test_the_tree_finds_what_a_running_sum_finds(size, seed):
     masses = rng.integers(0, 3, size).astype(float)
     masses[rng.integers(size)] = 1
     tree.set(np.arange(size), masses)
+    at_once = SumTree(size)
+    at_once.set_all(masses)
+    assert at_once.total == tree.total == masses.sum()
     queries = np.arange(0, masses.sum(), 0.5)
     assert (tree.find(queries) == np.searchsorted(masses.cumsum(), queries, side="right")).all()

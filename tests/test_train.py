@@ -85,13 +85,30 @@ def test_cartpole_is_learnt(dqn):
     assert dqn("eval", "--json").json["mean"] > 100
 
 
+def test_a_lucky_evaluation_is_extended_and_does_not_end_the_run(dqn):
+    lucky = (
+        "train",
+        "--env",
+        "RandomLength-v0",
+        "--steps",
+        200,
+        *sets(*QUICK, "eval={every: 20, episodes: 1, stop_at: 45}"),
+    )
+    assert dqn(*lucky, "--json").json["status"] == "reached_target"
+    assert dqn(*lucky, *sets("eval.confirm_episodes=29"), "--run-dir", "run", "--json").json["status"] == "finished"
+    assert {(row["episodes"], row["mean"] > 1) for row in read_csv(Path("run/evaluations.csv"))} == {
+        (1, False),
+        (30, True),
+    }
+
+
 def test_json_is_one_object_even_if_the_environment_prints(dqn):
-    env = sets("env={id: Counter-v0, kwargs: {length: 5, chatty: true}}", "eval={every: 100, stop_at: 5}")
-    result = dqn("train", *sets(*QUICK), *env, "--json").json
+    env = sets("env={id: toy_envs:Counter-v0, kwargs: {length: 5, chatty: true}}", "eval={every: 100, stop_at: 5}")
+    result = json.loads(spawn("train", *sets(*QUICK), *env, "--json").communicate()[0])
     assert (result["status"], result["steps"], result["updates"]) == ("reached_target", 100, 25)
     assert (Path(result["run_dir"]).parent, result["resumed_from_step"]) == (Path("runs"), None)
     assert result["steps_per_second"] == pytest.approx(100 / result["seconds"], rel=0.1)
-    assert dqn("eval", "--json").json["mean"] == 5
+    assert dqn("eval", "--trust-code", "--json").json["mean"] == 5
 
 
 def test_it_opens_with_the_plan_logs_plain_lines_and_ends_with_commands_that_work(dqn, monkeypatch):
@@ -130,6 +147,12 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(dqn):
     assert list(Path().iterdir()) == []
 
 
+def test_a_folder_that_cannot_be_written_is_refused(dqn, monkeypatch):
+    # Permissions do not bind root, which CI may be.
+    monkeypatch.setattr(os, "access", lambda path, mode: False)
+    assert "Cannot write to" in dqn(*CARTPOLE).refusal
+
+
 def test_init_from_takes_the_weights_and_their_pixel_mean(dqn, pong_run):
     frozen = ("train", "--config", pong_run / "config.yaml", "--seed", 7, *sets("optimizer.lr=0", "eval.every=0"))
     assert dqn(*frozen, "--init-from", pong_run, "--run-dir", "new", "--json").json["updates"] > 0
@@ -141,7 +164,11 @@ def test_init_from_a_policy_that_does_not_fit_is_refused(dqn, pong_run, cartpole
     assert "network.hidden: [16]" in dqn(*CARTPOLE, *sets("network.hidden=[9]"), "--init-from", cartpole_run).refusal
 
 
-@pytest.mark.parametrize(("path", "message"), [("mine", "is not empty"), ("mine/notes/run", "is a file")])
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [("mine", "is not empty"), ("mine/notes/run", "is a file"), ("x" * 300, "too long")],
+    ids=["full", "file", "long"],
+)
 def test_a_folder_in_use_is_left_alone(dqn, path, message):
     Path("mine").mkdir()
     Path("mine/notes").write_text("keep")
@@ -168,6 +195,7 @@ def test_a_failed_run_says_why_and_keeps_its_last_good_checkpoint(dqn, fault, pr
     assert message in outcome.err
     assert (outcome.status, json.loads(outcome.out)["status"]) == (1, "failed")
     assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
+    assert f"failed at step {json.loads(outcome.out)['steps']}." in outcome.err
     assert "The checkpoint of step" in outcome.err
     checkpoint, damaged = RunDirectory(Path("run")).checkpoints.newest_good()
     assert (checkpoint.step >= 40, damaged) == (True, {})

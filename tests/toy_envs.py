@@ -1,5 +1,7 @@
 """Tiny environments whose right answers are known. Importing this registers them."""
 
+import os
+
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
@@ -19,6 +21,7 @@ class Counter(gymnasium.Env):
         super().reset(seed=seed)
         if self.chatty:
             print("a new episode")
+            os.write(1, b"as a C library would\n")
         self.count = 0
         return self.observe(), {}
 

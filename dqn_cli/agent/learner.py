@@ -23,7 +23,6 @@ class Learner:
         self.online = network
         self.target = copy.deepcopy(network).requires_grad_(False)
         self.updates = 0
-        self.target_refreshes = 0
         self.awaits_mean_frame = config.network.center_pixels
         optimizer = config.optimizer
         final_rate = optimizer.lr if optimizer.lr_end is None else optimizer.lr_end
@@ -76,7 +75,6 @@ class Learner:
                     target.copy_(online)
                 else:
                     target.lerp_(online, tau)
-        self.target_refreshes += 1
 
     def take_statistics(self) -> dict[str, float]:
         """The means over the updates since the last call; nothing if there were none."""
@@ -121,7 +119,6 @@ class Learner:
                 for index, values in self._optimizer.state_dict()["state"].items()
             },
             "updates": self.updates,
-            "target_refreshes": self.target_refreshes,
             "awaits_mean_frame": self.awaits_mean_frame,
             "statistic_sums": self._statistic_sums.cpu().numpy(),
             "updates_summed": self._updates_summed,
@@ -137,7 +134,6 @@ class Learner:
         }
         self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
         self.updates = state["updates"]
-        self.target_refreshes = state["target_refreshes"]
         self.awaits_mean_frame = state["awaits_mean_frame"]
         self._statistic_sums.copy_(torch.tensor(state["statistic_sums"]))
         self._updates_summed = state["updates_summed"]

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from dqn_cli.cli import config, evaluate, play, train
+from dqn_cli.cli.streams import guarded_streams
 from dqn_cli.errors import DqnError
 from dqn_cli.messages import say
 
@@ -36,8 +37,9 @@ def main() -> None:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
-    try:
-        app(prog_name="dqn")
-    except DqnError as error:
-        say(f"Error: {error}")
-        sys.exit(error.exit_status)
+    with guarded_streams():
+        try:
+            app(prog_name="dqn")
+        except DqnError as error:
+            say(f"Error: {error}")
+            sys.exit(error.exit_status)

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from dqn_cli.cli.shared import Overrides, results_only, table
+from dqn_cli.cli.shared import Overrides, table
+from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources, resolve
 from dqn_cli.config.presets import preset_summaries
 from dqn_cli.config.yaml_io import to_yaml

@@ -7,7 +7,8 @@ import typer
 from tqdm import tqdm
 
 from dqn_cli.cli import shared
-from dqn_cli.cli.shared import AsJson, Checkpoint, EpisodeSeed, TrustCode, results_only
+from dqn_cli.cli.shared import AsJson, Checkpoint, EpisodeSeed, TrustCode
+from dqn_cli.cli.streams import results_only
 from dqn_cli.errors import InputError
 from dqn_cli.messages import say
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.shared import Checkpoint, EpisodeSeed, TrustCode, results_only
+from dqn_cli.cli.shared import Checkpoint, EpisodeSeed, TrustCode
+from dqn_cli.cli.streams import results_only
 from dqn_cli.errors import InputError
 from dqn_cli.messages import say
 from dqn_cli.signals import stop_signals

@@ -4,8 +4,6 @@ import json
 import os
 import shlex
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,13 +28,6 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JS
 
 def print_json(result: dict[str, Any]) -> None:
     print(json.dumps(result), flush=True)
-
-
-@contextmanager
-def results_only() -> Iterator[None]:
-    """Sends whatever an environment prints to standard error."""
-    with redirect_stdout(sys.stderr):
-        yield
 
 
 def table(rows: dict[str, str]) -> str:

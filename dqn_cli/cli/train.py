@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.shared import AsJson, Overrides, TrustCode, print_json, results_only, table
+from dqn_cli.cli.shared import AsJson, Overrides, TrustCode, print_json, table
+from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
 from dqn_cli.config.resolving import cautions
 from dqn_cli.errors import InputError

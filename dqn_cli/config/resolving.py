@@ -46,6 +46,8 @@ def conflicts(config: Config) -> Iterator[tuple[str, str]]:
         if (env.max_episode_steps or 0) * (env.frame_skip or 0) > _MOST_ATARI_FRAMES:
             yield "env.max_episode_steps", f"times env.frame_skip, it must stay below {_MOST_ATARI_FRAMES:,}."
     else:
+        if "max_episode_steps" in env.kwargs:
+            yield "env.kwargs.max_episode_steps", "set env.max_episode_steps instead."
         for name in ATARI_ONLY:
             if getattr(env, name) is not None:
                 yield f"env.{name}", f"is for Atari games only, and {env.id} is not one. Remove it."

@@ -1,4 +1,4 @@
-"""Every config key, with its type, default and meaning. docs/config.md is generated from this file."""
+"""Every config key, with its type, default and meaning. docs/config-keys.md is generated from this file."""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal
@@ -162,6 +162,9 @@ class EvalConfig(Section):
     """The chance of a random action when evaluating, in `dqn eval` and `dqn play` too."""
     stop_at: Number | None = None
     """Stop training once an evaluation's mean reaches this."""
+    confirm_episodes: Count = 0
+    """An evaluation that reaches `stop_at` plays this many more episodes, and is judged on them all. Evaluations
+    can then be short without a lucky one ending the run."""
 
 
 class CheckpointConfig(Section):

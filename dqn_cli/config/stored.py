@@ -4,17 +4,26 @@ import copy
 import json
 from collections.abc import Sequence
 from functools import reduce
+from pathlib import Path
 
 from dqn_cli.config.atari import ATARI_ONLY, is_atari
 from dqn_cli.config.loading import EnvIdCheck, Sources, stack, validate
 from dqn_cli.config.messages import locate
 from dqn_cli.config.resolving import HORIZONS
 from dqn_cli.config.schema import Config, declared_keys
-from dqn_cli.config.yaml_io import Layer, read_assignment, single_setting
+from dqn_cli.config.yaml_io import Layer, read_assignment, read_file, single_setting
 from dqn_cli.errors import InputError
 
 # Keys and sections that a run can change without becoming another run.
 CHANGEABLE = ("steps", "eval", "checkpoint", "device", "precision", "threads")
+
+
+def read_stored(path: Path) -> Config:
+    """A run's config.yaml. Keys newer than it get the schema's defaults, as in its checkpoints, not a preset's."""
+    try:
+        return validate(stack([read_file(path)]))
+    except InputError as error:
+        raise InputError(f"{path} is damaged. Mend it, or delete it to use the checkpoint's copy.\n{error}") from None
 
 
 def for_evaluation(config: Config, overrides: Sequence[str], device: str, check_env_id: EnvIdCheck) -> Config:

@@ -108,6 +108,8 @@ class _Reader:
             raise InputError(f"{self._at(error.problem_mark)}: not valid YAML: {problem}{context}.") from None
         except YAMLError:
             raise InputError(f"{self._source} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+        except (AssertionError, OverflowError, ValueError) as error:
+            raise InputError(f"{self._source}: not valid YAML: {error}.") from None
         except RecursionError:
             raise InputError(f"{self._source}: nested more than {MAX_DEPTH} levels deep.") from None
         return None if root is None else self._value(root, path, depth=0)
@@ -143,6 +145,10 @@ class _Reader:
             if not isinstance(key_node, ScalarNode):
                 raise InputError(f"{origin}: a key must be a plain name.")
             key = key_node.value
+            if node.flow_style and key.isdigit() and value_node.value == "":
+                raise InputError(
+                    f"{origin}: a comma splits the number before {key}. Write 0.99 or 100_000, with no comma."
+                )
             if key == "<<" and not key_node.style:
                 for source in value_node.value if isinstance(value_node, SequenceNode) else [value_node]:
                     if not isinstance(source, MappingNode):

@@ -9,10 +9,11 @@ import torch
 
 from dqn_cli.agent.compute import choose_device
 from dqn_cli.agent.network import QNetwork, build_network, weight_shapes
+from dqn_cli.config.atari import is_atari
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import for_evaluation
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.envs.ids import find_registration, package_to_import, require_trust
+from dqn_cli.envs.ids import find_registration, package_to_import, require_trust, rom_name
 from dqn_cli.errors import InputError
 from dqn_cli.experience import EnvSpec
 from dqn_cli.runs.directory import find_policy
@@ -41,6 +42,8 @@ def open_policy(
 
     config = for_evaluation(stored.config, overrides, device, check_env_id)
     check_fit(path, stored, config, probe_spec(config.env))
+    if _both_atari(stored, config) and rom_name(stored.config.env.id) != rom_name(config.env.id):
+        raise InputError(f"{path} plays {stored.config.env.id}, and {config.env.id} is another game.")
     # Environments take turns with the network here, and torch's idle threads would spin on their cores.
     torch.set_num_threads(1)
     network = build_network(config.network, stored.spec, np.random.default_rng(0), choose_device(config.device))
@@ -50,10 +53,12 @@ def open_policy(
 
 def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -> None:
     """Refuses a policy whose weights are not for this environment and this network."""
-    if stored.spec.describe() != spec.describe():
+    has_other_buttons = _both_atari(stored, config) and stored.spec.action_names != spec.action_names
+    if stored.spec.describe() != spec.describe() or has_other_buttons:
+        remark = " with other meanings" if has_other_buttons else ""
         raise InputError(
             f"{path} was trained on {stored.config.env.id} ({stored.spec.describe()}), "
-            f"and does not fit {config.env.id} ({spec.describe()})."
+            f"and does not fit {config.env.id} ({spec.describe()}{remark})."
         )
     wanted = config.network.model_dump(mode="json")
     theirs = stored.config.network.model_dump(mode="json")
@@ -61,3 +66,9 @@ def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -
         raise InputError(f"{path} has another network. To use its weights, set {', '.join(differences)}.")
     if weight_shapes(config.network, spec) != {name: array.shape for name, array in stored.weights.items()}:
         raise InputError(f"{path} is damaged: its weights are not those of the network that it describes.")
+    if not all(np.isfinite(array).all() for array in stored.weights.values()):
+        raise InputError(f"{path} is damaged: some of its weights are NaN or infinite.")
+
+
+def _both_atari(stored: StoredPolicy, config: Config) -> bool:
+    return is_atari(stored.config.env.id) and is_atari(config.env.id)

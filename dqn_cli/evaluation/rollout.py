@@ -51,21 +51,21 @@ class Game:
 def play_episodes(
     q_function: QFunction,
     config: EnvConfig,
-    count: int,
+    numbers: range,
     epsilon: float,
     seeds: Seeds,
     cancelled: Callable[[], bool] = lambda: False,
 ) -> Iterator[tuple[int, Episode]]:
     """Yields episodes with their numbers as they end.
 
-    Exactly `count` are begun and all are played out: keeping the first `count` to end would favour short ones.
+    Exactly these are begun and all are played out: keeping the first few to end would favour short ones.
     The environments are separate, not one vector, so that a long last episode does not keep the others running.
     """
     config = with_step_limit(config)
-    numbers = iter(range(count))
+    unplayed = iter(numbers)
     with ExitStack() as stack:
-        envs = [stack.enter_context(closing(make_envs(config, 1))) for _ in range(min(count, config.num_envs))]
-        games = [Game(env, epsilon, seeds, next(numbers)) for env in envs]
+        envs = [stack.enter_context(closing(make_envs(config, 1))) for _ in range(min(len(numbers), config.num_envs))]
+        games = [Game(env, epsilon, seeds, next(unplayed)) for env in envs]
         while games and not cancelled():
             q_values = q_function(np.concatenate([game.env.observations for game in games]))
             for game, row in zip(games, q_values, strict=True):
@@ -73,6 +73,6 @@ def play_episodes(
             for game, episode in [(game, game.recv()) for game in games]:
                 if episode:
                     games.remove(game)
-                    if (number := next(numbers, None)) is not None:
+                    if (number := next(unplayed, None)) is not None:
                         games.append(Game(game.env, epsilon, seeds, number))
                     yield game.number, episode

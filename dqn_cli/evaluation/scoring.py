@@ -38,7 +38,7 @@ def score_policy(
     epsilon = policy.config.eval.epsilon if epsilon is None else epsilon
     by_number = {}
     seeds = Seeds(seed, Stream.FINAL_EVALUATION)
-    for number, episode in play_episodes(policy.network.q_values, env, count, epsilon, seeds):
+    for number, episode in play_episodes(policy.network.q_values, env, range(count), epsilon, seeds):
         by_number[number] = episode
         on_episode()
     episodes = [by_number[number] for number in range(count)]

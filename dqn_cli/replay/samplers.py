@@ -95,6 +95,6 @@ class PrioritizedSampler:
         return {"masses": self._tree.leaves, "highest_mass": self._highest_mass, "rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: State) -> None:
-        self._tree.set(np.arange(len(self._tree.leaves)), state["masses"])
+        self._tree.set_all(state["masses"])
         self._highest_mass = state["highest_mass"]
         self._rng.bit_generator.state = state["rng"]

@@ -31,6 +31,12 @@ class SumTree:
             # Summed afresh: adding differences would let rounding errors build up.
             values = level[indices].sum(axis=1)
 
+    def set_all(self, values: NDArray[np.float64]) -> None:
+        """As `set` on every leaf, without its row of siblings for each."""
+        for level in self._levels:
+            level.reshape(-1)[: len(values)] = values
+            values = level.sum(axis=1)
+
     def find(self, masses: NDArray[np.float64]) -> NDArray[np.int64]:
         """The leaf at each running total. It is never an empty one, even at 0 or at the total."""
         draws = np.arange(len(masses))

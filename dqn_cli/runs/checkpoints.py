@@ -20,25 +20,28 @@ POLICY_FILE = "policy.safetensors"
 BEST_POLICY_FILE = "best.safetensors"
 
 
+def damage_in(folder: Path) -> str | None:
+    """What is wrong with a checkpoint, if anything."""
+    try:
+        manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
+        check_version(folder, manifest["format_version"])
+        expected, found = dict(manifest["sha256"]), _checksums(folder)
+    except PermissionError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+    except (OSError, ValueError, KeyError, TypeError):
+        return f"{MANIFEST_FILE} or another of its files cannot be read"
+    for name in sorted({STRUCTURE_FILE, ARRAYS_FILE, POLICY_FILE, *expected, *found}):
+        if name not in found:
+            return f"{name} is missing"
+        if found[name] != expected.get(name):
+            return f"{name} does not match its checksum"
+    return None
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
     step: int
-
-    def damage(self) -> str | None:
-        """What is wrong with it, if anything."""
-        try:
-            manifest = json.loads((self.path / MANIFEST_FILE).read_bytes())
-            check_version(self.path, manifest["format_version"])
-            expected, found = dict(manifest["sha256"]), _checksums(self.path)
-        except (OSError, ValueError, KeyError, TypeError):
-            return f"{MANIFEST_FILE} or another of its files cannot be read"
-        for name in sorted({STRUCTURE_FILE, ARRAYS_FILE, POLICY_FILE, *expected, *found}):
-            if name not in found:
-                return f"{name} is missing"
-            if found[name] != expected.get(name):
-                return f"{name} does not match its checksum"
-        return None
 
     def policy(self) -> StoredPolicy:
         return read_policy(self.path / POLICY_FILE)
@@ -68,7 +71,7 @@ class Checkpoints:
         """The checkpoint to go on from, and what is wrong with each newer one."""
         damaged: dict[Checkpoint, str] = {}
         for checkpoint in self.newest_first():
-            if (damage := checkpoint.damage()) is None:
+            if (damage := damage_in(checkpoint.path)) is None:
                 return checkpoint, damaged
             damaged[checkpoint] = damage
         if damaged:
@@ -88,7 +91,7 @@ class Checkpoints:
             write_policy(scratch / POLICY_FILE, policy)
             if best_policy.exists():
                 shutil.copyfile(best_policy, scratch / BEST_POLICY_FILE)
-            manifest = {"format_version": FORMAT_VERSION, "step": policy.step, "sha256": _checksums(scratch)}
+            manifest = {"format_version": FORMAT_VERSION, "sha256": _checksums(scratch)}
             (scratch / MANIFEST_FILE).write_text(json.dumps(manifest, indent=2) + "\n")
             for path in (*scratch.iterdir(), scratch):
                 sync(path)

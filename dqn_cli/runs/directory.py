@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,7 +18,7 @@ from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import to_yaml
 from dqn_cli.errors import InputError
 from dqn_cli.files import PARTIAL, write_atomically
-from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints
+from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints, damage_in
 from dqn_cli.runs.versions import FORMAT_VERSION, check_version
 
 RUNS_FOLDER = Path("runs")
@@ -70,10 +71,8 @@ class RunDirectory:
             return None
 
     def holds_run(self) -> bool:
-        return self.read_record() is not None or any(
-            os.path.exists(checkpoint.path / MANIFEST_FILE)  # noqa: PTH110 (Path.exists can raise)
-            for checkpoint in self.checkpoints.newest_first()
-        )
+        manifests = (checkpoint.path / MANIFEST_FILE for checkpoint in self.checkpoints.newest_first())
+        return self.read_record() is not None or any(map(Path.exists, manifests))
 
     def check_usable(self) -> None:
         """Refuses a path that cannot be written, or holds something other than a run, without touching it."""
@@ -87,7 +86,7 @@ class RunDirectory:
             if content and not self.holds_run():
                 raise InputError(f"{self.path} is not empty, and holds no dqn run. Choose another --run-dir.")
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self.unusable(error) from None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -99,7 +98,7 @@ class RunDirectory:
         except Timeout:
             raise InputError(f"Another dqn is training in {self.path}. Stop it, or choose another --run-dir.") from None
         except OSError as error:
-            raise self._unusable(error) from None
+            raise self.unusable(error) from None
         try:
             yield
         finally:
@@ -122,9 +121,7 @@ class RunDirectory:
         write_atomically(self.record, f"{json.dumps(record.model_dump(), indent=2)}\n".encode())
 
     def policy(self) -> Path | None:
-        # A checkpoint folder has a best policy too, but whoever names one means the policy of its step.
-        choices = (self.path / POLICY_FILE, self.best_policy, self.last_policy)
-        return next((path for path in choices if path.is_file()), None)
+        return next((path for path in (self.best_policy, self.last_policy) if path.is_file()), None)
 
     def _leftovers(self) -> list[Path]:
         return [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.path.glob(f".*{PARTIAL}")]
@@ -132,29 +129,40 @@ class RunDirectory:
     def _nearest_existing(self) -> Path:
         return next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
 
-    def _unusable(self, error: OSError) -> InputError:
+    def unusable(self, error: OSError) -> InputError:
         return InputError(f"Cannot use {self.path}: {error.strerror}. Choose another --run-dir.")
 
 
 def new_run_path(config: Config) -> Path:
     env_name = re.sub(r"[^\w-]+", "-", re.split(r"[:/]", config.env.id)[-1]).strip("-")
-    name = f"{env_name}-seed{config.seed}-{datetime.now():%Y%m%d-%H%M%S}"
-    path, copy = RUNS_FOLDER / name, 1
-    while path.exists():
-        copy += 1
-        path = RUNS_FOLDER / f"{name}-{copy}"
-    return path
+    # The random tail keeps apart the jobs that a script launches in the same second.
+    return RUNS_FOLDER / f"{env_name}-seed{config.seed}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 
 
 def find_policy(checkpoint: Path | None) -> Path:
     """The policy file that `--checkpoint` means: that file, a checkpoint's, a run's best or else last."""
-    if checkpoint is None:
-        records = sorted(RUNS_FOLDER.glob("*/run.json"), key=lambda record: record.stat().st_mtime, reverse=True)
-        if newest := next(filter(None, (RunDirectory(record.parent).policy() for record in records)), None):
-            return newest
-        raise InputError(f"There is no run with a policy under ./{RUNS_FOLDER}. Train one, or pass --checkpoint PATH.")
-    if not os.path.exists(checkpoint):  # noqa: PTH110 (Path.exists raises for a name that is too long)
-        raise InputError(f"{checkpoint} does not exist. Give a run directory or a .safetensors policy file.")
-    if policy := (RunDirectory(checkpoint).policy() if checkpoint.is_dir() else checkpoint):
+    try:
+        return _newest_policy() if checkpoint is None else _policy_at(checkpoint)
+    except OSError as error:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def _newest_policy() -> Path:
+    records = sorted(RUNS_FOLDER.glob("*/run.json"), key=lambda record: record.stat().st_mtime, reverse=True)
+    if newest := next(filter(None, (RunDirectory(record.parent).policy() for record in records)), None):
+        return newest
+    raise InputError(f"There is no run with a policy under ./{RUNS_FOLDER}. Train one, or pass --checkpoint PATH.")
+
+
+def _policy_at(path: Path) -> Path:
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Give a run directory or a .safetensors policy file.")
+    if not path.is_dir():
+        return path
+    if (path / MANIFEST_FILE).exists():
+        if damage := damage_in(path):
+            raise InputError(f"The checkpoint {path} is damaged: {damage}. Give another, or the run directory.")
+        return path / POLICY_FILE
+    if policy := RunDirectory(path).policy():
         return policy
-    raise InputError(f"{checkpoint} holds no policy. Give one run's directory, or a .safetensors policy file.")
+    raise InputError(f"{path} holds no policy. Give one run's directory, or a .safetensors policy file.")

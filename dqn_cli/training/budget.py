@@ -81,7 +81,8 @@ def check_disk(config: Config, directory: RunDirectory, parameters: int, packed_
     frames = min(config.replay.capacity, config.steps)
     checkpoint_bytes = frames * (packed_bytes + BOOKKEEPING_BYTES) + parameters * BYTES_PER_PARAMETER
     # A new checkpoint is written before the oldest goes.
-    need = Need((config.checkpoint.keep + 1) * checkpoint_bytes, directory.free_bytes())
+    kept = min(config.checkpoint.keep, config.steps // (config.checkpoint.every or config.steps) + 2)
+    need = Need((kept + 1) * checkpoint_bytes, directory.free_bytes())
     if need.needed > need.available:
         raise InputError(
             f"Not enough disk for checkpoints in {directory.path}: {need}. "

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from dqn_cli.config.loading import Sources, load_config, resolve
+from dqn_cli.config.loading import Sources, resolve
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import for_continuing
+from dqn_cli.config.stored import for_continuing, read_stored
 from dqn_cli.envs.ids import find_registration, require_trust
 from dqn_cli.errors import InputError
 from dqn_cli.runs.directory import Record, RunDirectory, Status, new_run_path
@@ -54,10 +54,15 @@ class Job:
             raise InputError(f"Another dqn has just written to {self.directory.path}. Run the command again.")
 
     def result_if_done(self) -> TrainResult | None:
-        record = self.record
-        if record and record.status in ("finished", "reached_target"):
-            is_done = record.step >= self.config.steps or has_met_target(self.config, record.target_met)
+        record, config = self.record, self.config
+        if record is None:
+            return None
+        if record.status in ("finished", "reached_target"):
+            is_done = record.step >= config.steps or has_met_target(config, record.target_met)
             return self.result(record, record.step) if is_done else None
+        # Closing a run that is past a lowered budget could drop its replay, so it is left as it is.
+        if (record.checkpoint_step or 0) >= config.steps + config.env.num_envs:
+            return self.result(record.model_copy(update={"status": "finished"}), record.checkpoint_step)
         return None
 
 
@@ -80,14 +85,18 @@ def define_job(
         raise InputError(f"{run_dir} holds no run to resume. Give the folder that has config.yaml and checkpoints/.")
     config = resolve(sources, find_registration)
     directory = directory or RunDirectory(new_run_path(config))
-    return Job(config, directory, directory.holds_run(), directory.read_record(), sources.preset_name, init_from)
+    record = directory.read_record()
+    return Job(config, directory, record is not None, record, sources.preset_name, init_from)
 
 
 def _stored_config(directory: RunDirectory) -> Config | None:
-    if not directory.holds_run():
-        return None
+    try:
+        if not directory.holds_run():
+            return None
+    except OSError as error:
+        raise directory.unusable(error) from None
     if directory.config.exists():
-        return load_config(directory.config.absolute())
+        return read_stored(directory.config)
     checkpoint, _ = directory.checkpoints.newest_good()
     return checkpoint.policy().config if checkpoint else None
 
@@ -97,16 +106,17 @@ def _continued(
 ) -> Job:
     record = directory.read_record()
     config = for_continuing(stored, sources, str(directory.path))
-    preset = record.preset if record else None
-    if preset and sources.preset_name not in (None, preset):
+    preset = record.preset if record else sources.preset_name
+    if sources.preset_name not in (None, preset):
         raise InputError(
-            f"{directory.path} holds a run of the preset {preset}, not {sources.preset_name}. Choose a new --run-dir."
+            f"{directory.path} holds a run of the preset {preset or '(none)'}, not {sources.preset_name}. "
+            "Choose a new --run-dir."
         )
     written = sources.stacked()
     if written.env_id is None:
         require_trust(config.env.id, directory.config, trust_code)
     find_registration(config.env.id)
-    if record:
+    if record and (record.checkpoint_step is not None or not init_from):
         # It matters only to a run that was killed before its first checkpoint.
         init_from = Path(record.init_from) if record.init_from else None
     return Job(config, directory, True, record, preset, init_from, device_is_inherited="device" not in written.values)

@@ -25,7 +25,7 @@ from dqn_cli.training.plan import Plan
 from dqn_cli.training.progress import Progress
 
 LOG_EVERY_STEPS = 1_000
-STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS)
+STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ESTALE, errno.EIO)
 
 
 class Run:
@@ -78,13 +78,14 @@ class Run:
         self._logged_step = loop.step
         self._evaluate_if_owed()
         while (status := self._outcome()) == "running":
-            if self._is_checkpoint_due():
-                self._save_checkpoint()
             episodes = loop.advance()
             self._metrics.episodes(loop.step, episodes, self._seconds())
             self._progress.advance(loop.step, episodes)
             if self._has_just_come(self._logs) or loop.step >= config.steps:
                 self._log()
+            # Before the evaluation, which may be long. A resume makes it up.
+            if self._is_checkpoint_due():
+                self._save_checkpoint()
             self._evaluate_if_owed()
         self._save_checkpoint(with_replay=status == "interrupted" or config.checkpoint.keep_replay)
         return status
@@ -101,8 +102,7 @@ class Run:
 
     def _is_checkpoint_due(self) -> bool:
         period = self._config.checkpoint.every_seconds
-        is_due = self._has_just_come(self._checkpoints) or 0 < period <= time.monotonic() - self._saved_at
-        return is_due and self._loop.step > (self._checkpoint_step or 0)
+        return self._has_just_come(self._checkpoints) or 0 < period <= time.monotonic() - self._saved_at
 
     def _is_evaluation_owed(self) -> bool:
         is_due = self._has_just_come(self._evaluations) or self._loop.step >= self._config.steps
@@ -124,27 +124,35 @@ class Run:
             return
         settings, step, started = self._config.eval, self._loop.step, time.monotonic()
         policy = self._save_last_policy()
-        seeds = Seeds(self._config.seed, Stream.TRAINING_EVALUATION, round=step)
-        q_function = self._loop.learner.online.q_values
-        played = play_episodes(
-            q_function, self._config.env, settings.episodes, settings.epsilon, seeds, self._stop.is_made
-        )
-        scores = [episode.score for _, episode in played]
-        if len(scores) < settings.episodes:
+        scores = self._play(range(settings.episodes))
+        if scores and self._reaches_target(scores):
+            more = self._play(range(settings.episodes, settings.episodes + settings.confirm_episodes))
+            scores = None if more is None else scores + more
+        if scores is None:
             return
         mean, std = statistics.fmean(scores), spread(scores)
         self._metrics.evaluation(step, mean, std, len(scores), self._seconds())
         self._evaluated_step = step
-        self._target_met = settings.stop_at if settings.stop_at is not None and mean >= settings.stop_at else None
+        self._target_met = settings.stop_at if self._reaches_target(scores) else None
         # Of two equal scores, the policy that has learnt longer wins.
         is_best = self._best_mean is None or mean >= self._best_mean
         if is_best:
             self._best_mean = mean
             write_policy(self._directory.best_policy, policy)
         self._write_record()
-        say(f"step {step:,}: evaluation {mean:,.1f} ± {std:,.1f}{', the best so far' if is_best else ''}")
+        verdict = ", the best so far" if is_best else ""
+        say(f"step {step:,}: evaluation {mean:,.1f} ± {std:,.1f} over {len(scores)} episodes{verdict}")
         # The speed curve is of training alone.
         self._logged_at += time.monotonic() - started
+
+    def _play(self, numbers: range) -> list[float] | None:
+        config, q_function = self._config, self._loop.learner.online.q_values
+        seeds = Seeds(config.seed, Stream.TRAINING_EVALUATION, round=self._loop.step)
+        played = list(play_episodes(q_function, config.env, numbers, config.eval.epsilon, seeds, self._stop.is_made))
+        return [episode.score for _, episode in played] if len(played) == len(numbers) else None
+
+    def _reaches_target(self, scores: list[float]) -> bool:
+        return self._config.eval.stop_at is not None and statistics.fmean(scores) >= self._config.eval.stop_at
 
     def _save_last_policy(self) -> StoredPolicy:
         self._loop.learner.check_finite()
@@ -213,7 +221,7 @@ class Run:
     def _explain(self, error: BaseException) -> RunError | None:
         """The failure in the user's words; None for a fault in an environment or in dqn, which needs its traceback."""
         if isinstance(error, OSError) and error.errno in STORAGE_ERRORS:
-            cause = f"Cannot write to {self._directory.path}: {error.strerror}. Make room, and run the command again."
+            cause = f"Cannot write to {self._directory.path}: {error.strerror}. Make room, then run it again."
         elif isinstance(error, RunError):
             cause = str(error)
         else:
