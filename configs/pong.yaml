@@ -4,9 +4,22 @@ env:
   id: PongNoFrameskip-v4
   num_envs: 16
   frame_stack: 4
-network: {torso: compact, hidden: [256], dueling: true, layer_norm: true, center_pixels: true}
-learner: {n_step: 5, double: false, batch_size: 64, learning_starts: 5_000, update_every: 8, target_every: 800}
-optimizer: {lr: 5e-4, eps: 1e-5}
+network:
+  torso: compact
+  channels: [16, 32, 32]
+  hidden: [256]
+  dueling: true
+  layer_norm: true
+  center_pixels: true
+learner:
+  n_step: 5
+  double: false
+  batch_size: 64
+  learning_starts: 5_000
+  update_every: 12
+  target_every: 800
+optimizer: {lr: 7e-4, eps: 1e-5}
 exploration: {epsilon_start: 1.0, epsilon_end: 0.001, decay_steps: 30_000}
 replay: {capacity: 100_000, prioritized: true, alpha: 0.5, beta_start: 0.4, beta_end: 1.0, beta_steps: 400_000}
-eval: {every: 25_000, episodes: 10, epsilon: 0.001, stop_at: 19}
+# A game is thousands of steps, so evaluations are short until one looks like a win.
+eval: {every: 20_000, episodes: 3, confirm_episodes: 13, epsilon: 0.001, stop_at: 19}
