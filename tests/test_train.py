@@ -70,7 +70,7 @@ def test_a_seed_gives_the_same_weights_with_evaluation_on_or_off_and_from_the_st
 
 
 def test_pong_too_gives_the_same_weights_with_evaluation_on_or_off(dqn, pong_run):
-    dqn("train", "--config", pong_run / "config.yaml", "--run-dir", "often", *sets("eval.every=100"))
+    dqn("train", "--config", pong_run / "config.yaml", "--run-dir", "often", *sets("eval={starts: 0, every: 100}"))
     assert same_weights(pong_run, "often")
 
 
@@ -83,6 +83,12 @@ def test_every_preset_takes_updates(dqn, name):
 def test_cartpole_is_learnt(dqn):
     assert dqn("train", "--config", "cartpole", *sets("eval.stop_at=150"), "--json").json["status"] == "reached_target"
     assert dqn("eval", "--json").json["mean"] > 100
+
+
+@pytest.mark.parametrize(("starts", "steps"), [(200, [200, 300, 400]), (9000, [400])])
+def test_periodic_evaluations_can_start_late(dqn, starts, steps):
+    dqn(*CARTPOLE, "--run-dir", "run", *sets(f"eval={{starts: {starts}, every: 100, episodes: 1}}"))
+    assert [row["step"] for row in read_csv(Path("run/evaluations.csv"))] == steps
 
 
 def test_a_lucky_evaluation_is_extended_and_does_not_end_the_run(dqn):

@@ -156,6 +156,8 @@ class EvalConfig(Section):
 
     every: Count = 10_000
     """Steps between evaluations; there is one at the end too. 0 turns them all off."""
+    starts: Count = 0
+    """Skip the periodic evaluations before this step."""
     episodes: PositiveCount = 10
     """Episodes in each evaluation."""
     epsilon: Share = 0.0

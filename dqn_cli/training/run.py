@@ -105,8 +105,9 @@ class Run:
         return self._has_just_come(self._checkpoints) or 0 < period <= time.monotonic() - self._saved_at
 
     def _is_evaluation_owed(self) -> bool:
-        is_due = self._has_just_come(self._evaluations) or self._loop.step >= self._config.steps
-        return is_due and self._config.eval.every > 0 and self._loop.step > self._evaluated_step
+        config, step = self._config, self._loop.step
+        is_due = (self._has_just_come(self._evaluations) and step >= config.eval.starts) or step >= config.steps
+        return is_due and config.eval.every > 0 and step > self._evaluated_step
 
     def _log(self) -> None:
         loop, now = self._loop, time.monotonic()
