@@ -6,7 +6,6 @@ env:
   frame_stack: 4
 network:
   torso: compact
-  channels: [16, 32, 32]
   hidden: [256]
   dueling: true
   layer_norm: true
@@ -14,11 +13,11 @@ network:
 learner:
   n_step: 5
   double: false
-  batch_size: 64
+  batch_size: 32
   learning_starts: 5_000
-  update_every: 12
+  update_every: 8
   target_every: 800
-optimizer: {lr: 9e-4, lr_end: 2.5e-4, decay_steps: 180_000, eps: 1e-5}
+optimizer: {lr: 5e-4, eps: 1e-5}
 exploration: {epsilon_start: 1.0, epsilon_end: 0.001, decay_steps: 30_000}
 replay: {capacity: 100_000, prioritized: true, alpha: 0.5, beta_start: 0.4, beta_end: 1.0, beta_steps: 400_000}
 # A game is thousands of steps, so evaluations start late, and are short until one looks like a win.

@@ -24,10 +24,10 @@ from dqn_cli.training.build import build_loop
 from dqn_cli.training.loop import Loop
 
 CAPACITY = 1_000_000
-REPORT_AT = (250_000, 500_000, 750_000, 1_010_000, 1_060_000, 1_110_000, 1_160_000, 1_210_000)
+REPORT_AT = (250_000, 500_000, 750_000, 1_010_000, 1_040_000, 1_070_000, 1_110_000)
 SPEED_GAMES = ("Pong", "Breakout", "MsPacman")
-SPEED_ROUNDS = 40
-STEPS_PER_ROUND = 160
+SPEED_ROUNDS = 25
+STEPS_PER_ROUND = 96
 
 
 def logged_step(run: RunDirectory) -> int:
@@ -36,12 +36,13 @@ def logged_step(run: RunDirectory) -> int:
 
 
 def measure_memory() -> None:
-    """The real command, with updates thinned out so that filling the replay takes minutes and not an hour."""
+    """The real command, with random actions and few updates, so that filling the replay takes minutes."""
     with tempfile.TemporaryDirectory() as folder:
         run = RunDirectory(Path(folder))
         command = [sys.executable, "-m", "dqn_cli", "train", "--config", "atari", "--env", "ALE/Pong-v5"]
         command += ["--steps", "1e7", "--run-dir", folder]
-        for setting in (f"replay={{capacity: {CAPACITY}, compress: true}}", "learner.update_every=512", "eval.every=0"):
+        thinned = ("learner.update_every=2048", "exploration.epsilon_end=1", "eval.every=0")
+        for setting in (f"replay={{capacity: {CAPACITY}, compress: true}}", *thinned):
             command += ["--set", setting]
         process = psutil.Popen(command, stdout=subprocess.DEVNULL)
         peak = 0
