@@ -39,7 +39,7 @@ def test_training_its_evaluations_and_dqn_eval_never_share_a_seed(dqn, monkeypat
         return set(seeds)
 
     seeds, reset = [], Counter.reset
-    monkeypatch.setattr(Counter, "reset", lambda self, seed: seeds.append(seed) or reset(self, seed=seed))
+    monkeypatch.setattr(Counter, "reset", lambda self, seed, options: seeds.append(seed) or reset(self, seed=seed))
     train = ("train", "--env", "Chain-v0", "--steps", 100, *sets(*QUICK))
     training = seeds_of(*train, *sets("eval.every=0"))
     evaluating = seeds_of(*train, *sets("eval.every=50")) - training
