@@ -1,4 +1,4 @@
-# CartPole in under a minute. It stops by itself once the pole stays up.
+# CartPole in about a minute. It stops by itself once the pole stays up.
 steps: 50_000
 env: CartPole-v1
 network: {hidden: [256, 256]}

@@ -1,6 +1,6 @@
 """Makes docs/pong.gif from the first run given, and docs/pong-curve.png from all of them.
 
-.venv/bin/python scripts/draw_readme_media.py runs/measure-*/seed*
+.venv/bin/python scripts/draw_readme_media.py RUN_DIR...
 """
 
 import argparse
