@@ -1,5 +1,8 @@
 """Errors that are the user's to read: the command prints them without a traceback."""
 
+import shlex
+import sys
+
 
 class DqnError(Exception):
     """The message names the cause and, where there is one, the fix."""
@@ -15,3 +18,8 @@ class InputError(DqnError):
 
 class RunError(DqnError):
     """Work began and could not go on."""
+
+
+def missing_extra(purpose: str, extra: str) -> InputError:
+    command = f"{shlex.quote(sys.executable)} -m pip install 'dqn-cli[{extra}]'"
+    return InputError(f"{purpose} needs the {extra} extra. Install it with: {command}")

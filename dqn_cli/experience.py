@@ -1,8 +1,7 @@
 """The records that environments, replay and agent pass to each other."""
 
-import math
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,37 +10,6 @@ Array = NDArray[Any]
 
 State = dict[str, Any]
 """What a part's `state_dict` returns: JSON values with arrays among them. The arrays are not copies."""
-
-
-@dataclass(frozen=True)
-class EnvSpec:
-    """An environment as the agent sees it. An observation is the last `frame_stack` frames, oldest first."""
-
-    frame_shape: tuple[int, ...]
-    frame_dtype: Literal["uint8", "float32"]
-    frame_stack: int
-    action_names: tuple[str, ...]
-
-    @property
-    def observation_shape(self) -> tuple[int, ...]:
-        return (self.frame_stack, *self.frame_shape)
-
-    @property
-    def frame_bytes(self) -> int:
-        return math.prod(self.frame_shape) * np.dtype(self.frame_dtype).itemsize
-
-    @property
-    def num_actions(self) -> int:
-        return len(self.action_names)
-
-    @property
-    def is_pixels(self) -> bool:
-        """Whether a frame is bytes, as height × width or height × width × colour."""
-        return self.frame_dtype == "uint8" and len(self.frame_shape) in (2, 3)
-
-    def describe(self) -> str:
-        shape = "×".join(map(str, self.observation_shape if self.frame_stack > 1 else self.frame_shape))
-        return f"{shape or 1} {self.frame_dtype} observations, {self.num_actions} actions"
 
 
 @dataclass(frozen=True)
@@ -56,6 +24,8 @@ class Step:
     terminated: NDArray[np.bool_]
     truncated: NDArray[np.bool_]
     life_lost: NDArray[np.bool_]
+    infos: Array | None = None
+    """A column for each key of `env.log_info`, with NaN where the step did not report it."""
 
     @property
     def ended(self) -> NDArray[np.bool_]:
@@ -67,7 +37,7 @@ class Batch:
     """Transitions to learn from. The target of each is `returns + discounts * value(next_observations)`."""
 
     observations: Array
-    actions: NDArray[np.int64]
+    actions: Array
     returns: NDArray[np.float32]
     discounts: NDArray[np.float32]
     next_observations: Array
@@ -83,3 +53,5 @@ class Episode:
     length: int
     capped: bool
     """Whether a step limit ended it."""
+    info: dict[str, float] = field(default_factory=dict)
+    """The last value that it reported for each key of `env.log_info`."""

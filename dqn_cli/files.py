@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from dqn_cli.errors import InputError
+
 PARTIAL = ".dqn-partial"
 
 
@@ -23,6 +25,16 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content)
+
+
+def check_writable(path: Path, flag: str) -> None:
+    """Makes the file's folder, and refuses a path where no file can be written."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.is_dir() or not os.access(path.parent, os.W_OK):
+            raise InputError(f"{flag} {path}: cannot write a file there. Choose another path.")
+    except OSError as error:
+        raise InputError(f"{flag} {path}: {error.strerror}. Choose another path.") from None
 
 
 def sync(path: Path) -> None:

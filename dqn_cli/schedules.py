@@ -2,6 +2,11 @@
 
 from dataclasses import dataclass
 from fractions import Fraction
+from typing import Protocol
+
+
+class Schedule(Protocol):
+    def at(self, step: int) -> float: ...
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,32 @@ class Linear:
         if step >= self.steps:
             return self.end
         return self.start + (self.end - self.start) * step / self.steps
+
+
+@dataclass(frozen=True)
+class Exponential:
+    """As `Linear`, but by the same factor at each step. Both ends must be above 0."""
+
+    start: float
+    end: float
+    steps: int
+
+    def at(self, step: int) -> float:
+        if step >= self.steps:
+            return self.end
+        return float(self.start * (self.end / self.start) ** (step / self.steps))
+
+
+@dataclass(frozen=True)
+class Jump:
+    """`start` before step `steps`, and `end` from then on."""
+
+    start: float
+    end: float
+    steps: int
+
+    def at(self, step: int) -> float:
+        return self.end if step >= self.steps else self.start
 
 
 class Every:

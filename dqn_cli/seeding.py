@@ -14,6 +14,7 @@ class Stream(IntEnum):
     NETWORK = 3
     EXPLORATION = 4
     REPLAY = 5
+    LEARNER = 6
 
 
 def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:

@@ -13,7 +13,7 @@ import imageio_ffmpeg
 import numpy as np
 from matplotlib.figure import Figure
 
-from dqn_cli.config.loading import load_config
+from dqn_cli import load_config
 from dqn_cli.runs.directory import RunDirectory
 
 DOCS = Path(__file__).parents[1] / "docs"

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from dqn_cli.config.loading import load_config
+from dqn_cli import load_config
 from dqn_cli.config.schema import SECTIONS, Config, Section
 
 PAGE = Path(__file__).parents[1] / "docs" / "config-keys.md"
@@ -13,7 +13,8 @@ INTRODUCTION = """# Config keys
 <!-- Generated from dqn_cli/config/schema.py by scripts/write_config_reference.py. -->
 
 Every period and budget counts agent steps, summed over the environments. On Atari a step is 4 frames.
-The Atari column shows where the default differs for an Atari game. [Configs](config.md) has the file format.
+The Atari column shows where the default differs for an Atari game. Other defaults
+[follow from the environment](config.md#defaults) too. [Configs](config.md) has the file format.
 """
 
 

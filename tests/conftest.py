@@ -7,15 +7,14 @@ import toy_envs  # noqa: F401 (registers them)
 from helpers import QUICK
 from hypothesis import settings
 
+import dqn_cli
+from dqn_cli import hardware
 from dqn_cli.cli.app import main
-from dqn_cli.config.loading import read_sources
-from dqn_cli.signals import StopRequest
-from dqn_cli.training.job import define_job
-from dqn_cli.training.plan import make_plan
-from dqn_cli.training.run import Run
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
+# Tests run side by side, and torch's threads spin while they wait for a core.
+hardware.physical_cores = lambda: 1
 
 
 @dataclass
@@ -57,9 +56,7 @@ def dqn(monkeypatch, capsys):
 
 
 def _trained(folder, preset, *overrides):
-    Run(
-        make_plan(define_job(read_sources(preset, [*QUICK, "device=cpu", *overrides]), folder)), StopRequest()
-    ).execute()
+    dqn_cli.train(dqn_cli.load_config(preset, [*QUICK, "device=cpu", *overrides]), folder)
     return folder
 
 

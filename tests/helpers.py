@@ -7,28 +7,68 @@ from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dqn_cli.agent.compute import Compute
-from dqn_cli.config.loading import load_config
-from dqn_cli.experience import EnvSpec, Step
+from dqn_cli.agent.learner import Learner
+from dqn_cli.agent.network import build_network
+from dqn_cli.config.loading import read_sources, resolve
+from dqn_cli.experience import Batch, Step
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.spec import Bounds, Choices, EnvSpec, Part
 from dqn_cli.training.build import build_loop
 
+
+def choices(count):
+    return Choices(tuple(map(str, range(count))), (count,), (0,))
+
+
+def image_spec(shape, frame_stack=4, channels_first=False):
+    return EnvSpec((Part("image", shape, "uint8", "uint8", (), 1 / 255, channels_first),), frame_stack, choices(3))
+
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 CPU = Compute(torch.device("cpu"), bfloat16=False, threads=1)
-VECTOR = EnvSpec((1,), "float32", 1, ("a", "b"))
-PIXELS = EnvSpec((84, 84), "uint8", 4, ("a", "b", "c"))
-QUICK = ("network.hidden=[16]", "learner.learning_starts=50", "learner.batch_size=8", "replay.capacity=2000")
+VECTOR = EnvSpec((Part("vector", (1,), "float32", "float32"),), 1, choices(2))
+CONTINUOUS = EnvSpec((Part("vector", (3,), "float32", "float32"),), 1, Bounds((-2.0, 0.0), (2.0, 5.0), (2,)))
+PIXELS = image_spec((84, 84))
+QUICK = (
+    "env.num_envs=4",
+    "learner.update_every=2",
+    "network.hidden=[16]",
+    "learner.learning_starts=50",
+    "learner.batch_size=8",
+    "replay.capacity=2000",
+)
 
 
 def config_of(*overrides):
-    return load_config(None, ["env=Counter-v0", *overrides])
+    """With the schema's defaults: the environment is not made."""
+    return resolve(read_sources(None, ["env=Counter-v0", *overrides]))
 
 
 def loop_of(*overrides):
     return build_loop(config_of(*overrides), CPU)
+
+
+def learner_of(spec, *overrides, compute=CPU, seed=0):
+    return learner_for(config_of("network.hidden=[16]", *overrides), spec, compute, seed)
+
+
+def learner_for(config, spec, compute=CPU, seed=0):
+    rng = np.random.default_rng(seed)
+    return Learner(config, build_network(config.network, spec, rng, compute.device), compute, rng)
+
+
+def batch_of(spec, seed=0, size=8):
+    rng = np.random.default_rng(seed)
+    scale = 255 if spec.images else 3
+    before, after = (rng.random((2, size, *spec.observation_shape)) * scale).astype(spec.frame_dtype)
+    returns, discounts, weights = rng.random((3, size), np.float32)
+    return Batch(before, spec.random_actions(before, rng), 6 * returns - 3, discounts, after, weights, np.arange(size))
 
 
 def finish(loop):

@@ -1,54 +1,31 @@
 import copy
 import dataclasses
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
-from helpers import CPU, PIXELS, VECTOR, config_of
+from helpers import CONTINUOUS, CPU, PIXELS, VECTOR, batch_of, config_of, image_spec, learner_of, needs_cuda
+from hypothesis import given
+from hypothesis import strategies as st
 from torch import tensor
 from torch.nn import functional
 
-from dqn_cli.agent.exploration import EpsilonGreedy
-from dqn_cli.agent.heads import dueling_q
-from dqn_cli.agent.learner import Learner
-from dqn_cli.agent.losses import huber, next_state_value, squared_error
-from dqn_cli.agent.network import build_network, count_parameters, to_device
-from dqn_cli.errors import InputError
-from dqn_cli.experience import Batch
+from dqn_cli.agent.inputs import RunningMoments, randomly_shifted
+from dqn_cli.agent.network import count_parameters
 from dqn_cli.runs.state_files import read_state, write_state
-from dqn_cli.schedules import Linear
 
 IMAGE_NETWORK = "network={torso: compact, hidden: [16], dueling: true, layer_norm: true, center_pixels: true}"
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+SMALL_IMAGES = image_spec((16, 16))
+EVERYTHING = (
+    "network={torso: impala, width: 0.25, spectral_norm: true, pool_to: 3, noisy: true, dueling: true}",
+    "learner={munchausen: true, shift_pixels: 2}",
+)
 
 
-def learner_of(spec, *overrides, compute=CPU, seed=0):
-    config = config_of("network.hidden=[16]", *overrides)
-    return Learner(config, build_network(config.network, spec, np.random.default_rng(seed), compute.device), compute)
-
-
-def batch_of(spec, seed=0, size=8):
-    rng = np.random.default_rng(seed)
-    scale = 255 if spec.is_pixels else 3
-    before, after = (rng.random((2, size, *spec.observation_shape)) * scale).astype(spec.frame_dtype)
-    returns, discounts, weights = rng.random((3, size), np.float32)
-    return Batch(before, rng.integers(2, size=size), 6 * returns - 3, discounts, after, weights, np.arange(size))
-
-
-def test_double_q_scores_the_online_choice_with_the_target_network():
-    online, target = tensor([[1.0, 9.0]]), tensor([[7.0, 2.0]])
-    assert (next_state_value(online, target).item(), next_state_value(target, target).item()) == (2, 7)
-
-
-def test_losses_by_hand():
-    predictions, targets = tensor([0.5, 0.0]), tensor([0.0, 3.0])
-    assert huber(predictions, targets).tolist() == [0.125, 2.5]
-    assert squared_error(predictions, targets).tolist() == [0.25, 9]
-
-
-def test_dueling_centres_each_rows_advantages():
-    assert dueling_q(tensor([[10.0], [0.0]]), tensor([[1.0, 3.0], [8.0, 0.0]])).tolist() == [[9, 11], [4, -4]]
+def q_of(network, observations):
+    return network([tensor(observations)]).q_values()
 
 
 def test_the_nature_network_has_the_papers_size():
@@ -56,41 +33,78 @@ def test_the_nature_network_has_the_papers_size():
     assert count_parameters(config_of("network={torso: nature, hidden: [512]}").network, PIXELS) == 1_685_667
 
 
-def test_channels_can_be_set():
-    weights = learner_of(PIXELS, "network={torso: compact, channels: [5, 6, 7]}").online.weights().values()
-    assert [array.shape for array in weights if array.ndim == 4] == [(5, 4, 4, 4), (6, 5, 3, 3), (7, 6, 3, 3)]
+@pytest.mark.parametrize(
+    ("settings", "features"),
+    [("torso: data_efficient", 576), ("torso: impala", 32 * 11 * 11), ("torso: impala, width: 2, pool_to: 6", 2304)],
+)
+def test_torsos_give_as_many_features_as_in_their_papers(settings, features):
+    network = learner_of(PIXELS, f"network={{{settings}}}").online
+    assert network.torso(network.inputs(batch_of(PIXELS, size=1).observations)).shape == (1, features)
 
 
-@pytest.mark.parametrize("frame_shape", [(84, 84), (60, 48, 3)])
+def test_separate_streams_double_the_last_hidden_layer():
+    shared, separate = (
+        count_parameters(config_of(f"network={{hidden: [8, 4], dueling: true, separate_streams: {b}}}").network, VECTOR)
+        for b in (False, True)
+    )
+    assert separate - shared == 8 * 4 + 4
+
+
+def test_spectral_norm_keeps_the_residual_convolutions_at_a_largest_singular_value_of_1():
+    learner = learner_of(SMALL_IMAGES, *EVERYTHING, "optimizer.lr=0.002")
+    for step in range(10):
+        learner.update(batch_of(SMALL_IMAGES, seed=step), step)
+    learner.refresh_target()
+    for network in (learner.online, learner.target):
+        weights = [layer.weight for layer in network.modules() if hasattr(layer, "parametrizations")]
+        assert [torch.linalg.matrix_norm(w.flatten(1), 2).item() for w in weights] == pytest.approx([1] * 12, abs=0.1)
+
+
+@pytest.mark.parametrize(("shape", "channels_first"), [((84, 84), False), ((60, 48, 3), False), ((3, 60, 48), True)])
 @pytest.mark.parametrize("centered", [False, True])
-def test_the_fast_pixel_path_equals_the_plain_one(frame_shape, centered):
-    spec = dataclasses.replace(PIXELS, frame_shape=frame_shape)
+def test_the_fast_pixel_path_equals_the_plain_one(shape, channels_first, centered):
+    spec = image_spec(shape, channels_first=channels_first)
     learner = learner_of(spec, "network.torso=compact", f"network.center_pixels={centered}")
     observations = batch_of(spec).observations
     mean = observations[0, 0].astype(float)
-    if centered:
-        learner.center_on(mean)
+    learner.calibration.end_warm_up(SimpleNamespace(mean_parts=lambda: [mean]))
     plain = (observations - mean) / 64 if centered else observations / 255
-    if len(frame_shape) == 3:
-        plain = np.concatenate([plain[:, k, ..., colour][:, None] for k in range(4) for colour in range(3)], axis=1)
+    if len(shape) == 3:
+        planes = [plain[:, k].take(colour, 1 if channels_first else 3) for k in range(4) for colour in range(3)]
+        plain = np.stack(planes, axis=1)
     for network in (learner.online, learner.target):
-        images = network.torso.pixels(to_device(observations, CPU.device))
+        images = network.torso.readers[0](*network.inputs(observations))
         assert images.is_contiguous(memory_format=torch.channels_last)
         np.testing.assert_allclose(images, plain, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    ("spec", "setting", "message"),
-    [
-        (VECTOR, "network.torso=nature", "needs uint8 images"),
-        (PIXELS, "network={torso: compact, channels: [8, 8]}", "needs 3 numbers"),
-        (VECTOR, "network.center_pixels=true", "needs uint8 images"),
-        (dataclasses.replace(PIXELS, frame_shape=(20, 20)), "network.torso=nature", "needs larger images"),
-    ],
-)
-def test_a_network_that_cannot_take_the_observations_is_refused(spec, setting, message):
-    with pytest.raises(InputError, match=message):
-        learner_of(spec, setting)
+@pytest.mark.parametrize(("shape", "channels_first"), [((5, 6), False), ((5, 6, 2), False), ((2, 5, 6), True)])
+def test_a_random_shift_moves_each_stack_as_a_whole_and_repeats_the_edge(shape, channels_first):
+    stack = np.arange(3 * np.prod(shape), dtype=np.uint8).reshape(3, *shape)
+    rows, columns = (2, 3) if channels_first else (1, 2)
+    expected = {
+        stack.take(np.arange(5) + down, rows, mode="clip").take(np.arange(6) + right, columns, mode="clip").tobytes()
+        for down in (-1, 0, 1)
+        for right in (-1, 0, 1)
+    }
+    part = image_spec(shape, 3, channels_first).parts[0]
+    shifted = randomly_shifted(part, np.stack([stack] * 200), 1, np.random.default_rng(0))
+    assert {row.tobytes() for row in shifted} == expected
+
+
+@given(st.lists(st.integers(1, 9), min_size=1, max_size=6), st.integers(0, 99))
+def test_running_moments_equal_those_of_all_the_rows(sizes, seed):
+    moments, rows = RunningMoments((2,)), np.random.default_rng(seed).normal([0, 1e4], [1, 0.1], (sum(sizes), 2))
+    for piece in np.split(rows, np.cumsum(sizes)[:-1]):
+        moments.add(piece)
+    np.testing.assert_allclose([moments.mean, moments.variance], [rows.mean(axis=0), rows.var(axis=0)], atol=1e-6)
+
+
+def test_normalised_vectors_are_standardised_in_both_networks_and_clipped():
+    learner = learner_of(VECTOR, "network.normalize=true")
+    learner.calibration.observe(np.array([[[10]], [[14]]], np.float32))
+    for network in (learner.online, learner.target):
+        assert network.torso([tensor([[[16.0]], [[1e6]]])]).flatten().tolist() == pytest.approx([2, 10])
 
 
 @pytest.mark.parametrize("spec", [VECTOR, PIXELS], ids=["vector", "pixels"])
@@ -103,7 +117,7 @@ def test_a_network_that_cannot_take_the_observations_is_refused(spec, setting, m
     ],
 )
 def test_updates_match_the_formulas_written_out(spec, settings):
-    settings = (*settings, "optimizer={lr: 0.01, eps: 0.01}", IMAGE_NETWORK if spec.is_pixels else "seed=0")
+    settings = (*settings, "optimizer={lr: 0.01, eps: 0.01}", IMAGE_NETWORK if spec.images else "seed=0")
     config, learner = config_of(*settings), learner_of(spec, *settings)
     learner.target.load_state_dict(learner_of(spec, *settings, seed=1).online.state_dict())
     online, target = copy.deepcopy(learner.online), copy.deepcopy(learner.target)
@@ -113,10 +127,10 @@ def test_updates_match_the_formulas_written_out(spec, settings):
         batch = batch_of(spec, seed=count)
         loss, errors = 0, []
         for i, action in enumerate(batch.actions):
-            after = tensor(batch.next_observations[i : i + 1])
-            best = (online if config.learner.double else target)(after).argmax()
-            goal = float(batch.returns[i]) + float(batch.discounts[i]) * target(after)[0, best]
-            error = (online(tensor(batch.observations[i : i + 1]))[0, action] - goal).abs()
+            after = batch.next_observations[i : i + 1]
+            best = q_of(online if config.learner.double else target, after).argmax()
+            goal = float(batch.returns[i]) + float(batch.discounts[i]) * q_of(target, after)[0, best]
+            error = (q_of(online, batch.observations[i : i + 1])[0, action] - goal).abs()
             cost = error**2 if config.learner.loss == "mse" else error**2 / 2 if error < 1 else error - 0.5
             loss += float(batch.weights[i]) * cost / len(batch.actions)
             errors.append(error.item())
@@ -137,7 +151,7 @@ def test_updates_match_the_formulas_written_out(spec, settings):
                 parameter.data -= rate * g / ((v - m**2).sqrt() + 0.01)
             moments[index] = (m, v)
 
-        assert learner.update(batch, step=count).tolist() == pytest.approx(errors, abs=1e-3)
+        assert learner.update(batch, step=count).priorities.tolist() == pytest.approx(errors, abs=1e-3)
         assert learner.take_statistics()["loss"] == pytest.approx(loss.item(), rel=1e-3)
         torch.testing.assert_close(learner.online.state_dict(), online.state_dict(), atol=2e-5, rtol=0)
 
@@ -157,24 +171,48 @@ def test_bfloat16_stays_close_to_float32_and_outputs_float32():
         learner_of(PIXELS, IMAGE_NETWORK, compute=dataclasses.replace(CPU, bfloat16=b)) for b in (False, True)
     )
     batch = batch_of(PIXELS)
-    q_values = rough.q_values(batch.observations)
+    q_values = rough.online.q_values(batch.observations, bfloat16=True)
     assert q_values.dtype == np.float32
-    assert 0 < np.abs(q_values - exact.q_values(batch.observations)).max() < 0.05
+    assert 0 < np.abs(q_values - exact.online.q_values(batch.observations)).max() < 0.05
     for learner in (exact, rough):
         learner.update(batch, 0)
     gradients = (torch.cat([p.grad.flatten() for p in learner.online.parameters()]) for learner in (exact, rough))
     assert functional.cosine_similarity(*gradients, dim=0) > 0.95
 
 
-@pytest.mark.parametrize("optimizer", ["adam", "rmsprop"])
-def test_a_restored_learner_goes_on_exactly_as_the_original(optimizer):
-    original, restored = (learner_of(PIXELS, IMAGE_NETWORK, f"optimizer.name={optimizer}", seed=s) for s in (0, 1))
-    original.center_on(np.full((84, 84), 100.0))
-    original.update(batch_of(PIXELS), 0)
+@pytest.mark.parametrize("head", ["categorical", "quantile", "implicit"])
+def test_every_option_at_once_works_in_bfloat16(head):
+    learner = learner_of(
+        SMALL_IMAGES, *EVERYTHING, f"network.head={head}", compute=dataclasses.replace(CPU, bfloat16=True)
+    )
+    before = copy.deepcopy(dict(learner.online.named_parameters()))
+    assert learner.update(batch_of(SMALL_IMAGES), 0).q_values.dtype == torch.float32
+    assert [name for name, weight in learner.online.named_parameters() if torch.equal(weight, before[name])] == []
+
+
+@pytest.mark.parametrize(
+    ("spec", "settings"),
+    [
+        (PIXELS, (IMAGE_NETWORK,)),
+        (PIXELS, (IMAGE_NETWORK, "optimizer.name=rmsprop")),
+        (SMALL_IMAGES, (*EVERYTHING, "network.head=implicit")),
+        (CONTINUOUS, ("network={head: naf, normalize: true, scale_values: true}",)),
+    ],
+)
+def test_a_restored_learner_goes_on_exactly_as_the_original(spec, settings):
+    def learn(learner, step):
+        learner.calibration.observe(batch_of(spec, step).observations)
+        learner.calibration.end_warm_up(
+            SimpleNamespace(mean_parts=lambda: [np.full((84, 84), 100.0 + step)], rms_reward=lambda: 5 + step)
+        )
+        learner.update(batch_of(spec, step), step)
+
+    original, restored = (learner_of(spec, *settings, seed=seed) for seed in (0, 1))
+    learn(original, 0)
     write_state(Path(), original.state_dict())
     restored.load_state_dict(read_state(Path()))
     for learner in (original, restored):
-        learner.update(batch_of(PIXELS, seed=1), 1)
+        learn(learner, 1)
     np.testing.assert_equal(original.state_dict(), restored.state_dict())
 
 
@@ -184,29 +222,14 @@ def test_building_a_network_leaves_the_global_generator_alone():
     assert torch.equal(before, torch.get_rng_state())
 
 
-@pytest.mark.parametrize(("step", "epsilon"), [(0, 1), (50, 0.6), (100, 0.2), (10_000, 0.2)])
-def test_epsilon_falls_linearly_and_each_environment_explores_by_itself(step, epsilon):
-    explorer = EpsilonGreedy(Linear(1, 0.2, 100), 4, np.random.default_rng(0))
-    actions = explorer.act(lambda rows: np.tile([0, 0, 1, 0], (len(rows), 1)), np.zeros(40_000), step)
-    expected = np.array([0, 0, 1 - epsilon, 0]) + epsilon / 4
-    assert np.bincount(actions) / len(actions) == pytest.approx(expected, abs=0.01)
-
-
-def test_a_restored_explorer_goes_on_exactly_as_the_original():
-    original, restored = (EpsilonGreedy(Linear(1, 1, 0), 9, np.random.default_rng(seed)) for seed in (0, 1))
-    restored.load_state_dict(original.state_dict())
-    assert original.act(None, np.zeros(20), 0).tolist() == restored.act(None, np.zeros(20), 0).tolist()
-
-
 @needs_cuda
-def test_an_update_on_cuda_matches_the_cpu_and_never_waits_for_the_device():
-    cuda = dataclasses.replace(CPU, device=torch.device("cuda"))
-    on_cpu, on_gpu, batch = (
-        learner_of(PIXELS, IMAGE_NETWORK),
-        learner_of(PIXELS, IMAGE_NETWORK, compute=cuda),
-        batch_of(PIXELS),
-    )
-    torch.testing.assert_close(on_gpu.update(batch, 0).cpu(), on_cpu.update(batch, 0), atol=0.02, rtol=0)
+@pytest.mark.parametrize("head", ["scalar", "categorical", "quantile", "implicit"])
+def test_an_update_on_cuda_matches_the_cpu_and_never_waits_for_the_device(head):
+    cuda, batch = dataclasses.replace(CPU, device=torch.device("cuda")), batch_of(PIXELS)
+    settings = (IMAGE_NETWORK, f"network={{head: {head}, noisy: true}}")
+    on_cpu, on_gpu = (learner_of(PIXELS, *settings, compute=compute) for compute in (CPU, cuda))
+    priorities = (learner.update(batch, 0).priorities.cpu() for learner in (on_gpu, on_cpu))
+    torch.testing.assert_close(*priorities, atol=0.02, rtol=0)
     torch.cuda.set_sync_debug_mode("error")
     try:
         on_gpu.update(batch, 1)

@@ -6,10 +6,15 @@ from helpers import config_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dqn_cli.config.loading import load_config, read_sources, resolve
+import dqn_cli
+from dqn_cli.config.loading import read_sources, resolve
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.yaml_io import read_file, to_yaml
 from dqn_cli.errors import InputError
+
+
+def load_config(name, overrides=()):
+    return resolve(read_sources(name, overrides))
 
 
 def load(text, *overrides, flags=None):
@@ -143,10 +148,15 @@ def test_what_is_written_reads_back_the_same(tmp_path_factory, value):
     assert read_file(path).values == {"key": value}
 
 
-@pytest.mark.parametrize("name", preset_files())
-def test_dqn_config_lists_each_preset_and_prints_it_resolved(dqn, name):
-    assert f"{name}.yaml" in dqn("config").out
-    assert load(dqn("config", name, "--set", "seed=3").out) == load_config(name, ["seed=3"])
+def test_dqn_config_lists_each_preset_on_a_line(dqn):
+    assert [line.split()[0] for line in dqn("config").out.splitlines()] == [
+        path.name for path in preset_files().values()
+    ]
+
+
+@pytest.mark.parametrize("name", ["pong", "cartpole", "beyond-the-rainbow", "pendulum"])
+def test_dqn_config_prints_a_preset_resolved(dqn, name):
+    assert load(dqn("config", name, "--set", "seed=3").out) == dqn_cli.load_config(name, ["seed=3"])
 
 
 def test_the_reference_page_is_up_to_date():

@@ -4,9 +4,10 @@ from ale_py.vector_env import AtariVectorEnv
 from helpers import config_of
 from toy_envs import Counter
 
-from dqn_cli.envs.factory import make_envs, make_renderable, probe_spec, protocol
+from dqn_cli.envs.factory import make_envs, probe_spec, protocol
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration
+from dqn_cli.envs.making import make_env
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.errors import InputError
 from dqn_cli.experience import Episode
@@ -41,7 +42,7 @@ def test_actions_are_shifted_to_the_start_of_their_space():
     envs = make_envs(env_of("Counter-v0", "{kwargs: {first_action: -5}}"), 2)
     envs.reset([0, 1])
     assert next(play(envs, [[0, 1]])).rewards.tolist() == [1, 1]
-    assert envs.spec.action_names == ("-5", "-4")
+    assert envs.spec.actions.names == ("-5", "-4")
 
 
 @pytest.mark.parametrize(("env_id", "sticky"), [("ALE/Pong-v5", 0.25), ("PongNoFrameskip-v4", 0)])
@@ -89,7 +90,7 @@ def test_atari_rewards_are_not_clipped():
 )
 def test_the_game_that_is_watched_gives_the_frames_that_were_trained_on(settings):
     config = env_of("BreakoutNoFrameskip-v4", settings).model_copy(update={"noop_max": 0, "max_episode_steps": 25})
-    fast, watched = make_envs(config, 1), GymEnvs([make_renderable(config)], config)
+    fast, watched = make_envs(config, 1), GymEnvs([make_env(config)], config)
     assert fast.spec == watched.spec
     np.testing.assert_array_equal(fast.reset([0]), watched.reset([0]))
     actions = np.random.default_rng(0).integers(4, size=30)
@@ -115,7 +116,7 @@ def test_an_action_that_would_hang_the_emulator_is_an_error():
 
 
 def test_the_full_action_space_can_be_asked_for():
-    assert probe_spec(env_of("ALE/Pong-v5", "{kwargs: {full_action_space: true}}")).num_actions == 18
+    assert probe_spec(env_of("ALE/Pong-v5", "{kwargs: {full_action_space: true}}")).actions.count == 18
 
 
 @pytest.mark.parametrize(
@@ -130,8 +131,8 @@ def test_the_full_action_space_can_be_asked_for():
         ("cartpole", "Use CartPole-v1."),
         ("Zzz-v0", "write package:Zzz-v0"),
         ("no_such_package:Zzz-v0", "Cannot import no_such_package"),
-        ("Pendulum-v1", "needs Discrete"),
-        ("FrozenLake-v1", "needs a Box"),
+        ("./absent.py:Env", "absent.py: No such file"),
+        ("./my_env.py", "Name the class too"),
     ],
 )
 def test_an_unusable_id_is_refused_with_the_one_to_use(dqn, env_id, advice):

@@ -9,25 +9,26 @@ import safetensors.numpy
 from helpers import QUICK, config_of, sets
 from toy_envs import Counter
 
+from dqn_cli.envs import factory
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import human_normalized, interval_95, spread, t_critical_95
 from dqn_cli.runs.policy_file import read_policy, write_policy
 from dqn_cli.seeding import Stream
 
 
-def always(action, num_actions):
-    return lambda observations: np.eye(num_actions)[[action] * len(observations)]
+def always(action):
+    return lambda observations: np.full(len(observations), action)
 
 
-def played(q_function, count, *overrides):
+def played(greedy, count, *overrides):
     episodes = dict(
-        play_episodes(q_function, config_of(*overrides).env, range(count), 0, Seeds(0, Stream.FINAL_EVALUATION))
+        play_episodes(greedy, config_of(*overrides).env, range(count), 0, Seeds(0, Stream.FINAL_EVALUATION))
     )
     return [episodes[number] for number in range(count)]
 
 
 def test_short_episodes_are_not_favoured_and_the_number_of_environments_does_not_matter():
-    alone, together = (played(always(0, 2), 200, "env=RandomLength-v0", f"env.num_envs={n}") for n in (1, 64))
+    alone, together = (played(always(0), 200, "env=RandomLength-v0", f"env.num_envs={n}") for n in (1, 64))
     assert alone == together
     assert np.mean([episode.length == 50 for episode in together]) == pytest.approx(0.5, abs=0.08)
 
@@ -50,21 +51,22 @@ def test_training_its_evaluations_and_dqn_eval_never_share_a_seed(dqn, monkeypat
 
 def test_evaluation_plays_all_five_lives():
     settings = "env={id: BreakoutNoFrameskip-v4, noop_max: 0}"
-    with_cuts, without = (played(always(1, 4), 1, settings, f"env.terminal_on_life_loss={b}") for b in (True, False))
+    with_cuts, without = (played(always(1), 1, settings, f"env.terminal_on_life_loss={b}") for b in (True, False))
     assert with_cuts == without
     assert with_cuts[0].length > 5 * 20
     assert not with_cuts[0].capped
 
 
 def test_a_policy_that_never_fires_is_capped():
-    (episode,) = played(always(0, 4), 1, "env={id: ALE/Breakout-v5, max_episode_steps: 300}")
+    (episode,) = played(always(0), 1, "env={id: ALE/Breakout-v5, max_episode_steps: 300}")
     assert (episode.score, episode.length, episode.capped) == (0, 300, True)
 
 
-def test_an_environment_with_no_time_limit_is_capped(dqn):
+def test_an_environment_with_no_time_limit_is_capped(dqn, monkeypatch):
+    monkeypatch.setattr(factory, "FALLBACK_EPISODE_STEPS", 270)
     dqn("train", "--env", "Counter-v0", "--steps", 8, *sets(*QUICK, "eval.every=0"))
     result = dqn("eval", "--episodes", 1, "--json").json
-    assert (result["lengths"], result["capped"], result["protocol"]["max_episode_steps"]) == ([27_000], 1, 27_000)
+    assert (result["lengths"], result["capped"], result["protocol"]["max_episode_steps"]) == ([270], 1, 270)
 
 
 @pytest.mark.parametrize(("degrees", "t"), [(1, 12.706), (2, 4.303), (9, 2.262), (29, 2.045), (10**6, 1.960)])
@@ -161,9 +163,8 @@ def test_code_that_a_policy_names_is_imported_only_when_trusted(dqn, cartpole_ru
     Path("marker_package.py").write_text("open('imported', 'w').close()")
     monkeypatch.syspath_prepend(Path.cwd())
     policy = read_policy(cartpole_run / "last.safetensors")
-    write_policy(
-        Path("theirs"), dataclasses.replace(policy, config=config_of(*QUICK, "env=marker_package:CartPole-v1"))
-    )
+    env = config_of("env=marker_package:CartPole-v1").env
+    write_policy(Path("theirs"), dataclasses.replace(policy, config=policy.config.model_copy(update={"env": env})))
     command = ("eval", "--checkpoint", "theirs", "--episodes", 1)
     assert "'marker_package'" in dqn(*command).refusal
     assert "--trust-code" in dqn("play", "--checkpoint", "theirs").refusal

@@ -23,7 +23,7 @@ from dqn_cli.runs.state_files import read_state, write_state
 from dqn_cli.training.loop import Loop
 
 SETTINGS = sets(*QUICK, "learner.update_every=8", "eval={every: 250, episodes: 2}", "checkpoint.every=1000")
-HORIZONS = sets("exploration.decay_steps=400", "replay.beta_steps=400")
+HORIZONS = sets("exploration.decay_steps=400", "replay.beta_steps=400", "optimizer.decay_steps=400")
 TRAIN = ("train", "--env", "CartPole-v1", "--device", "cpu", "--steps", 2000, *SETTINGS, *HORIZONS, "--run-dir")
 # Goes on for as long as a test may take to interfere, and takes no checkpoint meanwhile.
 UNSAVED = ("--steps", "1e6", *sets("checkpoint.every=0"))

@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import QUICK, config_of, sets, spawn
 
+import dqn_cli
 from dqn_cli import hardware
 from dqn_cli.agent.compute import choose_compute
 
@@ -53,10 +54,16 @@ def test_a_network_that_cannot_fit_is_refused(dqn):
     assert "Lower network.hidden" in dqn("train", "--env", "CartPole-v1", *sets("network.hidden=[1e6, 1e6]")).refusal
 
 
-def test_a_small_mlp_trains_on_one_thread(dqn):
+def test_a_small_mlp_trains_on_one_thread_and_the_caller_gets_their_setting_back():
     torch.set_num_threads(2)
-    assert dqn("train", "--env", "CartPole-v1", "--steps", 4, *sets("eval.every=0")).status == 0
-    assert torch.get_num_threads() == 1
+    seen = set()
+
+    class Spy(dqn_cli.Callback):
+        def on_update_end(self, view):
+            seen.add(torch.get_num_threads())
+
+    dqn_cli.train(dqn_cli.load_config(None, [*QUICK, "env=CartPole-v1", "steps=60", "eval.every=0"]), callbacks=[Spy()])
+    assert (seen, torch.get_num_threads()) == ({1}, 2)
 
 
 @pytest.mark.parametrize("native", [False, True])

@@ -6,7 +6,7 @@ from dqn_cli.schedules import Every
 
 
 def q_values(loop, *observations):
-    return loop.learner.q_values(np.array(observations, np.float32).reshape(-1, 1, 1))
+    return loop.learner.online.q_values(np.array(observations, np.float32).reshape(-1, 1, 1))
 
 
 @pytest.mark.parametrize("n_step", [1, 3])

@@ -4,7 +4,7 @@ import imageio_ffmpeg
 import numpy as np
 import pygame
 import pytest
-from helpers import QUICK, sets, spawn
+from helpers import CONTINUOUS, QUICK, choices, sets, spawn
 
 from dqn_cli.errors import RunError
 from dqn_cli.evaluation import picture
@@ -74,12 +74,24 @@ def test_a_failed_encoding_leaves_the_old_file_alone():
 
 @pytest.mark.parametrize("num_actions", [3, 18, 500])
 def test_the_best_action_has_the_longest_bar(num_actions):
-    painter = Painter((10, 10), [str(action) for action in range(num_actions)])
+    painter = Painter((10, 10), choices(num_actions))
     q_values = np.linspace(-3, -1, num_actions)
     surface = painter.paint(Moment(np.zeros((10, 10, 3), np.uint8), 1, 0, 0, q_values, num_actions - 1))
     pixels = pygame.surfarray.array3d(surface)
     chosen, other = ((pixels == colour).all(axis=2).sum(axis=0).max() for colour in (picture.CHOSEN, picture.BAR))
     assert chosen > other > 0
+
+
+def test_a_barred_action_has_no_bar():
+    moment = Moment(np.zeros((10, 10, 3), np.uint8), 1, 0, 0, np.array([-np.inf, 1]), 1)
+    pixels = pygame.surfarray.array3d(Painter((10, 10), choices(2)).paint(moment))
+    assert [(pixels == colour).all(axis=2).any() for colour in (picture.CHOSEN, picture.BAR)] == [True, False]
+
+
+def test_a_continuous_action_is_a_bar_from_the_middle_of_its_range():
+    moment = Moment(np.zeros((10, 10, 3), np.uint8), 1, 0, 0, np.array([3.0]), np.array([-2, 3.75]))
+    bars = picture._action_bars(moment, CONTINUOUS.actions)
+    assert [(bar.start, bar.end, bar.text) for bar in bars] == [(0, 0.51, "-2.00"), (0.49, 0.75, "3.75")]
 
 
 def test_space_pauses_and_escape_or_closing_quits():

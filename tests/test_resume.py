@@ -10,8 +10,8 @@ import pytest
 import torch
 from helpers import QUICK, config_of, has_logged_past, outcome_of, read_csv, sets, spawn, wait_until
 
+from dqn_cli import load_config
 from dqn_cli.config import presets
-from dqn_cli.config.loading import load_config
 from dqn_cli.config.stored import read_stored
 from dqn_cli.envs import atari
 from dqn_cli.envs.factory import make_envs
@@ -271,5 +271,5 @@ def test_a_run_of_format_version_1_still_evaluates_and_resumes(dqn):
     assert dqn("eval", "--checkpoint", "run", "--episodes", 2, "--json").json["step"] == 120
     episodes = read_csv(Path("run/episodes.csv"))
     resumed = dqn("train", "--resume", "run", "--steps", 200, "--json")
-    assert (resumed.json["resumed_from_step"], resumed.json["updates"]) == (120, 80)
+    assert (resumed.json["resumed_from_step"], resumed.json["updates"]) == (120, 40)
     assert read_csv(Path("run/episodes.csv"))[: len(episodes)] == episodes

@@ -10,7 +10,7 @@ from dqn_cli.replay.sum_tree import SumTree
 
 
 def prioritized(errors, alpha):
-    sampler = PrioritizedSampler(10, alpha, np.random.default_rng(0))
+    sampler = PrioritizedSampler(10, alpha, 1e-6, np.random.default_rng(0))
     sampler.prioritize(np.arange(len(errors)), np.array(errors))
     return sampler
 

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import pty
 import shlex
@@ -11,7 +12,7 @@ import pytest
 from helpers import QUICK, read_csv, sets, spawn
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dqn_cli.config.loading import load_config
+from dqn_cli import load_config
 from dqn_cli.config.presets import preset_files
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
@@ -54,7 +55,7 @@ def test_tensorboard_has_every_curve(pong_run):
 
 
 def test_the_pixel_mean_is_stored_with_the_policy(pong_run):
-    assert np.median(weights(pong_run)["torso.pixels.mean"]) > 50
+    assert np.median(weights(pong_run)["torso.readers.0.mean"]) > 50
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -76,8 +77,10 @@ def test_pong_too_gives_the_same_weights_with_evaluation_on_or_off(dqn, pong_run
 
 @pytest.mark.parametrize("name", preset_files())
 def test_every_preset_takes_updates(dqn, name):
-    short = sets("learner.learning_starts=256", "replay.capacity=1000", "eval.every=0")
-    assert dqn("train", "--config", name, "--steps", 288, *short, "--json").json["updates"] > 0
+    short = sets("env.num_envs=1", "learner={learning_starts: 0, batch_size: 4}", "replay.capacity=100", "eval.every=0")
+    learner = load_config(name).learner
+    steps = learner.n_step + 4 + 3 * math.ceil(learner.update_every)
+    assert dqn("train", "--config", name, "--steps", steps, *short, "--json").json["updates"] >= 2
 
 
 def test_cartpole_is_learnt(dqn):

@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -32,7 +34,7 @@ class Compute:
 
 def choose_compute(config: Config, parameters: int) -> Compute:
     device = choose_device(config.device)
-    convolutional = config.network.torso != "mlp"
+    convolutional = config.network.torso not in ("mlp", "grid")
     if config.precision == "auto":
         bfloat16 = convolutional and has_native_bfloat16(device)
     else:
@@ -63,6 +65,17 @@ def has_native_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+@contextmanager
+def torch_threads(count: int) -> Iterator[None]:
+    """The caller's program gets its own setting back."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def keep_freed_memory() -> None:

@@ -1,30 +1,146 @@
 """Choosing actions."""
 
+import math
 from collections.abc import Callable
+from typing import Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
+from dqn_cli.config.schema import Config
 from dqn_cli.experience import Array, State
-from dqn_cli.schedules import Linear
+from dqn_cli.schedules import Exponential, Jump, Linear, Schedule
+from dqn_cli.spec import Bounds, EnvSpec
+
+Greedy = Callable[[Array], Array]
+"""From observations to the actions that the network prefers."""
+
+
+class Explorer(Protocol):
+    def act(self, greedy: Greedy, observations: Array, step: int) -> Array:
+        """An action for each observation. Each explores by itself."""
+
+    def end_episodes(self, ended: NDArray[np.bool_]) -> None: ...
+
+    def scalars(self, step: int) -> dict[str, float]:
+        """What to log."""
+
+    def state_dict(self) -> State: ...
+
+    def load_state_dict(self, state: State) -> None: ...
 
 
 class EpsilonGreedy:
-    def __init__(self, epsilon: Linear, num_actions: int, rng: np.random.Generator) -> None:
-        self.epsilon = epsilon
-        self._num_actions = num_actions
+    def __init__(self, epsilon: Schedule, spec: EnvSpec, rng: np.random.Generator) -> None:
+        self._epsilon = epsilon
+        self._spec = spec
         self._rng = rng
 
-    def act(self, q_values: Callable[[Array], Array], observations: Array, step: int) -> Array:
-        """An action for each observation. Each explores or not by itself."""
-        actions = self._rng.integers(self._num_actions, size=len(observations))
-        greedy = self._rng.random(len(observations)) >= self.epsilon.at(step)
-        if greedy.any():
+    def act(self, greedy: Greedy, observations: Array, step: int) -> Array:
+        actions = self._spec.random_actions(observations, self._rng)
+        exploits = self._rng.random(len(observations)) >= self._epsilon.at(step)
+        if exploits.any():
             # All rows go in: each new batch size would make the convolutions plan afresh.
-            actions[greedy] = q_values(observations).argmax(axis=1)[greedy]
+            actions[exploits] = greedy(observations)[exploits]
         return actions
+
+    def end_episodes(self, ended: NDArray[np.bool_]) -> None:
+        """It remembers nothing of an episode."""
+
+    def scalars(self, step: int) -> dict[str, float]:
+        return {"epsilon": self._epsilon.at(step)}
 
     def state_dict(self) -> State:
         return {"rng": self._rng.bit_generator.state}
 
     def load_state_dict(self, state: State) -> None:
         self._rng.bit_generator.state = state["rng"]
+
+
+class PersistentEpsilonGreedy(EpsilonGreedy):
+    """Holds each random action for a heavy-tailed number of steps, or until a mask bars it (Dabney et al., 2021)."""
+
+    def __init__(self, epsilon: Schedule, spec: EnvSpec, rng: np.random.Generator, config: Config) -> None:
+        super().__init__(epsilon, spec, rng)
+        masses = np.cumsum(np.arange(1, config.exploration.max_repeat + 1) ** -2.0)
+        self._cumulative_chances = masses / masses[-1]
+        self._held, self._steps_left = np.zeros((2, config.env.num_envs), np.int64)
+
+    def act(self, greedy: Greedy, observations: Array, step: int) -> Array:
+        count = len(observations)
+        if self._spec.is_masked:
+            self._steps_left *= self._spec.unstacked(observations)[-1][np.arange(count), self._held]
+        chances, lengths = self._rng.random((2, count))
+        begins = (self._steps_left == 0) & (chances < self._epsilon.at(step))
+        self._held[begins] = self._spec.random_actions(observations, self._rng)[begins]
+        self._steps_left[begins] = np.searchsorted(self._cumulative_chances, lengths[begins]) + 1
+        explores = self._steps_left > 0
+        self._steps_left -= explores
+        return self._held.copy() if explores.all() else np.where(explores, self._held, greedy(observations))
+
+    def end_episodes(self, ended: NDArray[np.bool_]) -> None:
+        self._steps_left[ended] = 0
+
+    def state_dict(self) -> State:
+        return super().state_dict() | {"held": self._held, "steps_left": self._steps_left}
+
+    def load_state_dict(self, state: State) -> None:
+        super().load_state_dict(state)
+        self._held[:], self._steps_left[:] = state["held"], state["steps_left"]
+
+
+class ActionNoise:
+    """Adds Ornstein-Uhlenbeck noise to continuous actions. With a theta of 1 that is plain Gaussian noise.
+
+    The process has a variance of 1 at every step, so the scale means the same whatever theta is.
+    """
+
+    def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator) -> None:
+        assert isinstance(spec.actions, Bounds)
+        settings = config.exploration
+        self._scale = _decay(config, settings.noise_start, settings.noise_end)
+        self._memory = 1 - settings.noise_theta if settings.noise == "ornstein_uhlenbeck" else 0.0
+        self._random_steps = config.learner.learning_starts
+        self._spec = spec
+        self._low, self._high = np.array(spec.actions.low), np.array(spec.actions.high)
+        self._rng = rng
+        self._noise = rng.standard_normal((config.env.num_envs, spec.actions.count))
+
+    def act(self, greedy: Greedy, observations: Array, step: int) -> Array:
+        if step < self._random_steps:
+            return self._spec.random_actions(observations, self._rng)
+        fresh = self._rng.standard_normal(self._noise.shape)
+        self._noise = self._memory * self._noise + math.sqrt(1 - self._memory**2) * fresh
+        actions = greedy(observations) + self._noise * self._scale.at(step) * (self._high - self._low) / 2
+        clipped: Array = actions.clip(self._low, self._high).astype(np.float32)
+        return clipped
+
+    def end_episodes(self, ended: NDArray[np.bool_]) -> None:
+        self._noise[ended] = self._rng.standard_normal(self._noise[ended].shape)
+
+    def scalars(self, step: int) -> dict[str, float]:
+        return {"noise_scale": self._scale.at(step)}
+
+    def state_dict(self) -> State:
+        return {"rng": self._rng.bit_generator.state, "noise": self._noise}
+
+    def load_state_dict(self, state: State) -> None:
+        self._rng.bit_generator.state = state["rng"]
+        self._noise[:] = state["noise"]
+
+
+def make_explorer(config: Config, spec: EnvSpec, rng: np.random.Generator) -> Explorer:
+    if isinstance(spec.actions, Bounds):
+        return ActionNoise(config, spec, rng)
+    settings = config.exploration
+    epsilon: Schedule = Jump(1, 0, config.learner.learning_starts)
+    if config.uses_epsilon:
+        epsilon = _decay(config, settings.epsilon_start, settings.epsilon_end)
+    if settings.max_repeat > 1:
+        return PersistentEpsilonGreedy(epsilon, spec, rng, config)
+    return EpsilonGreedy(epsilon, spec, rng)
+
+
+def _decay(config: Config, start: float, end: float) -> Schedule:
+    shape = Linear if config.exploration.decay == "linear" else Exponential
+    return shape(start, end, config.exploration.decay_steps or 0)

@@ -1,21 +1,158 @@
-"""Heads: from features to the value of each action."""
+"""Heads: from features to action values. A head has the last hidden layer, and knows its loss."""
 
+from collections.abc import Sequence
+
+import numpy as np
+import torch
 from torch import Tensor, nn
 
+from dqn_cli.agent.inputs import to_device
+from dqn_cli.agent.layers import ActionOutputs, Rng, Stream
+from dqn_cli.agent.losses import Loss, categorical_divergence, quantile_huber
+from dqn_cli.agent.values import DiscreteValues, QuadraticValues
+from dqn_cli.config.schema import NetworkConfig
+from dqn_cli.spec import Bounds, Choices
 
-def dueling_q(value: Tensor, advantages: Tensor) -> Tensor:
-    """Q-values whose mean over the actions is the state's value (Wang et al., 2016)."""
-    return value + advantages - advantages.mean(dim=1, keepdim=True)
+COSINES = 64
+# How many evenly spaced fractions stand in for IQN's random ones in a deterministic pass.
+FIXED_FRACTIONS = 32
+# Keeps the exponential on L's diagonal finite, and never so small that mu stops learning.
+LOG_DIAGONAL_LIMIT = 5
+VALUE_TO_ADVANTAGE = 16
 
 
-class ScalarHead(nn.Module):
-    """One expected return for each action."""
+class Head(nn.Module):
+    loss: Loss | None = None
+    """None for a head that predicts one number, where `learner.loss` decides."""
+    value_scale: Tensor | None
 
-    def __init__(self, features: int, num_actions: int, dueling: bool) -> None:
+    def __init__(self, scales_values: bool) -> None:
         super().__init__()
-        self._dueling = dueling
-        self.output = nn.Linear(features, num_actions + dueling)
+        self.register_buffer("value_scale", torch.ones(()) if scales_values else None)
 
-    def forward(self, features: Tensor) -> Tensor:
-        outputs: Tensor = self.output(features)
-        return dueling_q(outputs[:, :1], outputs[:, 1:]) if self._dueling else outputs
+    def scaled(self, outputs: Tensor) -> Tensor:
+        return outputs if self.value_scale is None else outputs * self.value_scale
+
+
+def _midpoints(count: int) -> Tensor:
+    return (torch.arange(count)[None] + 0.5) / count
+
+
+class ScalarHead(Head):
+    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: Choices) -> None:
+        super().__init__(config.scale_values)
+        self.outputs = ActionOutputs(config, widths, actions.count, atoms=1)
+
+    def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
+        return DiscreteValues(self.scaled(self.outputs(features, rng)))
+
+
+class CategoricalHead(Head):
+    """C51: probabilities on fixed atoms (Bellemare et al., 2017)."""
+
+    support: Tensor
+
+    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: Choices) -> None:
+        super().__init__(scales_values=False)
+        assert config.atoms and config.v_min is not None and config.v_max is not None, "the config is resolved"
+        self.loss = categorical_divergence
+        self.outputs = ActionOutputs(config, widths, actions.count, config.atoms)
+        self.register_buffer("support", torch.linspace(config.v_min, config.v_max, config.atoms), persistent=False)
+
+    def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
+        log_probabilities = self.outputs(features, rng).log_softmax(dim=2)
+        return DiscreteValues(self.support.expand_as(log_probabilities), log_probabilities)
+
+
+class QuantileHead(Head):
+    """QR-DQN: the returns at fixed fractions (Dabney, Rowland et al., 2018)."""
+
+    fractions: Tensor
+
+    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: Choices) -> None:
+        super().__init__(config.scale_values)
+        assert config.atoms, "the config is resolved"
+        self.loss = quantile_huber
+        self.outputs = ActionOutputs(config, widths, actions.count, config.atoms)
+        self.register_buffer("fractions", _midpoints(config.atoms), persistent=False)
+
+    def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
+        return DiscreteValues(self.scaled(self.outputs(features, rng)), fractions=self.fractions)
+
+
+class ImplicitHead(Head):
+    """IQN: the returns at random fractions, whose embedding gates the features (Dabney, Ostrovski et al., 2018)."""
+
+    fixed_fractions: Tensor
+    frequencies: Tensor
+
+    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: Choices) -> None:
+        super().__init__(config.scale_values)
+        assert config.atoms, "the config is resolved"
+        self.loss = quantile_huber
+        self._samples = config.atoms
+        self.embedding = nn.Linear(COSINES, widths[0])
+        self.outputs = ActionOutputs(config, widths, actions.count, atoms=1)
+        self.register_buffer("fixed_fractions", _midpoints(FIXED_FRACTIONS), persistent=False)
+        self.register_buffer("frequencies", torch.pi * torch.arange(1, COSINES + 1), persistent=False)
+
+    def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
+        fractions = self.fixed_fractions
+        if rng is not None:
+            fractions = to_device(rng.random((len(features), self._samples), np.float32), features.device)
+        gates = self.embedding((fractions[..., None] * self.frequencies).cos()).relu()
+        outputs = self.scaled(self.outputs((features[:, None] * gates).flatten(0, 1), rng))
+        return DiscreteValues(outputs[..., 0].unflatten(0, (-1, fractions.shape[1])).mT, fractions=fractions)
+
+
+class NafHead(Head):
+    """A state's value, its best action, and how fast Q falls away from that (Gu et al., 2016)."""
+
+    middle: Tensor
+    reach: Tensor
+    diagonal: Tensor
+    below_diagonal: Tensor
+
+    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: Bounds) -> None:
+        super().__init__(config.scale_values)
+        self._count = actions.count
+        self.outputs = Stream(config, widths, 1 + self._count + self._count**2)
+        low, high = np.array(actions.low), np.array(actions.high)
+        reach = (high - low) / 2
+        # Each row of L is divided by its action's reach, so that learning does not depend on the actions' units.
+        units = 1 / np.where(reach > 0, reach, 1)[:, None]
+        constants = {
+            "middle": (high + low) / 2,
+            "reach": reach,
+            "diagonal": np.eye(self._count) * units,
+            "below_diagonal": np.tri(self._count, k=-1) * units,
+        }
+        for name, array in constants.items():
+            self.register_buffer(name, torch.tensor(array, dtype=torch.float32), persistent=False)
+
+    def forward(self, features: Tensor, rng: Rng) -> QuadraticValues:
+        value, raw_mu, raw_lower = self.outputs(features, rng).split([1, self._count, self._count**2], dim=1)
+        entries = raw_lower.unflatten(1, (self._count, self._count))
+        positive = entries.clamp(-LOG_DIAGONAL_LIMIT, LOG_DIAGONAL_LIMIT).exp()
+        lower = positive * self.diagonal + entries * self.below_diagonal
+        if self.value_scale is not None:
+            # Advantages grow with the rewards too, but are much smaller than values.
+            lower = lower * (self.value_scale / VALUE_TO_ADVANTAGE).sqrt()
+        # While V is still too high, learning pushes mu outwards. It would stay stuck in the flat ends of a tanh.
+        return QuadraticValues(self.scaled(value), self.middle + self.reach * raw_mu.sin(), lower)
+
+
+_DISCRETE_HEADS = {
+    "scalar": ScalarHead,
+    "categorical": CategoricalHead,
+    "quantile": QuantileHead,
+    "implicit": ImplicitHead,
+}
+
+
+def make_head(config: NetworkConfig, widths: Sequence[int], actions: Choices | Bounds) -> Head:
+    """`widths` are of the features, and of any hidden layer that is the head's."""
+    if isinstance(actions, Bounds):
+        return NafHead(config, widths, actions)
+    head: Head = _DISCRETE_HEADS[config.head](config, widths, actions)
+    return head

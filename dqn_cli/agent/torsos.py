@@ -1,4 +1,4 @@
-"""Torsos: from an observation, as the environment gives it, to a vector of features."""
+"""Torsos: from the parts of an observation to one vector of features."""
 
 import math
 from collections.abc import Sequence
@@ -6,10 +6,15 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrizations import spectral_norm
 
+from dqn_cli import user_code
+from dqn_cli.agent.inputs import OneHot, Pixels, Vector
 from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.errors import InputError
-from dqn_cli.experience import Array, EnvSpec
+from dqn_cli.spec import EnvSpec, Part
+
+Shape = tuple[int, ...]
 
 
 class Convolution(NamedTuple):
@@ -19,71 +24,112 @@ class Convolution(NamedTuple):
 
 
 CONVOLUTIONS = {
-    "mlp": (),
     "nature": (Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)),
     "compact": (Convolution(32, 4, 4), Convolution(32, 3, 2), Convolution(32, 3, 2)),
+    "data_efficient": (Convolution(32, 5, 5), Convolution(64, 5, 5)),
+    "grid": (Convolution(16, 3, 1),),
 }
-
-
-def _convolutions(config: NetworkConfig) -> Sequence[Convolution]:
-    standard = CONVOLUTIONS[config.torso]
-    if config.channels is None or not standard:
-        return standard
-    if len(config.channels) != len(standard):
-        raise InputError(f"network.channels needs {len(standard)} numbers, one for each convolution of {config.torso}.")
-    return [layer._replace(channels=channels) for layer, channels in zip(standard, config.channels, strict=True)]
-
-
-class Pixels(nn.Module):
-    """Turns stacks of byte frames into channels-last float images, with the stack and colours as channels."""
-
-    mean: Tensor
-
-    def __init__(self, spec: EnvSpec, centered: bool) -> None:
-        super().__init__()
-        self._centered = centered
-        height, width, *colours = spec.frame_shape
-        self.shape = (spec.frame_stack * math.prod(colours), height, width)
-        if centered:
-            self.register_buffer("mean", torch.zeros(1, *self.shape))
-
-    def center_on(self, mean_frame: Array) -> None:
-        # Whole numbers up to 255, and their differences, are exact in bfloat16.
-        frame = torch.from_numpy(mean_frame).round()
-        planes = frame[None] if frame.ndim == 2 else frame.permute(2, 0, 1)
-        self.mean[0] = planes.repeat(self.shape[0] // len(planes), 1, 1)
-
-    def forward(self, observations: Tensor) -> Tensor:
-        if observations.ndim == 5:
-            observations = observations.permute(0, 1, 4, 2, 3).flatten(1, 2)
-        device = observations.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else torch.float32
-        images = observations.to(dtype, memory_format=torch.channels_last, copy=True)
-        return images.sub_(self.mean.to(dtype)).mul_(1 / 64) if self._centered else images.mul_(1 / 255)
+IMPALA_CHANNELS = (16, 32, 32)
 
 
 class Torso(nn.Module):
+    """Each image goes through a body of its own. With no image, one body takes all the other parts together."""
+
     def __init__(self, config: NetworkConfig, spec: EnvSpec) -> None:
         super().__init__()
-        if not spec.is_pixels and (config.torso != "mlp" or config.center_pixels):
-            key, fix = ("center_pixels", "false") if config.torso == "mlp" else (f"torso: {config.torso}", "mlp")
-            raise InputError(f"network.{key} needs uint8 images, but the environment has {spec.describe()}. Use {fix}.")
-        self.pixels = Pixels(spec, config.center_pixels) if spec.is_pixels else None
-        self.convolutions = nn.Sequential()
-        shape = self.pixels.shape if self.pixels else spec.observation_shape
-        for channels, kernel, stride in _convolutions(config):
-            if min(shape[1:]) < kernel:
-                raise InputError(
-                    f"network.torso: {config.torso} needs larger images (height × width × colour) than the "
-                    f"environment's {spec.describe()}. Use mlp."
-                )
-            self.convolutions.extend([nn.Conv2d(shape[0], channels, kernel, stride), nn.ReLU(inplace=True)])
-            shape = (channels, *((side - kernel) // stride + 1 for side in shape[1:]))
-        self.features = math.prod(shape)
+        readers = [_reader(part, spec.frame_stack, config) for part in spec.observed_parts]
+        self.readers = nn.ModuleList(readers)
+        self.bodies = nn.ModuleList()
+        self._has_images = bool(spec.images)
+        self.features = sum(reader.shape[0] for reader in readers if not isinstance(reader, Pixels))
+        shapes: list[Shape] = [reader.shape for reader in readers if isinstance(reader, Pixels)]
+        if not shapes:
+            shapes, self.features = [(self.features,)], 0
+        for shape in shapes:
+            body, features = _body(config, shape)
+            self.bodies.append(body)
+            self.features += features
 
-    def forward(self, observations: Tensor) -> Tensor:
-        if self.pixels is None:
-            return observations.reshape(len(observations), -1).float()
-        maps: Tensor = self.convolutions(self.pixels(observations))
-        # In the order in which they lie in memory, which saves a copy.
-        return maps.permute(0, 2, 3, 1).flatten(1)
+    def forward(self, parts: Sequence[Tensor]) -> Tensor:
+        inputs = [reader(part) for reader, part in zip(self.readers, parts, strict=True)]
+        bodies = iter(self.bodies)
+        if self._has_images:
+            return _side_by_side([next(bodies)(tensor) if tensor.ndim > 2 else tensor for tensor in inputs])
+        features: Tensor = next(bodies)(_side_by_side(inputs))
+        return features
+
+
+def _side_by_side(vectors: list[Tensor]) -> Tensor:
+    return vectors[0] if len(vectors) == 1 else torch.cat(vectors, dim=1)
+
+
+def _reader(part: Part, frame_stack: int, config: NetworkConfig) -> Pixels | Vector | OneHot:
+    if part.kind == "image":
+        return Pixels(part, frame_stack, config.center_pixels)
+    return OneHot(part, frame_stack) if part.kind == "categories" else Vector(part, frame_stack, config.normalize)
+
+
+def _body(config: NetworkConfig, shape: Shape) -> tuple[nn.Module, int]:
+    """The layers for an input of this shape, and how many features they give."""
+    if config.has_custom_torso:
+        return _custom(config.torso, shape)
+    layers: list[nn.Module] = []
+    if config.torso != "mlp":
+        layers, shape = (_impala if config.torso == "impala" else _plain)(config, shape)
+    if config.pool_to:
+        layers.append(nn.AdaptiveMaxPool2d(config.pool_to))
+        shape = (shape[0], config.pool_to, config.pool_to)
+    return nn.Sequential(*layers, Flatten()), math.prod(shape)
+
+
+def _plain(config: NetworkConfig, shape: Shape) -> tuple[list[nn.Module], Shape]:
+    layers: list[nn.Module] = []
+    for channels, kernel, stride in CONVOLUTIONS[config.torso]:
+        layers += [nn.Conv2d(shape[0], _widened(channels, config), kernel, stride), nn.ReLU(inplace=True)]
+        shape = (_widened(channels, config), *((side - kernel) // stride + 1 for side in shape[1:]))
+    return layers, shape
+
+
+def _impala(config: NetworkConfig, shape: Shape) -> tuple[list[nn.Module], Shape]:
+    """Three stages of a convolution, a max-pool and two residual blocks (Espeholt et al., 2018)."""
+    layers: list[nn.Module] = []
+    for channels in (_widened(channels, config) for channels in IMPALA_CHANNELS):
+        layers += [nn.Conv2d(shape[0], channels, 3, padding=1), nn.MaxPool2d(3, stride=2, padding=1)]
+        layers += [Residual(channels, config.spectral_norm) for _ in range(2)]
+        shape = (channels, *((side + 1) // 2 for side in shape[1:]))
+    return [*layers, nn.ReLU(inplace=True)], shape
+
+
+def _widened(channels: int, config: NetworkConfig) -> int:
+    return math.ceil(channels * config.width)
+
+
+def _custom(reference: str, shape: Shape) -> tuple[nn.Module, int]:
+    make = user_code.load(reference)
+    try:
+        module = make(shape)
+    except TypeError as error:
+        raise InputError(f"Cannot make {reference}: {error}. It is called with one argument, the shape.") from None
+    if not isinstance(module, nn.Module):
+        raise InputError(f"{reference} is no torch.nn.Module. Make it a subclass of that.")
+    body = nn.Sequential(module, Flatten()).eval()
+    with torch.no_grad():
+        return body, body(torch.zeros(2, *shape)).shape[1]
+
+
+class Residual(nn.Module):
+    def __init__(self, channels: int, normalized: bool) -> None:
+        super().__init__()
+        convolutions = (nn.Conv2d(channels, channels, 3, padding=1) for _ in range(2))
+        self.first, self.second = (spectral_norm(layer) if normalized else layer for layer in convolutions)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        change: Tensor = self.second(self.first(maps.relu()).relu())
+        return maps + change
+
+
+class Flatten(nn.Module):
+    """Takes feature maps in the order in which they lie in memory, which saves a copy."""
+
+    def forward(self, features: Tensor) -> Tensor:
+        return (features.permute(0, 2, 3, 1) if features.ndim == 4 else features).flatten(1)

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dqn_cli.cli import config, evaluate, play, train
+from dqn_cli.cli import check, config, evaluate, export, play, train
 from dqn_cli.cli.streams import guarded_streams
 from dqn_cli.errors import DqnError
 from dqn_cli.messages import say
@@ -17,6 +17,8 @@ app.command("train")(train.command)
 app.command("eval")(evaluate.command)
 app.command("play")(play.command)
 app.command("config")(config.command)
+app.command("check")(check.command)
+app.command("export")(export.command)
 
 
 def _print_version(asked: bool) -> None:

@@ -4,11 +4,12 @@ from typing import Annotated
 
 import typer
 
-from dqn_cli.cli.shared import Overrides, table
+from dqn_cli.cli.shared import Overrides
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources, resolve
 from dqn_cli.config.presets import preset_summaries
 from dqn_cli.config.yaml_io import to_yaml
+from dqn_cli.messages import table
 
 
 def command(
@@ -20,8 +21,8 @@ def command(
         print(table(preset_summaries()))
         return
 
-    from dqn_cli.envs.ids import find_registration
+    from dqn_cli.envs.factory import probe_spec
 
     with results_only():
-        config = resolve(read_sources(file, overrides or ()), find_registration)
+        config = resolve(read_sources(file, overrides or ()), probe_spec)
     print(to_yaml(config.model_dump(mode="json")), end="")

@@ -7,10 +7,10 @@ import typer
 from tqdm import tqdm
 
 from dqn_cli.cli import shared
-from dqn_cli.cli.shared import AsJson, Checkpoint, EpisodeSeed, TrustCode
+from dqn_cli.cli.shared import AsJson, Checkpoint, EnvOverrides, EpisodeSeed, TrustCode
 from dqn_cli.cli.streams import results_only
 from dqn_cli.errors import InputError
-from dqn_cli.messages import say
+from dqn_cli.messages import describe_protocol, say, table
 
 if TYPE_CHECKING:
     from dqn_cli.evaluation.scoring import Evaluation
@@ -24,9 +24,7 @@ def command(
         float | None, typer.Option(metavar="E", help="The chance of a random action. Left out: the run's eval.epsilon.")
     ] = None,
     device: Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="env.KEY=VALUE", help="Change the environment.")
-    ] = None,
+    overrides: EnvOverrides = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
@@ -45,7 +43,7 @@ def command(
     if as_json:
         shared.print_json(asdict(evaluation))
     else:
-        print(shared.table(_describe(evaluation)))
+        print(table(_describe(evaluation)))
 
 
 def _describe(result: "Evaluation") -> dict[str, str]:
@@ -60,4 +58,6 @@ def _describe(result: "Evaluation") -> dict[str, str]:
     }
     if result.human_normalized is not None:
         rows["Human-normalised"] = f"{result.human_normalized:.2f} (random is 0, human is 1)"
-    return rows | {"Protocol": shared.describe_protocol(result.protocol)}
+    for key, mean in result.info.items():
+        rows[f"Mean of {key}"] = "never reported" if mean is None else f"{mean:,.4g}"
+    return rows | {"Protocol": describe_protocol(result.protocol)}

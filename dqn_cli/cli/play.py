@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.shared import Checkpoint, EpisodeSeed, TrustCode
+from dqn_cli.cli.shared import Checkpoint, EnvOverrides, EpisodeSeed, TrustCode
 from dqn_cli.cli.streams import results_only
 from dqn_cli.errors import InputError
 from dqn_cli.messages import say
@@ -26,6 +26,7 @@ def command(
     fps: Annotated[
         float | None, typer.Option(metavar="N", help="Agent steps shown each second. Left out: the game's speed.")
     ] = None,
+    overrides: EnvOverrides = None,
     trust_code: TrustCode = False,
 ) -> None:
     """Watch a policy play, with its score and Q-values, in a window or as a video."""
@@ -59,7 +60,7 @@ def command(
         )
 
     with results_only():
-        policy = open_policy(checkpoint, device="cpu", trust_code=trust_code)
+        policy = open_policy(checkpoint, overrides or (), device="cpu", trust_code=trust_code)
         say(f"Playing {policy.path}, from step {policy.step:,}.")
         with stop_signals() as stop:
             stop.defer()

@@ -5,7 +5,7 @@ import os
 import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
@@ -19,26 +19,23 @@ Checkpoint = Annotated[
         help="A policy file, a checkpoint folder or a run directory. Left out: the newest run under ./runs.",
     ),
 ]
+ConfigName = Annotated[
+    str | None, typer.Option("--config", metavar="FILE", help="A YAML file, or a preset that `dqn config` lists.")
+]
+EnvId = Annotated[str | None, typer.Option(metavar="ID", help="An id, or ./file.py:Class. It is enough by itself.")]
+EnvOverrides = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="env.KEY=VALUE", help="Change the environment, or say where its file is."),
+]
 EpisodeSeed = Annotated[int, typer.Option(min=0, metavar="N", help="Picks the episodes.")]
 TrustCode = Annotated[
-    bool, typer.Option("--trust-code", help="Import the Python package that a stored policy or run names.")
+    bool, typer.Option("--trust-code", help="Import the Python code that a stored policy or run names.")
 ]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 
-def print_json(result: dict[str, Any]) -> None:
-    print(json.dumps(result), flush=True)
-
-
-def table(rows: dict[str, str]) -> str:
-    width = max(map(len, rows))
-    return "\n".join(f"{label:{width}}  {text}" for label, text in rows.items())
-
-
-def describe_protocol(protocol: dict[str, Any]) -> str:
-    words = {True: "on", False: "off"}
-    settings = {key: value for key, value in protocol.items() if value != {} and (key, value) != ("frame_stack", 1)}
-    return ", ".join(f"{key} {words[value] if isinstance(value, bool) else value}" for key, value in settings.items())
+def print_json(result: dict[str, Any], file: TextIO | None = None) -> None:
+    print(json.dumps(result), file=file, flush=True)
 
 
 def quoted(path: Path) -> str:

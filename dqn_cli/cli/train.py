@@ -1,18 +1,18 @@
 """`dqn train`."""
 
-from contextlib import ExitStack, suppress
+import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.shared import AsJson, Overrides, TrustCode, print_json, table
+from dqn_cli.cli.shared import AsJson, ConfigName, EnvId, Overrides, TrustCode, print_json
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
-from dqn_cli.config.resolving import cautions
 from dqn_cli.errors import InputError
-from dqn_cli.messages import say
+from dqn_cli.messages import say, table
 from dqn_cli.signals import StopRequest, stop_signals
 
 if TYPE_CHECKING:
@@ -20,10 +20,8 @@ if TYPE_CHECKING:
 
 
 def command(
-    config_name: Annotated[
-        str | None, typer.Option("--config", metavar="FILE", help="A YAML file, or a preset that `dqn config` lists.")
-    ] = None,
-    env: Annotated[str | None, typer.Option(metavar="ID", help="The environment. It is enough by itself.")] = None,
+    config_name: ConfigName = None,
+    env: EnvId = None,
     run_dir: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="Where to write; a run in it is continued. Left out: a new one under ./runs."),
@@ -51,27 +49,23 @@ def command(
         )
 
         from dqn_cli.training.job import define_job
+        from dqn_cli.training.launch import prepare
 
         with results_only():
             job = define_job(sources, resume or run_dir, init_from, must_exist=bool(resume), trust_code=trust_code)
-        if result := job.result_if_done():
-            more = "--steps" if result.steps >= job.config.steps else "or clear eval.stop_at"
-            say(f"There is nothing left to do in {result.run_dir}. To train on, raise {more}.")
-        else:
-            for caution in cautions(job.config):
-                say(f"Warning: {caution}")
-            job.directory.check_usable()
-            if dry_run:
-                _rehearse(job, as_json)
-                return
-            result = _train(job, stop, as_json)
+        result = prepare(job, sources)
+        if result is None and dry_run:
+            _rehearse(job, as_json)
+            return
+        result = result or _train(job, stop, as_json)
         _report(job, result, as_json)
     raise typer.Exit(stop.exit_status if result.status == "interrupted" else 0)
 
 
 def _rehearse(job: "Job", as_json: bool) -> None:
-    from dqn_cli.cli.train_text import describe_plan, duration
+    from dqn_cli.cli.train_text import duration
     from dqn_cli.training.budget import estimate_seconds
+    from dqn_cli.training.describing import describe_plan
     from dqn_cli.training.plan import make_plan
 
     with results_only():
@@ -93,31 +87,16 @@ def _rehearse(job: "Job", as_json: bool) -> None:
 
 
 def _train(job: "Job", stop: StopRequest, as_json: bool) -> "TrainResult":
-    from dqn_cli.cli.train_text import describe_plan
+    from dqn_cli.training.launch import launch
 
-    with ExitStack() as stack:
-        # A run is locked before its checkpoints are read. A new folder is made only once the plan has passed.
-        if job.continues:
-            stack.enter_context(job.directory.locked())
+    results = sys.stdout
 
-        from dqn_cli.training.plan import make_plan
-        from dqn_cli.training.run import Run
+    def report_failure(result: "TrainResult") -> None:
+        if as_json:
+            print_json(asdict(result), results)
 
-        with results_only():
-            plan = make_plan(job)
-            if not job.continues:
-                stack.enter_context(job.directory.locked())
-            job.check_unchanged()
-            say(table(describe_plan(plan)) + "\n")
-            run = Run(plan, stop)
-        try:
-            with results_only():
-                run.execute()
-        except Exception:
-            if as_json and run.result().status == "failed":
-                print_json(asdict(run.result()))
-            raise
-        return run.result()
+    with results_only():
+        return launch(job, stop, on_failure=report_failure)
 
 
 def _report(job: "Job", result: "TrainResult", as_json: bool) -> None:

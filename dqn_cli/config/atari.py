@@ -3,21 +3,21 @@
 import re
 from typing import Any
 
+from dqn_cli.config.schema import EnvConfig
+
 STANDARD_PREPROCESSING: dict[str, Any] = {"frame_stack": 4, "clip_rewards": True, "max_episode_steps": 27_000}
-ATARI_ONLY: dict[str, Any] = {
-    "frame_skip": 4,
-    "max_pool": True,
-    "image_size": 84,
-    "grayscale": True,
-    "noop_max": 30,
-    "sticky_actions": 0.25,
-    "terminal_on_life_loss": False,
-}
+_FRAMES: dict[str, Any] = {"frame_skip": 4, "image_size": 84, "grayscale": True}
+ATARI_ONLY: dict[str, Any] = {"max_pool": True, "noop_max": 30, "sticky_actions": 0.25, "terminal_on_life_loss": False}
 
 
 def is_atari(env_id: str) -> bool:
     return re.fullmatch(r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v[04])", env_id) is not None
 
 
-def atari_only_defaults(env_id: str) -> dict[str, Any]:
-    return ATARI_ONLY | ({"sticky_actions": 0.0} if env_id.endswith("NoFrameskip-v4") else {})
+def shows_ram(env: EnvConfig) -> bool:
+    return env.kwargs.get("obs_type") == "ram"
+
+
+def atari_defaults(env_id: str) -> dict[str, Any]:
+    """For the keys that are `null` on other environments."""
+    return _FRAMES | ATARI_ONLY | ({"sticky_actions": 0.0} if env_id.endswith("NoFrameskip-v4") else {})

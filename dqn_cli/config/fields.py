@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapV
 
 # Below 2**53, so a count stays exact as a float.
 LARGEST_COUNT = 10**15
+TORSOS = ("mlp", "nature", "compact", "data_efficient", "impala", "grid")
 
 
 def _number(value: Any) -> Any:
@@ -42,6 +43,18 @@ def _device(value: Any) -> Any:
     return name
 
 
+def _torso(value: Any) -> Any:
+    if isinstance(value, str) and ":" in value:
+        return value
+    if (name := _lower_case(value)) not in TORSOS:
+        raise ValueError(f"should be {', '.join(TORSOS)} or ./file.py:Class")
+    return name
+
+
+def wrapper_shorthand(value: Any) -> Any:
+    return {"id": value} if isinstance(value, str) else value
+
+
 AnyCase = BeforeValidator(_lower_case)
 Count = Annotated[int, Field(ge=0, le=LARGEST_COUNT), BeforeValidator(_number)]
 PositiveCount = Annotated[int, Field(ge=1, le=LARGEST_COUNT), BeforeValidator(_number)]
@@ -52,4 +65,6 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_n
 Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValidator(_number)]
 PositiveShare = Annotated[float, Field(gt=0, le=1, allow_inf_nan=False), BeforeValidator(_number)]
 Threads = Annotated[Literal["auto"] | PositiveCount, WrapValidator(_auto_or_count)]
+AnyText = Annotated[str, Field(min_length=1)]
+Torso = Annotated[str, BeforeValidator(_torso)]
 Device = Annotated[str, BeforeValidator(_device)]

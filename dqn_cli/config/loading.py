@@ -8,16 +8,18 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dqn_cli.config.atari import STANDARD_PREPROCESSING, is_atari
+from dqn_cli.config.code import anchor_files
+from dqn_cli.config.defaults import default_layers, fitted
 from dqn_cli.config.messages import did_you_mean, explain, locate
 from dqn_cli.config.presets import preset_files
-from dqn_cli.config.resolving import conflicts, fill_in
-from dqn_cli.config.schema import SECTIONS, Config
+from dqn_cli.config.resolving import Conflicts, conflicts, env_conflicts, fill_in, space_conflicts
+from dqn_cli.config.schema import SECTIONS, Config, EnvConfig
 from dqn_cli.config.yaml_io import MAX_DEPTH, Layer, read_assignment, read_file, single_setting
 from dqn_cli.errors import InputError
+from dqn_cli.spec import EnvSpec
 
-EnvIdCheck = Callable[[str], object]
-"""Raises `InputError` for an id that cannot be used. It is passed in so that the error can name the id's line."""
+Probe = Callable[[EnvConfig], EnvSpec]
+"""Makes the environment to see its spaces, and raises `InputError` for one that cannot be used."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,9 @@ class Sources:
     def stacked(self) -> Layer:
         return stack([*self.presets, *self.written])
 
-
-def load_config(path: str | os.PathLike[str] | None, overrides: Sequence[str] = ()) -> Config:
-    """The resolved config of a file or preset. `overrides` are `KEY=VALUE`."""
-    return resolve(read_sources(path, overrides))
+    def had_noisy_layers(self) -> bool:
+        networks = (layer.values.get("network") for layer in (*self.presets, *self.written))
+        return any(isinstance(network, dict) and network.get("noisy") is True for network in networks)
 
 
 def read_sources(
@@ -46,18 +47,39 @@ def read_sources(
     presets = {file: layer for file, layer in files.items() if file in preset_files().values()}
     own_files = [layer for file, layer in files.items() if file not in presets]
     given = [single_setting((key,), value, f"--{key}") for key, value in (flags or {}).items() if value is not None]
+    for layer in given:
+        anchor_files(layer.values, Path())
     preset_name = list(presets)[-1].stem if presets else None
-    return Sources(list(presets.values()), [*own_files, *map(read_assignment, overrides), *given], preset_name)
+    return Sources(list(presets.values()), [*own_files, *read_overrides(overrides), *given], preset_name)
 
 
-def resolve(sources: Sources, check_env_id: EnvIdCheck | None = None) -> Config:
-    given = sources.stacked()
-    defaults = _atari_defaults() if is_atari(given.env_id or "") else []
-    return validate(stack([*defaults, given]), check_env_id)
+def read_overrides(overrides: Sequence[str]) -> list[Layer]:
+    layers = list(map(read_assignment, overrides))
+    for layer in layers:
+        anchor_files(layer.values, Path())
+    return layers
 
 
-def _atari_defaults() -> list[Layer]:
-    return [Layer({"env": STANDARD_PREPROCESSING}), read_file(preset_files()["atari"])]
+def resolve(sources: Sources, probe: Probe | None = None) -> Config:
+    """With no probe, nothing follows from the environment's spaces."""
+    given = _parse(sources.stacked())
+
+    def settings_for(spec: EnvSpec | None) -> Layer:
+        presets = (fitted(preset, given, spec) for preset in sources.presets)
+        return stack([*default_layers(given, spec), *presets, *sources.written])
+
+    settings = settings_for(None)
+    if probe is None:
+        return validate(settings)
+    env = fill_in(_parse(settings)).env
+    _refuse(settings, env_conflicts(env))
+    try:
+        spec = probe(env)
+    except InputError as error:
+        raise InputError(locate(settings, ("env", "id"), str(error)).replace("env.id: ", "env: ", 1)) from None
+    settings = settings_for(spec)
+    _refuse(settings, space_conflicts(_parse(settings), spec))
+    return validate(settings)
 
 
 def _find(name: str, folder: Path, origin: str | None) -> Path:
@@ -79,6 +101,7 @@ def _find(name: str, folder: Path, origin: str | None) -> Path:
 
 def _with_parents(path: Path, seen: tuple[Path, ...]) -> dict[Path, Layer]:
     layer = read_file(path)
+    anchor_files(layer.values, path.parent)
     parent_name = layer.values.pop("extends", None)
     if parent_name is None:
         return {path: layer}
@@ -114,20 +137,27 @@ def _merge(below: Any, above: Any) -> Any:
     return above
 
 
-def validate(settings: Layer, check_env_id: EnvIdCheck | None = None) -> Config:
+def validate(settings: Layer) -> Config:
+    config = fill_in(_parse(settings))
+    _refuse(settings, conflicts(config))
+    return config
+
+
+def _parse(settings: Layer) -> Config:
     if "extends" in settings.values:
         raise InputError(locate(settings, ("extends",), "only a file can extend another. Use --config."))
     try:
-        config = fill_in(Config.model_validate(settings.values))
+        return Config.model_validate(settings.values)
     except ValidationError as error:
-        problems = [explain(settings, detail) for detail in error.errors() if detail["type"] != "missing"]
+        problems = [
+            explain(settings, detail)
+            for detail in error.errors()
+            if detail["type"] != "missing" or len(detail["loc"]) > 2
+        ]
         no_env = "No environment is given. Pass --env ID, or write `env: ID` in the config."
         raise InputError("\n".join(problems) or no_env) from None
-    if check_env_id:
-        try:
-            check_env_id(config.env.id)
-        except InputError as error:
-            raise InputError(locate(settings, ("env", "id"), str(error))) from None
-    if problems := [locate(settings, tuple(key.split(".")), problem) for key, problem in conflicts(config)]:
+
+
+def _refuse(settings: Layer, found: Conflicts) -> None:
+    if problems := [locate(settings, tuple(key.split(".")), problem) for key, problem in found]:
         raise InputError("\n".join(problems))
-    return config

@@ -7,6 +7,7 @@ from difflib import get_close_matches
 
 from pydantic_core import ErrorDetails
 
+from dqn_cli.config.fields import TORSOS
 from dqn_cli.config.schema import SECTIONS, declared_keys
 from dqn_cli.config.yaml_io import KeyPath, Layer
 
@@ -23,7 +24,7 @@ _SYNONYMS = {
 _EXPECTED = {
     "model_type": "should be a section of `key: value` lines",
     "dict_type": "should be a section of `key: value` lines",
-    "tuple_type": "should be a list, such as [256, 256]",
+    "tuple_type": "should be a list in square brackets",
     "int_from_float": "should be a whole number",
     "int_type": "should be a whole number",
     "bool_parsing": "should be true or false",
@@ -40,18 +41,23 @@ def locate(settings: Layer, path: KeyPath, problem: str) -> str:
 
 def explain(settings: Layer, error: ErrorDetails) -> str:
     path = tuple(map(str, error["loc"]))
+    if path[:2] == ("env", "wrappers") and error["type"] in ("extra_forbidden", "missing", "model_type"):
+        return locate(settings, path, "write a wrapper as its name, or as {id: NAME, kwargs: {...}}.")
     if error["type"] == "extra_forbidden":
         return locate(settings, path, f"unknown key. {_nearest_key(path)}")
     expected = _EXPECTED.get(error["type"]) or re.sub(r"^(Value error, |Input |String )", "", error["msg"])
     problem = f"{expected}, not {json.dumps(error['input'], ensure_ascii=False)[:60]}."
     if error["type"] == "literal_error":
         problem += did_you_mean(str(error["input"]), re.findall(r"'(\w+)'", expected))
+    elif path == ("network", "torso"):
+        problem += did_you_mean(str(error["input"]), TORSOS)
     return locate(settings, path, problem)
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
-    matches = get_close_matches(word.lower(), list(choices), n=1)
-    return f" Did you mean {matches[0]}?" if matches else ""
+    by_lower_case = {choice.lower(): choice for choice in choices}
+    matches = get_close_matches(word.lower(), list(by_lower_case), n=1)
+    return f" Did you mean {by_lower_case[matches[0]]}?" if matches else ""
 
 
 def _nearest_key(path: KeyPath) -> str:

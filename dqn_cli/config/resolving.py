@@ -1,17 +1,23 @@
-"""The rules that involve more than one key."""
+"""The rules that involve more than one key, or a key and the environment."""
 
 from collections.abc import Iterator
 from typing import Any
 
-from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, atari_only_defaults, is_atari
-from dqn_cli.config.schema import Config
+from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, atari_defaults, is_atari
+from dqn_cli.config.schema import Config, EnvConfig
+from dqn_cli.spec import Bounds, EnvSpec
 
+Conflicts = Iterator[tuple[str, str]]
+"""Keys whose values cannot work with the rest, and why."""
+
+HORIZONS = (("exploration", "decay_steps"), ("replay", "beta_steps"), ("optimizer", "decay_steps"))
+SMALLEST_SIDES = {"nature": 36, "compact": 28, "data_efficient": 25, "grid": 3, "impala": 1}
+_ATOMS = {"categorical": 51, "quantile": 32, "implicit": 8}
 _ATARI_KWARG_KEYS = {
     "repeat_action_probability": "env.sticky_actions",
     "frameskip": "env.frame_skip",
     "max_num_frames_per_episode": "env.max_episode_steps",
 }
-HORIZONS = (("exploration", "decay_steps"), ("replay", "beta_steps"), ("optimizer", "decay_steps"))
 # ALE counts an episode's frames in a 32-bit integer.
 _MOST_ATARI_FRAMES = 2**31 - 1
 
@@ -21,11 +27,15 @@ def fill_in(config: Config) -> Config:
     derived: dict[str, dict[str, Any]] = {
         "exploration": {"decay_steps": config.steps // 5},
         "replay": {"beta_steps": config.steps},
+        "network": {"atoms": _ATOMS.get(config.network.head)},
     }
+    if config.network.head == "categorical":
+        reach = 10.0 if config.env.clip_rewards else 100.0
+        derived["network"] |= {"v_min": -reach, "v_max": reach}
     if config.optimizer.lr_end is not None:
         derived["optimizer"] = {"decay_steps": config.steps}
     if is_atari(config.env.id):
-        derived["env"] = STANDARD_PREPROCESSING | atari_only_defaults(config.env.id)
+        derived["env"] = STANDARD_PREPROCESSING | atari_defaults(config.env.id)
     sections = {}
     for name, values in derived.items():
         section = getattr(config, name)
@@ -33,28 +43,80 @@ def fill_in(config: Config) -> Config:
     return config.model_copy(update=sections)
 
 
-def conflicts(config: Config) -> Iterator[tuple[str, str]]:
-    """Keys whose values cannot work with the rest, and why."""
-    env, learner = config.env, config.learner
-    if is_atari(env.id):
-        for name, value in env.kwargs.items():
-            if name != "full_action_space":
-                instead = f" Use {_ATARI_KWARG_KEYS[name]}." if name in _ATARI_KWARG_KEYS else ""
-                yield f"env.kwargs.{name}", f"Atari games take only full_action_space here.{instead}"
-            elif not isinstance(value, bool):
-                yield f"env.kwargs.{name}", "should be true or false."
-        if (env.max_episode_steps or 0) * (env.frame_skip or 0) > _MOST_ATARI_FRAMES:
-            yield "env.max_episode_steps", f"times env.frame_skip, it must stay below {_MOST_ATARI_FRAMES:,}."
-    else:
-        if "max_episode_steps" in env.kwargs:
-            yield "env.kwargs.max_episode_steps", "set env.max_episode_steps instead."
+def env_conflicts(env: EnvConfig) -> Conflicts:
+    kwargs = {
+        f"env.{key}.{name}": (name, value)
+        for key in ("kwargs", "eval_kwargs")
+        for name, value in getattr(env, key).items()
+    }
+    if not is_atari(env.id):
+        for key, (name, _) in kwargs.items():
+            if name == "max_episode_steps":
+                yield key, "set env.max_episode_steps instead."
         for name in ATARI_ONLY:
             if getattr(env, name) is not None:
                 yield f"env.{name}", f"is for Atari games only, and {env.id} is not one. Remove it."
+        return
+    for key, (name, value) in kwargs.items():
+        if name == "full_action_space" and not isinstance(value, bool):
+            yield key, "should be true or false."
+        elif name != "full_action_space" and (name, value) != ("obs_type", "ram"):
+            instead = f" Use {_ATARI_KWARG_KEYS[name]}." if name in _ATARI_KWARG_KEYS else ""
+            yield key, f"Atari games take only full_action_space and `obs_type: ram` here.{instead}"
+    if (env.max_episode_steps or 0) * (env.frame_skip or 0) > _MOST_ATARI_FRAMES:
+        yield "env.max_episode_steps", f"times env.frame_skip, it must stay below {_MOST_ATARI_FRAMES:,}."
+
+
+def conflicts(config: Config) -> Conflicts:
+    env, learner, exploration = config.env, config.learner, config.exploration
+    yield from env_conflicts(env)
+    yield from _network_conflicts(config)
     # Each environment's ring must hold a stack, an n-step window and an episode's end at once.
     least_capacity = max(learner.batch_size, env.num_envs * (env.frame_stack + learner.n_step + 2))
     if config.replay.capacity < least_capacity:
         yield "replay.capacity", f"must be at least {least_capacity:,} for this batch size, num_envs and n_step."
+    if exploration.decay == "exponential":
+        for key in ("noise_start", "noise_end") if config.network.head == "naf" else ("epsilon_start", "epsilon_end"):
+            if getattr(exploration, key) == 0:
+                yield f"exploration.{key}", "an exponential decay never reaches 0. Raise it, or use `decay: linear`."
+
+
+def _network_conflicts(config: Config) -> Conflicts:
+    network, learner = config.network, config.learner
+    if network.head == "naf" and network.dueling:
+        yield "network.dueling", "NAF is a value plus an advantage already. Set it to false."
+    if network.head == "naf" and learner.munchausen:
+        yield "learner.munchausen", "needs a softmax over the actions, and NAF's are continuous. Set it to false."
+    if network.head in _ATOMS and learner.loss == "mse":
+        yield "learner.loss", f"the {network.head} head learns a distribution, which mse cannot. Set it to huber."
+    if network.head == "categorical":
+        if network.atoms == 1:
+            yield "network.atoms", "the categorical head needs 2 or more."
+        if (network.v_min or 0) >= (network.v_max or 0):
+            yield "network.v_min", f"must be below network.v_max ({network.v_max})."
+    if network.spectral_norm and network.torso != "impala":
+        yield "network.spectral_norm", "is for the impala torso only. Set it to false."
+    if network.torso not in SMALLEST_SIDES:
+        for key, neutral in (("width", 1), ("pool_to", None)):
+            if getattr(network, key) != neutral:
+                yield f"network.{key}", f"is for the built-in convolutional torsos, not {network.torso}. Remove it."
+
+
+def space_conflicts(config: Config, spec: EnvSpec) -> Conflicts:
+    network, has = config.network, f"{config.env.id} has {spec.describe()}"
+    if isinstance(spec.actions, Bounds) and network.head != "naf":
+        yield "network.head", f"{network.head} needs discrete actions, but {has}. Use naf."
+    if not isinstance(spec.actions, Bounds) and network.head == "naf":
+        yield "network.head", f"naf needs continuous actions, but {has}. Use scalar."
+    if side := SMALLEST_SIDES.get(network.torso):
+        if not spec.images:
+            yield "network.torso", f"{network.torso} needs images, but {has}. Use mlp, or see env.layout."
+        elif any(min(image.sides) < side for image in spec.images):
+            yield "network.torso", f"{network.torso} needs images of {side}×{side} or more, but {has}. Use grid."
+    if network.center_pixels and not (spec.images and all(image.scale == 1 / 255 for image in spec.images)):
+        yield "network.center_pixels", f"needs images with values up to 255, but {has}. Set it to false."
+    if config.learner.shift_pixels and not spec.images:
+        yield "learner.shift_pixels", f"needs images, but {has}. Set it to 0."
 
 
 def cautions(config: Config) -> Iterator[str]:

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
 from pydantic.fields import FieldInfo
 
 from dqn_cli.config.fields import (
     AnyCase,
+    AnyText,
     Count,
     Device,
     NonNegative,
@@ -18,6 +19,8 @@ from dqn_cli.config.fields import (
     Seed,
     Share,
     Threads,
+    Torso,
+    wrapper_shorthand,
 )
 
 
@@ -27,15 +30,38 @@ class Section(BaseModel):
     )
 
 
+class Wrapper(Section):
+    id: Annotated[str, Field(min_length=1)]
+    kwargs: dict[str, JsonValue] = Field(default={})
+
+
 class EnvConfig(Section):
     """The environment and its preprocessing. `env: CartPole-v1` is short for `env: {id: CartPole-v1}`."""
 
     id: Annotated[str, Field(min_length=1)]
-    """A registered Gymnasium id, or `package:Id-v0` to import the package that registers it."""
+    """A registered Gymnasium id, `package:Id-v0` to import the package that registers it, or `./file.py:Class`."""
     num_envs: PositiveCount = 4
     """Copies that step together. It changes the speed, and no schedule."""
     kwargs: dict[str, JsonValue] = Field(default={})
-    """Arguments for the environment's constructor. Atari takes only `full_action_space`."""
+    """Arguments for the environment's constructor. Atari takes only `full_action_space` and `obs_type: ram`."""
+    eval_kwargs: dict[str, JsonValue] = Field(default={})
+    """Laid over `kwargs` in every evaluation, and in `dqn play`."""
+    wrappers: tuple[Annotated[Wrapper, BeforeValidator(wrapper_shorthand)], ...] = ()
+    """Applied in order. Each is a name in `gymnasium.wrappers`, `package.module:Class` or `./file.py:Class`; with
+    arguments, `{id: NAME, kwargs: {...}}`."""
+    workers: Annotated[Count, Field(le=1_024)] = 0
+    """Processes that share the training environments out, for slow ones. With 0 they step in the trainer's own.
+    It changes no result."""
+    action_mask: bool = False
+    """Take only the actions that `info["action_mask"]` allows."""
+    log_info: tuple[AnyText, ...] = ()
+    """Keys of `info` to log and to report in `dqn eval`: for each episode, the last number that it gave."""
+    layout: Annotated[Literal["auto", "channels_last", "channels_first", "vector"], AnyCase] = "auto"
+    """How a Box of two or three axes is read. `auto` goes by its shape and type."""
+    image_size: Annotated[PositiveCount, Field(le=512)] | None = None
+    """Resize images to a square of this side."""
+    grayscale: bool | None = None
+    """Turn RGB images grey."""
     frame_stack: Annotated[PositiveCount, Field(le=64)] = 1
     """Frames in an observation. Frames from before the episode began are zeros."""
     clip_rewards: bool = False
@@ -44,13 +70,9 @@ class EnvConfig(Section):
     """Cut an episode off after this many steps. `null` keeps the environment's own limit; where it has none,
     evaluation stops at 27,000."""
     frame_skip: PositiveCount | None = None
-    """Atari only: emulator frames in a step."""
+    """Repeat each action this often, and add up the rewards. On Atari: emulator frames in a step."""
     max_pool: bool | None = None
     """Atari only: take each pixel's maximum over a step's last two frames, against flicker."""
-    image_size: Annotated[PositiveCount, Field(le=512)] | None = None
-    """Atari only: the side of the resized, square frame."""
-    grayscale: bool | None = None
-    """Atari only: grey frames, not colour."""
     noop_max: Annotated[Count, Field(le=10_000)] | None = None
     """Atari only: start each game with a random number of idle frames, up to this."""
     sticky_actions: Share | None = None
@@ -59,24 +81,56 @@ class EnvConfig(Section):
     terminal_on_life_loss: bool | None = None
     """Atari only: for learning, a lost life ends the return. The game goes on, and is scored whole."""
 
+    def for_evaluation(self) -> "EnvConfig":
+        return self.model_copy(update={"kwargs": self.kwargs | self.eval_kwargs, "eval_kwargs": {}, "workers": 0})
+
 
 class NetworkConfig(Section):
-    """The Q-network: a torso, hidden layers, and an output for each action."""
+    """The Q-network: a torso, hidden layers and a head."""
 
-    torso: Annotated[Literal["mlp", "nature", "compact"], AnyCase] = "mlp"
-    """`mlp` flattens the observation. `nature` (Mnih et al., 2015) and the much cheaper `compact` are three
-    convolutions each, and need pixels."""
-    channels: tuple[PositiveCount, ...] | None = None
-    """Channels of each convolution. `null` means `[32, 64, 64]` for `nature` and `[32, 32, 32]` for `compact`."""
+    torso: Torso = "mlp"
+    """`mlp` flattens the observation. For images: `nature`, the much cheaper `compact`, `data_efficient`, `impala`,
+    or `grid` for small ones. `./file.py:Class` is your own."""
+    width: Annotated[Positive, Field(le=64)] = 1
+    """Multiplies the channels of the torso's convolutions."""
+    spectral_norm: bool = False
+    """`impala` only: normalise the convolutions of its residual blocks by their largest singular value."""
+    pool_to: Annotated[PositiveCount, Field(le=512)] | None = None
+    """Max-pool the torso's last feature maps to a square of this side."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
     """Widths of the fully connected layers after the torso."""
+    head: Annotated[Literal["scalar", "categorical", "quantile", "implicit", "naf"], AnyCase] = "scalar"
+    """`scalar` is DQN, `categorical` C51, `quantile` QR-DQN and `implicit` IQN. `naf` is for continuous actions."""
+    atoms: Annotated[PositiveCount, Field(le=10_000)] | None = None
+    """Points of a return's distribution. `null` means 51 for `categorical`, 32 for `quantile`, and 8 random fractions
+    in each pass for `implicit`."""
+    v_min: Number | None = None
+    """`categorical`: the lowest return. `null` means -10 with clipped rewards, else -100."""
+    v_max: Number | None = None
+    """`categorical`: the highest return. `null` means 10 with clipped rewards, else 100."""
     dueling: bool = False
-    """Output a state value and advantages (Wang et al., 2016). Both read the last hidden layer."""
+    """Output a state value and advantages (Wang et al., 2016)."""
+    separate_streams: bool = False
+    """With `dueling`: value and advantages each have a last hidden layer of their own, as in the paper."""
+    noisy: bool = False
+    """Explore by noise in the last hidden layer and the output (Fortunato et al., 2018), in place of epsilon-greedy.
+    Evaluation has no noise."""
+    noisy_sigma: Positive = 0.5
+    """The noise's size at the start."""
     layer_norm: bool = False
     """Normalise each hidden layer before its ReLU."""
     center_pixels: bool = False
     """Subtract the mean warm-up frame and divide by 64, in place of dividing by 255. The mean is stored in the
     policy."""
+    normalize: bool = False
+    """Standardise vector observations by their running mean and variance, which are stored in the policy."""
+    scale_values: bool = False
+    """Multiply the outputs by three times the warm-up's root-mean-square reward, if that is above 1, so that large
+    returns are reached sooner. Q-values keep the rewards' units. The `categorical` head has no use for it."""
+
+    @property
+    def has_custom_torso(self) -> bool:
+        return ":" in self.torso
 
 
 class LearnerConfig(Section):
@@ -89,7 +143,20 @@ class LearnerConfig(Section):
     double: bool = True
     """The online network picks the next action and the target network scores it (van Hasselt et al., 2016)."""
     loss: Annotated[Literal["huber", "mse"], AnyCase] = "huber"
-    """`huber` is half the squared error up to an error of 1, and linear beyond. `mse` is the squared error."""
+    """`huber` is half the squared error up to an error of 1, and linear beyond. `mse` is the squared error.
+    Distributional heads have losses of their own."""
+    munchausen: bool = False
+    """Add the log-policy to the reward, and use a soft next value (Vieillard et al., 2020)."""
+    munchausen_tau: Positive = 0.03
+    """The temperature of that policy."""
+    munchausen_alpha: Share = 0.9
+    """The weight of the log-policy."""
+    munchausen_floor: Annotated[Number, Field(le=0)] = -1
+    """Temperature times log-policy is clipped to this from below."""
+    value_bonus: Number = 0
+    """Subtract this multiple of the mean predicted Q from the loss."""
+    shift_pixels: Annotated[Count, Field(le=64)] = 0
+    """Shift each sampled image at random by up to this, as augmentation. 4 is usual on Atari."""
     batch_size: PositiveCount = 64
     """Transitions in an update."""
     learning_starts: Count = 1_000
@@ -122,14 +189,29 @@ class OptimizerConfig(Section):
 
 
 class ExplorationConfig(Section):
-    """Epsilon-greedy: the chance of a random action falls linearly from step 0, through the warm-up too."""
+    """Epsilon-greedy for discrete actions, and noise for continuous ones. Both decay from step 0."""
 
     epsilon_start: Share = 1.0
     """Epsilon at step 0."""
     epsilon_end: Share = 0.02
     """Epsilon from `decay_steps` on."""
     decay_steps: Count | None = None
-    """The step at which epsilon reaches its end. `null` means a fifth of `steps`."""
+    """The step at which epsilon or the noise reaches its end. `null` means a fifth of `steps`."""
+    decay: Annotated[Literal["linear", "exponential"], AnyCase] = "linear"
+    """`exponential` falls by the same factor at each step, and needs both ends above 0."""
+    max_repeat: Annotated[PositiveCount, Field(le=10_000)] = 1
+    """A random action is held for n steps, up to this, with a chance proportional to 1/n² (Dabney et al., 2021).
+    That reaches places which dithering does not."""
+    with_noisy_layers: bool = False
+    """Keep epsilon-greedy on beside `network.noisy`."""
+    noise: Annotated[Literal["ornstein_uhlenbeck", "gaussian"], AnyCase] = "ornstein_uhlenbeck"
+    """For continuous actions. `ornstein_uhlenbeck` drifts, and `gaussian` is fresh at each step."""
+    noise_start: NonNegative = 0.5
+    """The noise's standard deviation at step 0, as a share of half the action's range."""
+    noise_end: NonNegative = 0.1
+    """That share from `decay_steps` on."""
+    noise_theta: PositiveShare = 0.15
+    """`ornstein_uhlenbeck`: the share of the noise that fades at each step."""
 
 
 class ReplayConfig(Section):
@@ -138,9 +220,13 @@ class ReplayConfig(Section):
     capacity: PositiveCount = 100_000
     """Frames kept, over all environments: one for each step, and one more for each episode's end."""
     prioritized: bool = False
-    """Draw transitions by the size of their TD error (Schaul et al., 2016), not uniformly."""
+    """Draw transitions by their priority (Schaul et al., 2016), not uniformly."""
+    priority: Annotated[Literal["td_error", "loss"], AnyCase] = "td_error"
+    """A transition's priority: its absolute TD error, or its loss."""
+    priority_offset: Positive = 1e-6
+    """Added to each priority, so that a transition with no error stays within reach."""
     alpha: Share = 0.5
-    """A transition's chance follows its absolute TD error to this power."""
+    """A transition's chance follows its priority to this power."""
     beta_start: Share = 0.4
     """The exponent of the importance weights at step 0."""
     beta_end: Share = 1.0
@@ -205,6 +291,10 @@ class Config(Section):
     replay: ReplayConfig = ReplayConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+
+    @property
+    def uses_epsilon(self) -> bool:
+        return self.network.head != "naf" and (not self.network.noisy or self.exploration.with_noisy_layers)
 
 
 SECTIONS: dict[str, type[Section]] = {

@@ -3,19 +3,21 @@
 import copy
 import json
 from collections.abc import Sequence
-from functools import reduce
 from pathlib import Path
+from typing import Any
 
-from dqn_cli.config.atari import ATARI_ONLY, is_atari
-from dqn_cli.config.loading import EnvIdCheck, Sources, stack, validate
+from dqn_cli.config.atari import atari_defaults, is_atari
+from dqn_cli.config.code import rewrite_references
+from dqn_cli.config.loading import Sources, read_overrides, stack, validate
 from dqn_cli.config.messages import locate
 from dqn_cli.config.resolving import HORIZONS
 from dqn_cli.config.schema import Config, declared_keys
-from dqn_cli.config.yaml_io import Layer, read_assignment, read_file, single_setting
+from dqn_cli.config.yaml_io import Layer, read_file, single_setting
 from dqn_cli.errors import InputError
+from dqn_cli.user_code import file_of, source_of
 
 # Keys and sections that a run can change without becoming another run.
-CHANGEABLE = ("steps", "eval", "checkpoint", "device", "precision", "threads")
+CHANGEABLE = ("steps", "eval", "checkpoint", "device", "precision", "threads", "env.workers")
 
 
 def read_stored(path: Path) -> Config:
@@ -26,16 +28,19 @@ def read_stored(path: Path) -> Config:
         raise InputError(f"{path} is damaged. Mend it, or delete it to use the checkpoint's copy.\n{error}") from None
 
 
-def for_evaluation(config: Config, overrides: Sequence[str], device: str, check_env_id: EnvIdCheck) -> Config:
+def for_evaluation(config: Config, overrides: Sequence[str], device: str) -> Config:
     """A policy's config with some of its environment's keys changed, for use on the given device."""
-    changes = stack(map(read_assignment, overrides))
-    for key in changes.values.keys() - {"env"}:
-        raise InputError(locate(changes, (key,), "only env.* keys can be changed for a trained policy."))
-    stored = config.model_dump(mode="json")
-    if changes.env_id not in (None, config.env.id):
+    changes = stack(read_overrides(overrides))
+    for key, value in changes.values.items():
+        moves_torso = key == "network" and config.network.has_custom_torso and list(value) == ["torso"]
+        if key != "env" and not moves_torso:
+            raise InputError(locate(changes, (key,), "only env.* keys can be changed for a trained policy."))
+    stored = config.model_dump(mode="json") | {"env": config.env.for_evaluation().model_dump(mode="json")}
+    if changes.env_id not in (None, config.env.id) and is_atari(config.env.id):
         # What followed from the old id must not outlive it: `ALE/Pong-v5` has to bring its sticky actions.
-        stored["env"] |= dict.fromkeys(["sticky_actions"] if is_atari(changes.env_id or "") else ATARI_ONLY)
-    return validate(stack([Layer(stored), changes, single_setting(("device",), device, "--device")]), check_env_id)
+        stored["env"] |= dict.fromkeys(["sticky_actions"] if is_atari(changes.env_id or "") else atari_defaults(""))
+    _follow_moves(stored, changes)
+    return validate(stack([Layer(stored), changes, single_setting(("device",), device, "--device")]))
 
 
 def for_continuing(stored: Config, sources: Sources, run_name: str) -> Config:
@@ -49,9 +54,11 @@ def for_continuing(stored: Config, sources: Sources, run_name: str) -> Config:
         if isinstance(values := written.values.get(section), dict) and values.get(key) is None:
             values.pop(key, None)
     asked = sources.stacked()
-    if asked.env_id not in (None, stored.env.id):
+    if asked.env_id is not None and _placeless(asked.env_id) != _placeless(stored.env.id):
         raise _refusal(run_name, [locate(asked, ("env", "id"), f"{asked.env_id}, but the run has {stored.env.id}")])
-    config = validate(stack([Layer(stored.model_dump(mode="json")), written]))
+    values = stored.model_dump(mode="json")
+    _follow_moves(values, written)
+    config = validate(stack([Layer(values), written]))
     if differences := fixed_differences(stored, config):
         raise _refusal(run_name, [locate(written, tuple(key.split(".")), text) for key, text in differences.items()])
     return config
@@ -59,17 +66,48 @@ def for_continuing(stored: Config, sources: Sources, run_name: str) -> Config:
 
 def fixed_differences(stored: Config, asked: Config) -> dict[str, str]:
     """For each key that differs and may not, the two values in words."""
-    differences = {}
+    differences, both = {}, (comparable(stored), comparable(asked))
     for key, _ in declared_keys():
-        old, new = (reduce(getattr, key.split("."), config) for config in (stored, asked))
-        if key.partition(".")[0] not in CHANGEABLE and old != new:
+        section, _, name = key.partition(".")
+        old, new = (values[section][name] if name else values[section] for values in both)
+        if section not in CHANGEABLE and key not in CHANGEABLE and old != new:
             differences[key] = f"{json.dumps(new)}, but the run has {json.dumps(old)}"
     return differences
+
+
+def comparable(config: Config) -> dict[str, Any]:
+    """The config's values without the paths of its Python files, which may move."""
+    values = config.model_dump(mode="json")
+    rewrite_references(values, _placeless)
+    return values
+
+
+def not_named_in(written: Layer, code: list[str]) -> list[str]:
+    """The references whose file or package the user has not written themselves, and so has not yet trusted."""
+    named: set[str] = set()
+
+    def note(reference: str) -> str:
+        named.add(source_of(reference) or reference)
+        return reference
+
+    rewrite_references(written.values, note)
+    return [reference for reference in code if (source_of(reference) or reference) not in named]
+
+
+def _placeless(reference: str) -> str:
+    return f"FILE.py:{reference.rpartition(':')[2]}" if file_of(reference) else reference
+
+
+def _follow_moves(stored: dict[str, Any], changes: Layer) -> None:
+    """When the environment's file has moved, wrappers and a torso from the same file move with it."""
+    old, new = file_of(stored["env"]["id"]), file_of(changes.env_id or "")
+    if old and new:
+        rewrite_references(stored, lambda name: f"{new}:{name.rpartition(':')[2]}" if file_of(name) == old else name)
 
 
 def _refusal(run_name: str, differences: Sequence[str]) -> InputError:
     return InputError(
         f"{run_name} holds a run with other settings:\n  " + "\n  ".join(differences) + "\n"
-        "Only steps, eval.*, checkpoint.*, device, precision and threads can change. "
+        "Only steps, eval.*, checkpoint.*, env.workers, device, precision and threads can change. "
         "Restore the others, or choose a new --run-dir."
     )

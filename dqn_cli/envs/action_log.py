@@ -3,7 +3,7 @@
 This is exact on Atari, sticky actions included, where the emulator's own snapshots are not.
 """
 
-from array import array
+from typing import Any
 
 import numpy as np
 
@@ -15,14 +15,14 @@ class ActionLog:
     def __init__(self, first_seed: int, restarts: int = 0) -> None:
         self._first_seed = first_seed
         self._restarts = restarts
-        self.actions = array("i")
+        self.actions: list[Any] = []
         self.total_reward = 0.0
 
     @property
     def seed(self) -> int:
         return later_env_seed(self._first_seed, self._restarts) if self._restarts else self._first_seed
 
-    def add(self, action: int, reward: float) -> None:
+    def add(self, action: int | list[float], reward: float) -> None:
         self.actions.append(action)
         self.total_reward += reward
 
@@ -34,7 +34,7 @@ class ActionLog:
         return {
             "first_seed": self._first_seed,
             "restarts": self._restarts,
-            "actions": np.array(self.actions, np.int32),
+            "actions": np.array(self.actions),
             "total_reward": self.total_reward,
         }
 

@@ -11,11 +11,13 @@ from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 from numpy.typing import NDArray
 
+from dqn_cli.config.atari import shows_ram
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.envs.action_log import ActionLog
 from dqn_cli.envs.ids import rom_name
 from dqn_cli.errors import InputError
-from dqn_cli.experience import Array, EnvSpec, State, Step
+from dqn_cli.experience import Array, State, Step
+from dqn_cli.spec import Choices, EnvSpec, Part
 
 FRAMES_PER_SECOND = 60
 # A seeded reset reloads the ROM, which costs about 200 steps, so a new log is begun only at the end of a game that
@@ -53,12 +55,10 @@ class AtariEnvs:
             reward_clipping=False,
             use_fire_reset=False,
         )
-        self.spec = EnvSpec(
-            frame_shape=(config.image_size, config.image_size, *(() if config.grayscale else (3,))),
-            frame_dtype="uint8",
-            frame_stack=config.frame_stack,
-            action_names=tuple(action.name for action in self._ale.ale.get_action_set()),
-        )
+        shape = (config.image_size, config.image_size, *(() if config.grayscale else (3,)))
+        names = tuple(action.name for action in self._ale.ale.get_action_set())
+        screen = Part("image", shape, "uint8", "uint8", scale=1 / 255)
+        self.spec = EnvSpec((screen,), config.frame_stack, Choices(names, sizes=(len(names),), starts=(0,)))
         self._logs: list[ActionLog] = []
         self._lives: Array = np.zeros(count, np.int32)
         self._actions: Array = np.zeros(count, np.int64)
@@ -70,9 +70,9 @@ class AtariEnvs:
         return self.observations
 
     def send(self, actions: Array) -> None:
-        if actions.min() < 0 or actions.max() >= self.spec.num_actions:
+        if actions.min() < 0 or actions.max() >= self.spec.actions.count:
             # ALE would hang for ever.
-            raise ValueError(f"The game has {self.spec.num_actions} actions, but got {actions}.")
+            raise ValueError(f"The game has {self.spec.actions.count} actions, but got {actions}.")
         self._actions = actions
         self._ale.send(actions)
 
@@ -127,8 +127,8 @@ class AtariEnvs:
         self._ale.close()
 
 
-def make_watchable(config: EnvConfig) -> gymnasium.Env[Any, Any]:
-    """One game that gives the frames that `AtariEnvs` would, and can also render in colour."""
+def make_single_game(config: EnvConfig) -> gymnasium.Env[Any, Any]:
+    """One game that gives the frames that `AtariEnvs` would, or its RAM. It can be wrapped, and can render."""
     assert config.frame_skip and config.image_size and config.max_episode_steps, "the config is resolved"
     # AtariPreprocessing pools whenever it skips, so without pooling the emulator does the skipping.
     emulator_skip = 1 if config.max_pool else config.frame_skip
@@ -147,7 +147,7 @@ def make_watchable(config: EnvConfig) -> gymnasium.Env[Any, Any]:
         screen_size=config.image_size,
         grayscale_obs=bool(config.grayscale),
     )
-    return TimeLimit(preprocessed, config.max_episode_steps)
+    return TimeLimit(_Ram(preprocessed) if shows_ram(config) else preprocessed, config.max_episode_steps)
 
 
 def _playable_rom(config: EnvConfig) -> str:
@@ -155,6 +155,16 @@ def _playable_rom(config: EnvConfig) -> str:
     if rom in _MULTIPLAYER_ONLY or roms.get_rom_path(rom) is None:
         raise InputError(f"{config.id} has no one-player mode in ALE. Choose another game.")
     return rom
+
+
+class _Ram(gymnasium.ObservationWrapper[Any, Any, Any]):
+    def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
+        super().__init__(env)
+        self._ale = env.get_wrapper_attr("ale")
+        self.observation_space = gymnasium.spaces.Box(0, 255, (self._ale.getRAMSize(),), np.uint8)
+
+    def observation(self, observation: Any) -> Any:
+        return self._ale.getRAM()
 
 
 class _Deflickered(gymnasium.Wrapper[Any, Any, Any, Any]):

@@ -6,7 +6,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dqn_cli.experience import Array, EnvSpec, State, Step
+from dqn_cli.experience import Array, State, Step
+from dqn_cli.spec import EnvSpec
 
 
 class Envs(Protocol):
@@ -20,7 +21,7 @@ class Envs(Protocol):
         """Starts an episode in each environment, and returns the observations."""
 
     def send(self, actions: Array) -> None:
-        """Starts a step, with actions counted from 0. It may go on in the background until `recv`."""
+        """Starts a step, with discrete actions counted from 0. It may go on in the background until `recv`."""
 
     def recv(self) -> Step: ...
 

@@ -1,44 +1,60 @@
 """From an environment's config to running environments."""
 
+import math
 from contextlib import closing
 from typing import Any
 
-import gymnasium
-
-from dqn_cli.config.atari import ATARI_ONLY, is_atari
+from dqn_cli.config.atari import atari_defaults, is_atari, shows_ram
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.envs.atari import AtariEnvs, make_watchable
+from dqn_cli.envs.atari import AtariEnvs
 from dqn_cli.envs.base import Envs
-from dqn_cli.envs.gym import GymEnvs, make_gym_env
+from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration
-from dqn_cli.experience import EnvSpec
+from dqn_cli.envs.making import make_env
+from dqn_cli.envs.workers import WorkerEnvs
+from dqn_cli.spec import EnvSpec
 
 # Evaluation has to end even where episodes do not. This is the Atari cap: half an hour of play.
 FALLBACK_EPISODE_STEPS = 27_000
 
 
 def make_envs(config: EnvConfig, count: int, threads: int = 1) -> Envs:
-    if is_atari(config.id):
+    needs_gymnasium = config.wrappers or config.log_info or config.action_mask or config.layout != "auto"
+    if is_atari(config.id) and not (needs_gymnasium or shows_ram(config)):
         return AtariEnvs(config, count, threads)
-    return GymEnvs([make_gym_env(config) for _ in range(count)], config)
+    if config.workers:
+        return WorkerEnvs(config, count)
+    return GymEnvs([make_env(config) for _ in range(count)], config)
 
 
-def make_renderable(config: EnvConfig) -> gymnasium.Env[Any, Any]:
-    return make_watchable(config) if is_atari(config.id) else make_gym_env(config, render=True)
+def make_one(config: EnvConfig) -> Envs:
+    """One environment, in this process."""
+    return make_envs(config.model_copy(update={"workers": 0}), 1)
 
 
 def probe_spec(config: EnvConfig) -> EnvSpec:
-    with closing(make_envs(config, 1)) as envs:
+    with closing(make_one(config)) as envs:
         return envs.spec
 
 
-def with_step_limit(config: EnvConfig) -> EnvConfig:
-    """The config for scoring: its episodes have a stated limit, and are sure to end."""
-    limit = config.max_episode_steps or find_registration(config.id).max_episode_steps or FALLBACK_EPISODE_STEPS
-    return config.model_copy(update={"max_episode_steps": limit})
+def step_limit(config: EnvConfig) -> int | None:
+    own_limit = find_registration(config.id).max_episode_steps
+    return config.max_episode_steps or (own_limit and math.ceil(own_limit / (config.frame_skip or 1)))
+
+
+def for_scoring(config: EnvConfig) -> EnvConfig:
+    """With the evaluation's kwargs, and a stated limit, so that episodes are sure to end."""
+    return config.for_evaluation().model_copy(
+        update={"max_episode_steps": step_limit(config) or FALLBACK_EPISODE_STEPS}
+    )
 
 
 def protocol(config: EnvConfig) -> dict[str, Any]:
     """The settings that a score depends on."""
-    atari_keys = ATARI_ONLY.keys() - {"terminal_on_life_loss"} if is_atari(config.id) else set()
-    return with_step_limit(config).model_dump(include={"kwargs", "frame_stack", "max_episode_steps", *atari_keys})
+    keys = {"kwargs", "frame_stack", "max_episode_steps"}
+    if is_atari(config.id):
+        keys |= atari_defaults(config.id).keys() - {"terminal_on_life_loss"}
+    keys |= {
+        key for key in ("wrappers", "action_mask", "frame_skip", "image_size", "grayscale") if getattr(config, key)
+    }
+    return for_scoring(config).model_dump(mode="json", include=keys)

@@ -1,45 +1,29 @@
-"""Any Gymnasium environment with Box observations and Discrete actions."""
+"""Any Gymnasium environment, behind the `Envs` interface."""
 
+import inspect
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import gymnasium
 import numpy as np
-from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.envs.action_log import ActionLog
-from dqn_cli.envs.ids import find_registration
+from dqn_cli.envs.making import OLD_API
+from dqn_cli.envs.preprocessing import Env
+from dqn_cli.envs.spaces import spec_of
 from dqn_cli.errors import InputError, RunError
-from dqn_cli.experience import Array, EnvSpec, State, Step
-
-# Gymnasium documents these, but does not expose them.
-_ACTION_NAMES = {
-    "CartPole": ("left", "right"),
-    "MountainCar": ("left", "coast", "right"),
-    "Acrobot": ("torque -1", "torque 0", "torque +1"),
-    "LunarLander": ("idle", "left engine", "main engine", "right engine"),
-}
+from dqn_cli.experience import Array, State, Step
+from dqn_cli.spec import flat_mask
 
 
-def make_gym_env(config: EnvConfig, render: bool = False) -> gymnasium.Env[Any, Any]:
-    registration = find_registration(config.id)
-    kwargs: dict[str, Any] = {"max_episode_steps": config.max_episode_steps, **config.kwargs}
-    if render:
-        kwargs["render_mode"] = "rgb_array"
-    try:
-        # The checker's warnings would repeat for every copy and every evaluation.
-        return gymnasium.make(registration, **{"disable_env_checker": True, **kwargs})
-    except (gymnasium.error.Error, ImportError) as error:
-        raise InputError(f"Cannot make {config.id}: {error}") from None
-    except (TypeError, ValueError, AssertionError) as error:
-        if not config.kwargs and not render:
-            raise
-        reason = str(error).partition(" was raised from")[0]
-        fix = "Check env.kwargs." if config.kwargs else "To be watched, it must take render_mode='rgb_array'."
-        raise InputError(f"Cannot make {config.id}: {reason}. {fix}") from None
+class _Outcome(NamedTuple):
+    reward: float
+    terminated: bool
+    truncated: bool
+    life_lost: bool
+    info: dict[str, Any]
 
 
 class GymEnvs:
@@ -49,24 +33,14 @@ class GymEnvs:
     environment changes one array in place. Here each frame is copied as it arrives.
     """
 
-    def __init__(self, envs: Sequence[gymnasium.Env[Any, Any]], config: EnvConfig) -> None:
+    def __init__(self, envs: Sequence[Env], config: EnvConfig) -> None:
         self._envs = envs
-        self._id = config.id
-        observation_space, action_space = envs[0].observation_space, envs[0].action_space
-        if not isinstance(observation_space, Box):
-            raise InputError(f"{config.id} has {type(observation_space).__name__} observations; dqn needs a Box.")
-        if not isinstance(action_space, Discrete):
-            raise InputError(f"{config.id} has {type(action_space).__name__} actions; dqn needs Discrete ones.")
-        self._first_action = int(action_space.start)
-        self.spec = EnvSpec(
-            frame_shape=tuple(map(int, observation_space.shape)),
-            frame_dtype="uint8" if observation_space.dtype == np.uint8 else "float32",
-            frame_stack=config.frame_stack,
-            action_names=_action_names(envs[0], action_space),
-        )
+        self._config = config
+        self.spec = spec_of(envs[0], config)
         self.observations: Array = np.zeros((len(envs), *self.spec.observation_shape), self.spec.frame_dtype)
         self._logs: list[ActionLog] = []
-        self._actions: list[int] = []
+        self._actions: list[Any] = []
+        self._lives = [0] * len(envs)
 
     def reset(self, seeds: Sequence[int]) -> Array:
         self._logs = [ActionLog(seed) for seed in seeds]
@@ -77,17 +51,17 @@ class GymEnvs:
         self._actions = actions.tolist()
 
     def recv(self) -> Step:
-        count = len(self._envs)
-        rewards = np.zeros(count)
-        terminated, truncated, life_lost = np.zeros((3, count), np.bool_)
-        next_observations = self.observations.copy()
+        next_observations, outcomes = self.observations.copy(), []
         for index, action in enumerate(self._actions):
-            reward, terminated[index], truncated[index] = self._step(index, action, next_observations[index])
-            rewards[index] = reward
-            self._logs[index].add(action, reward)
+            outcomes.append(self._step(index, action, next_observations[index]))
+            self._logs[index].add(action, outcomes[-1].reward)
+        rewards = np.array([outcome.reward for outcome in outcomes])
+        terminated, truncated, life_lost = np.array([outcome[1:4] for outcome in outcomes], np.bool_).T
+        keys = self._config.log_info
+        infos = np.array([[self._number(key, o.info) for key in keys] for o in outcomes]) if keys else None
         self.observations = next_observations.copy()
         self._restart(terminated | truncated)
-        return Step(next_observations, self.observations, rewards, terminated, truncated, life_lost)
+        return Step(next_observations, self.observations, rewards, terminated, truncated, life_lost, infos)
 
     def state_dict(self) -> State:
         return {"logs": [log.state_dict() for log in self._logs], "observations": self.observations}
@@ -107,9 +81,12 @@ class GymEnvs:
         """Replays the environment's log, and says whether that led to its present observation."""
         log, observation, total_reward = self._logs[index], self._begin(index), 0.0
         for action in log.actions:
-            reward, terminated, truncated = self._step(index, action, observation)
-            total_reward += reward
-            if terminated or truncated:
+            # An environment that has strayed may not survive an action that it now forbids.
+            if self.spec.is_masked and not self.spec.split(observation[-1])[-1][action]:
+                return False
+            outcome = self._step(index, action, observation)
+            total_reward += outcome.reward
+            if outcome.terminated or outcome.truncated:
                 return False
         return total_reward == log.total_reward and np.array_equal(observation, self.observations[index])
 
@@ -121,33 +98,81 @@ class GymEnvs:
 
     def _begin(self, index: int) -> Array:
         observation = np.zeros(self.spec.observation_shape, self.spec.frame_dtype)
-        self._push(self._envs[index].reset(seed=self._logs[index].seed)[0], observation)
+        frame, info = reset_env(self._envs[index], self._logs[index].seed, self._config.id)
+        self._lives[index] = info.get("lives", 0)
+        self._push(frame, info, observation, has_ended=False)
         return observation
 
-    def _step(self, index: int, action: int, observation: Array) -> tuple[float, bool, bool]:
+    def _step(self, index: int, action: Any, observation: Array) -> _Outcome:
         """Steps one environment, and pushes its new frame onto `observation`."""
-        frame, raw_reward, terminated, truncated, _ = self._envs[index].step(action + self._first_action)
-        self._push(frame, observation)
-        reward = float(np.asarray(raw_reward).item())
+        env_action = self.spec.actions.decode(action)
+        frame, reward, terminated, truncated, info = step_env(self._envs[index], env_action, self._config.id)
+        self._push(frame, info, observation, terminated or truncated)
         if not math.isfinite(reward):
-            raise RunError(f"{self._id} gave a reward that is NaN or infinite.")
-        return reward, terminated, truncated
+            raise RunError(f"{self._config.id} gave a reward that is NaN or infinite.")
+        life_lost = False
+        if self._config.terminal_on_life_loss:
+            life_lost, self._lives[index] = info["lives"] < self._lives[index], info["lives"]
+        return _Outcome(reward, terminated, truncated, life_lost and not (terminated or truncated), info)
 
-    def _push(self, frame: Any, observation: Array) -> None:
-        # Assignment would broadcast a frame of the wrong shape without a word.
-        if np.shape(frame) != self.spec.frame_shape:
-            raise RunError(
-                f"{self._id} gave an observation of shape {np.shape(frame)}, but its space has {self.spec.frame_shape}."
-            )
+    def _push(self, frame: Any, info: dict[str, Any], observation: Array, has_ended: bool) -> None:
+        arrays = []
+        try:
+            for part in self.spec.observed_parts:
+                arrays.append(part.pick(frame))
+                part.check(arrays[-1])
+        except ValueError as error:
+            raise RunError(f"{self._config.id} gave an observation {error}.") from None
+        if self.spec.is_masked:
+            arrays.append(self._mask(info, has_ended))
         observation[:-1] = observation[1:]
-        observation[-1] = frame
-        if not np.isfinite(observation[-1]).all():
-            raise RunError(f"{self._id} gave an observation with a NaN or an infinity.")
+        observation[-1] = self.spec.join(arrays)
+
+    def _mask(self, info: dict[str, Any], has_ended: bool) -> Array:
+        try:
+            return flat_mask(self.spec.actions, info["action_mask"])
+        except (KeyError, ValueError) as error:
+            # Nothing is chosen at an episode's end, and many environments allow nothing there.
+            if has_ended:
+                return np.ones(self.spec.actions.count, np.bool_)
+            problem = (
+                'no info["action_mask"], which reset and step must both give'
+                if isinstance(error, KeyError)
+                else f"an action mask {error}"
+            )
+            raise RunError(f"{self._config.id} gave {problem}.") from None
+
+    def _number(self, key: str, info: dict[str, Any]) -> float:
+        try:
+            number = math.nan if info.get(key) is None else float(np.asarray(info[key]).item())
+        except (TypeError, ValueError):
+            raise RunError(
+                f"{self._config.id} gave an info[{key!r}] that is no number. Remove it from env.log_info."
+            ) from None
+        return number if math.isfinite(number) else math.nan
 
 
-def _action_names(env: gymnasium.Env[Any, Any], space: Discrete[Any]) -> tuple[str, ...]:
-    if hasattr(env.unwrapped, "get_action_meanings"):
-        names = tuple(map(str, env.unwrapped.get_action_meanings()))
-    else:
-        names = _ACTION_NAMES.get(env.spec.name if env.spec else "", ())
-    return names if len(names) == space.n else tuple(str(space.start + index) for index in range(space.n))
+def reset_env(env: Env, seed: int, env_id: str) -> tuple[Any, dict[str, Any]]:
+    try:
+        result: Any = env.reset(seed=seed)
+    except TypeError as error:
+        parameters = inspect.signature(env.unwrapped.reset).parameters
+        if "unexpected keyword argument" in str(error) and not {"seed", "options"} <= parameters.keys():
+            raise InputError(f"{env_id} {OLD_API}") from None
+        raise
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+        raise InputError(f"{env_id} {OLD_API}")
+    return result
+
+
+def step_env(env: Env, action: Any, env_id: str) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+    try:
+        observation, reward, terminated, truncated, info = env.step(action)
+    except ValueError as error:
+        if "(expected 5, got 4)" in str(error):
+            raise InputError(f"{env_id} {OLD_API}") from None
+        raise
+    try:
+        return observation, float(np.asarray(reward).item()), bool(terminated), bool(truncated), info
+    except (TypeError, ValueError):
+        raise RunError(f"{env_id} gave a reward, terminated or truncated that is not a single value.") from None

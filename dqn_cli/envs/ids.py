@@ -1,15 +1,15 @@
 """Looking an id up, and finding the one that was meant."""
 
-import importlib
-import os
 import re
+import warnings
 from difflib import get_close_matches
-from pathlib import Path
+from importlib.metadata import entry_points
 
 import ale_py
 import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 
+from dqn_cli import user_code
 from dqn_cli.config.atari import is_atari
 from dqn_cli.errors import InputError
 
@@ -17,25 +17,16 @@ gymnasium.register_envs(ale_py)
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-def package_to_import(env_id: str) -> str | None:
-    """The package in `package:Id-v0`, unless it is one that the tool imports anyway."""
-    package = env_id.rpartition(":")[0]
-    return None if package in ("", "ale_py", "gymnasium") else package
-
-
-def require_trust(env_id: str, source: Path, trust_code: bool) -> None:
-    """Stored files are data: an id that came from one imports its package only if the user allows it."""
-    if (package := package_to_import(env_id)) and not (trust_code or os.environ.get("DQN_TRUST_CODE") == "1"):
-        raise InputError(
-            f"{source} asks to import the Python package {package!r}, which runs its code. "
-            "If you trust it, pass --trust-code or set DQN_TRUST_CODE=1."
-        )
-
-
 def find_registration(env_id: str) -> Registration:
-    if package := package_to_import(env_id):
-        _import(package)
-    name = env_id.rpartition(":")[2]
+    source, _, name = env_id.rpartition(":")
+    if env_id.endswith(".py"):
+        raise InputError(f"Name the class too: {env_id}:MyEnv.")
+    if user_code.file_of(env_id):
+        return Registration("Custom-v0", user_code.load(env_id))
+    if source:
+        user_code.import_package(source)
+    if name not in gymnasium.registry:
+        _register_plugin(name.partition("/")[0])
     registration = gymnasium.registry.get(name)
     if registration is None:
         raise InputError(f"There is no environment {name}. {_advice(name)}")
@@ -48,13 +39,12 @@ def rom_name(env_id: str) -> str:
     return str(find_registration(env_id).kwargs["game"])
 
 
-def _import(package: str) -> None:
-    if not all(part.isidentifier() for part in package.split(".")) or package.endswith(".py"):
-        raise InputError(f"{package} is not a package name. Register the environment, and give it as package:Id-v0.")
-    try:
-        importlib.import_module(package)
-    except ModuleNotFoundError as error:
-        raise InputError(f"Cannot import {package}: {error}. Install it, or put its folder on PYTHONPATH.") from None
+def _register_plugin(namespace: str) -> None:
+    """Some packages, such as MinAtar, register through an entry point that Gymnasium has stopped loading."""
+    if not any(registration.namespace == namespace for registration in gymnasium.registry.values()):
+        for plugin in entry_points(group="gymnasium.envs", name=namespace):
+            with gymnasium.envs.registration.namespace(namespace), warnings.catch_warnings(action="ignore"):
+                plugin.load()()
 
 
 def _runs_on_ale(registration: Registration) -> bool:

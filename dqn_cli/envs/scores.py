@@ -1,5 +1,7 @@
 """Adds raw rewards up into whole episodes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,26 +9,35 @@ from dqn_cli.experience import Episode, State, Step
 
 
 class Scorekeeper:
-    def __init__(self, num_envs: int) -> None:
+    def __init__(self, num_envs: int, info_keys: Sequence[str] = ()) -> None:
         self.scores = np.zeros(num_envs)
         self.lengths = np.zeros(num_envs, np.int64)
+        self._info_keys = info_keys
+        self._infos = np.full((num_envs, len(info_keys)), np.nan)
 
     def add(self, step: Step) -> list[Episode]:
         """Counts the step, and returns the episodes that it ended."""
         self.scores += step.rewards
         self.lengths += 1
+        if step.infos is not None:
+            np.copyto(self._infos, step.infos, where=~np.isnan(step.infos))
         episodes = []
         for env in np.flatnonzero(step.ended):
-            episodes.append(Episode(float(self.scores[env]), int(self.lengths[env]), capped=not step.terminated[env]))
-        self.forget(step.ended)
+            reported = zip(self._info_keys, self._infos[env].tolist(), strict=True)
+            info = {key: value for key, value in reported if not np.isnan(value)}
+            episodes.append(Episode(float(self.scores[env]), int(self.lengths[env]), not step.terminated[env], info))
+        if episodes:
+            self.forget(step.ended)
         return episodes
 
     def forget(self, envs: NDArray[np.bool_]) -> None:
         self.scores[envs] = self.lengths[envs] = 0
+        self._infos[envs] = np.nan
 
     def state_dict(self) -> State:
-        return {"scores": self.scores, "lengths": self.lengths}
+        return {"scores": self.scores, "lengths": self.lengths, "infos": self._infos}
 
     def load_state_dict(self, state: State) -> None:
         self.scores[:] = state["scores"]
         self.lengths[:] = state["lengths"]
+        self._infos[:] = state["infos"]

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pygame
 
 from dqn_cli.experience import Array
+from dqn_cli.spec import Bounds, Choices
 
 GAME_SIDE = 630
 PANEL_WIDTH = 320
@@ -19,6 +21,15 @@ BACKGROUND, TRACK, BAR, CHOSEN = (20, 22, 28), (38, 42, 52), (84, 110, 150), (25
 TEXT, FAINT = (235, 237, 240), (150, 156, 168)
 
 
+class Bar(NamedTuple):
+    name: str
+    start: float
+    end: float
+    """Shares of the track."""
+    text: str
+    is_chosen: bool
+
+
 @dataclass(frozen=True)
 class Moment:
     screen: Array
@@ -26,12 +37,12 @@ class Moment:
     steps: int
     score: float
     q_values: Array
-    action: int | None
+    action: Array | None
     """None once the episode is over."""
 
 
 class Painter:
-    def __init__(self, screen_shape: Sequence[int], action_names: Sequence[str]) -> None:
+    def __init__(self, screen_shape: Sequence[int], actions: Choices | Bounds) -> None:
         height, width = screen_shape[:2]
         scale = GAME_SIDE / max(height, width)
         # A whole factor keeps pixels square and sharp.
@@ -40,7 +51,7 @@ class Painter:
         # Video codecs need even sides.
         size = (self._game_size[0] + PANEL_WIDTH, max(self._game_size[1], LEAST_HEIGHT))
         self.size = (size[0] + size[0] % 2, size[1] + size[1] % 2)
-        self._action_names = action_names
+        self._actions = actions
         pygame.font.init()
         self._large, self._small = pygame.font.Font(None, 52), pygame.font.Font(None, 21)
 
@@ -52,24 +63,53 @@ class Painter:
         panel = canvas.subsurface((self._game_size[0] + MARGIN, 0, PANEL_WIDTH - 2 * MARGIN, self.size[1]))
         panel.blit(self._large.render(f"Score {round(moment.score, 2):,.10g}", True, TEXT), (0, MARGIN))
         panel.blit(self._small.render(f"episode {moment.episode}, step {moment.steps:,}", True, FAINT), (0, 60))
-        panel.blit(self._small.render("Q-values", True, FAINT), (0, BARS_TOP - 24))
-        self._paint_bars(panel, moment)
+        if isinstance(self._actions, Bounds):
+            title, bars = f"Value {_number(moment.q_values[0])}", _action_bars(moment, self._actions)
+        else:
+            title, bars = "Q-values", _q_value_bars(moment, self._actions)
+        panel.blit(self._small.render(title, True, FAINT), (0, BARS_TOP - 24))
+        self._paint_bars(panel, bars)
         return canvas
 
-    def _paint_bars(self, panel: pygame.Surface, moment: Moment) -> None:
-        q_values = moment.q_values
-        shown = np.sort(np.argsort(-q_values)[:MOST_BARS])
-        row_height = min(34, (self.size[1] - BARS_TOP - MARGIN) // len(shown))
-        # Q-values differ by little against their size, so bars show the gap to the best. The least span keeps
-        # noise from filling the track.
-        span = max(float(np.ptp(q_values[shown])), 0.1 * float(np.abs(q_values[shown]).max()), 1e-6)
-        for row, action in enumerate(shown):
+    def _paint_bars(self, panel: pygame.Surface, bars: Sequence[Bar]) -> None:
+        row_height = min(34, (self.size[1] - BARS_TOP - MARGIN) // max(len(bars), 1))
+        for row, bar in enumerate(bars):
             track = pygame.Rect(128, BARS_TOP + row * row_height, panel.get_width() - 184, row_height * 0.7)
-            share = 1 - 0.95 * float(np.nan_to_num((q_values.max() - q_values[action]) / span))
-            is_chosen = action == moment.action
+            filled = (
+                track.left + track.width * bar.start,
+                track.top,
+                track.width * (bar.end - bar.start),
+                track.height,
+            )
             pygame.draw.rect(panel, TRACK, track)
-            pygame.draw.rect(panel, CHOSEN if is_chosen else BAR, (*track.topleft, track.width * share, track.height))
-            name = self._small.render(self._action_names[action][:14], True, CHOSEN if is_chosen else TEXT)
-            value = self._small.render(f"{q_values[action]:.{2 if abs(q_values[action]) < 1e3 else 0}f}", True, TEXT)
+            pygame.draw.rect(panel, CHOSEN if bar.is_chosen else BAR, filled)
+            name = self._small.render(bar.name[:14], True, CHOSEN if bar.is_chosen else TEXT)
+            value = self._small.render(bar.text, True, TEXT)
             panel.blit(name, name.get_rect(midleft=(0, track.centery)))
             panel.blit(value, value.get_rect(midright=(panel.get_width(), track.centery)))
+
+
+def _q_value_bars(moment: Moment, actions: Choices) -> list[Bar]:
+    shown = np.sort(np.argsort(-moment.q_values)[:MOST_BARS])
+    allowed = moment.q_values[shown][np.isfinite(moment.q_values[shown])].tolist() or [0.0]
+    # Q-values differ by little against their size, so bars show the gap to the best. The least span keeps noise
+    # from filling the track.
+    span = max(max(allowed) - min(allowed), 0.1 * max(map(abs, allowed)), 1e-6)
+    bars = []
+    for action, q in zip(shown.tolist(), moment.q_values[shown].tolist(), strict=True):
+        share, text = (1 - 0.95 * (max(allowed) - q) / span, _number(q)) if np.isfinite(q) else (0, "barred")
+        bars.append(Bar(actions.names[action], 0, share, text, bool(action == moment.action)))
+    return bars
+
+
+def _action_bars(moment: Moment, actions: Bounds) -> list[Bar]:
+    """Each runs from the middle of its range to the action."""
+    bars = []
+    for index, value in enumerate([] if moment.action is None else moment.action[:MOST_BARS].tolist()):
+        place = (value - actions.low[index]) / ((actions.high[index] - actions.low[index]) or 1)
+        bars.append(Bar(f"action {index}", min(place, 0.49), max(place, 0.51), _number(value), True))
+    return bars
+
+
+def _number(value: float) -> str:
+    return f"{value:.{2 if abs(value) < 1e3 else 0}f}"

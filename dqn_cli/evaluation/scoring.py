@@ -5,12 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from dqn_cli.agent.compute import torch_threads
 from dqn_cli.config.atari import is_atari
 from dqn_cli.envs.factory import protocol
 from dqn_cli.envs.ids import rom_name
 from dqn_cli.evaluation.policy import OpenPolicy
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
-from dqn_cli.evaluation.statistics import human_normalized, interval_95, spread
+from dqn_cli.evaluation.statistics import human_normalized, interval_95, mean_info, spread
 from dqn_cli.seeding import Stream
 
 
@@ -29,6 +30,8 @@ class Evaluation:
     capped: int
     human_normalized: float | None
     protocol: dict[str, Any]
+    info: dict[str, float | None]
+    """For each key of `env.log_info`: its mean over the episodes that reported it."""
 
 
 def score_policy(
@@ -38,9 +41,11 @@ def score_policy(
     epsilon = policy.config.eval.epsilon if epsilon is None else epsilon
     by_number = {}
     seeds = Seeds(seed, Stream.FINAL_EVALUATION)
-    for number, episode in play_episodes(policy.network.q_values, env, range(count), epsilon, seeds):
-        by_number[number] = episode
-        on_episode()
+    # Environments take turns with the network here, and torch's idle threads would spin on their cores.
+    with torch_threads(1):
+        for number, episode in play_episodes(policy.network.greedy, env, range(count), epsilon, seeds):
+            by_number[number] = episode
+            on_episode()
     episodes = [by_number[number] for number in range(count)]
     scores = tuple(episode.score for episode in episodes)
     mean = statistics.fmean(scores)
@@ -56,4 +61,5 @@ def score_policy(
         capped=sum(episode.capped for episode in episodes),
         human_normalized=human_normalized(rom_name(env.id), mean) if is_atari(env.id) else None,
         protocol=protocol(env) | {"epsilon": epsilon, "seed": seed},
+        info=dict.fromkeys(env.log_info) | mean_info(episodes),
     )

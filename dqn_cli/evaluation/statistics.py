@@ -6,12 +6,20 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
+from dqn_cli.experience import Episode
+
 _REFERENCE_SCORES = Path(__file__).with_name("atari_human_random.csv")
 
 
 def spread(scores: Sequence[float]) -> float:
     """The sample standard deviation; 0 for a single score."""
     return statistics.stdev(scores) if len(scores) > 1 else 0.0
+
+
+def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Each key's mean over the episodes that reported it."""
+    keys = dict.fromkeys(key for episode in episodes for key in episode.info)
+    return {key: statistics.fmean(episode.info[key] for episode in episodes if key in episode.info) for key in keys}
 
 
 def interval_95(scores: Sequence[float]) -> tuple[float, float]:

@@ -1,6 +1,5 @@
 """Video files, through the ffmpeg that comes in a wheel."""
 
-import os
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
@@ -10,7 +9,7 @@ from pathlib import Path
 import imageio_ffmpeg
 
 from dqn_cli.errors import InputError, RunError
-from dqn_cli.files import replacing
+from dqn_cli.files import check_writable, replacing
 
 _ENCODINGS = {
     ".mp4": "-f mp4 -c:v libx264 -preset veryfast -crf 20 -pix_fmt yuv420p -movflags +faststart",
@@ -24,12 +23,7 @@ _ENCODINGS = {
 def check_video_path(path: Path) -> None:
     if path.suffix.lower() not in _ENCODINGS:
         raise InputError(f"--video {path}: the name must end in one of {', '.join(_ENCODINGS)}.")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir() or not os.access(path.parent, os.W_OK):
-            raise InputError(f"--video {path}: cannot write a file there. Choose another path.")
-    except OSError as error:
-        raise InputError(f"--video {path}: {error.strerror}. Choose another path.") from None
+    check_writable(path, "--video")
 
 
 @contextmanager

@@ -9,8 +9,10 @@ import gymnasium
 import numpy as np
 import pygame
 
-from dqn_cli.envs.factory import make_renderable, with_step_limit
+from dqn_cli.agent.compute import torch_threads
+from dqn_cli.envs.factory import for_scoring
 from dqn_cli.envs.gym import GymEnvs
+from dqn_cli.envs.making import make_env
 from dqn_cli.errors import InputError
 from dqn_cli.evaluation.picture import Moment, Painter
 from dqn_cli.evaluation.policy import OpenPolicy
@@ -35,13 +37,14 @@ def watch(
     cancelled: Callable[[], bool],
 ) -> None:
     """Plays until the episodes are done, the window is closed or `cancelled` says so. The video is kept either way."""
-    config = with_step_limit(policy.config.env)
-    camera = _Camera(make_renderable(config))
+    config = for_scoring(policy.config.env)
+    camera = _Camera(make_env(config, render=True))
     fps = fps or camera.metadata.get("render_fps") or DEFAULT_FPS
     with ExitStack() as stack:
+        stack.enter_context(torch_threads(1))
         env = stack.enter_context(closing(GymEnvs([camera], config)))
         camera.reset(seed=0)
-        painter = Painter(camera.screen().shape, env.spec.action_names)
+        painter = Painter(camera.screen().shape, env.spec.actions)
         record = stack.enter_context(recording(video, painter.size, fps)) if video else None
         window = stack.enter_context(closing(Window(f"dqn: {config.id}", painter.size, fps))) if render else None
         for number in range(episodes):
@@ -59,10 +62,10 @@ def _moments(
 ) -> Iterator[Moment]:
     episode = None
     while episode is None:
-        q_values = policy.network.q_values(game.env.observations)[0]
-        actions = game.choose(q_values)
+        values = policy.network.values(game.env.observations)
+        q_values, actions = values.q_values()[0].numpy(), game.choose(values.greedy()[0].numpy())
         steps, score = int(game.scorekeeper.lengths[0]), float(game.scorekeeper.scores[0])
-        yield Moment(camera.screen(), game.number + 1, steps, score, q_values, int(actions[0]))
+        yield Moment(camera.screen(), game.number + 1, steps, score, q_values, actions[0])
         game.env.send(actions)
         episode = game.recv()
     on_episode(game.number + 1, episode)

@@ -4,12 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import Config
-from dqn_cli.experience import Array, Batch, EnvSpec, State, Step
+from dqn_cli.experience import Array, Batch, State, Step
 from dqn_cli.replay.frames import FrameStore
 from dqn_cli.replay.samplers import PrioritizedSampler, Sampler, Slots, UniformSampler
+from dqn_cli.spec import EnvSpec
 
-# Action, reward, flags and stack history, and the sum tree's share, rounded up.
-BOOKKEEPING_BYTES = 20
+# Reward, flags and stack history, and the sum tree's share, rounded up.
+BOOKKEEPING_BYTES = 16
 
 
 class Replay:
@@ -29,11 +30,11 @@ class Replay:
         self._gamma_powers = config.learner.gamma ** np.arange(config.learner.n_step + 1)
         self._frames = FrameStore(size, num_envs, spec, config.replay.compress)
         self._sampler: Sampler = (
-            PrioritizedSampler(size, config.replay.alpha, rng)
+            PrioritizedSampler(size, config.replay.alpha, config.replay.priority_offset, rng)
             if config.replay.prioritized
             else UniformSampler(size, rng)
         )
-        self._actions = np.zeros(size, np.int32)
+        self._actions = spec.actions.blank(size)
         self._rewards = np.zeros(size, np.float32)
         self._closes_window = np.zeros(size, np.bool_)
         self._terminal = np.zeros(size, np.bool_)
@@ -72,9 +73,10 @@ class Replay:
         lengths = closes.argmax(axis=1) + 1
         rewards = np.where(self._window < lengths[:, None], self._rewards[window], 0)
         terminal = self._terminal[self._frames.shift(slots, lengths - 1)]
+        actions = self._actions[slots]
         return Batch(
             observations=self._frames.stacks(slots),
-            actions=self._actions[slots].astype(np.int64),
+            actions=actions if actions.ndim > 1 else actions.astype(np.int64),
             returns=(rewards * self._gamma_powers[:-1]).sum(axis=1).astype(np.float32),
             discounts=np.where(terminal, 0, self._gamma_powers[lengths]).astype(np.float32),
             next_observations=self._frames.stacks(self._frames.shift(slots, lengths)),
@@ -82,11 +84,15 @@ class Replay:
             slots=slots,
         )
 
-    def prioritize(self, slots: Slots, td_errors: Array) -> None:
-        self._sampler.prioritize(slots, td_errors)
+    def prioritize(self, slots: Slots, priorities: Array) -> None:
+        self._sampler.prioritize(slots, priorities)
 
-    def mean_frame(self) -> Array:
-        return self._frames.mean()
+    def mean_parts(self) -> list[Array]:
+        return self._frames.mean_parts()
+
+    def rms_reward(self) -> float:
+        steps = min(self.transitions_seen + int(self._waiting.sum()), len(self._rewards))
+        return float(np.sqrt(np.square(self._rewards, dtype=np.float64).sum() / steps))
 
     def _admit(self, counts: Array) -> None:
         """Lets this many of each environment's waiting slots be drawn, oldest first."""

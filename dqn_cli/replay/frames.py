@@ -6,8 +6,9 @@ from typing import Protocol
 import lz4.block
 import numpy as np
 
-from dqn_cli.experience import Array, EnvSpec, State
+from dqn_cli.experience import Array, State
 from dqn_cli.replay.samplers import Slots
+from dqn_cli.spec import EnvSpec
 
 # A bytes object's header, its alignment, and the pointer to it.
 PACKED_OVERHEAD_BYTES = 56
@@ -59,6 +60,7 @@ class FrameStore:
 
     def __init__(self, size: int, num_envs: int, spec: EnvSpec, compress: bool) -> None:
         self._size = size
+        self._spec = spec
         self._num_envs = num_envs
         # One more frame, always blank, pads the stacks at the start of an episode.
         self._storage: _Storage = (_Packed if compress else _Raw)(size + 1, spec)
@@ -82,12 +84,15 @@ class FrameStore:
         sources[self._steps_back >= self._depths[slots, None]] = self._size
         return self._storage.get(sources)
 
-    def mean(self) -> Array:
-        """The mean of the frames held, summed in pieces so that they are never all copied at once."""
+    def mean_parts(self) -> list[Array]:
+        """The mean of each part of the frames held, summed in pieces so that they are never all copied at once."""
         written = np.flatnonzero(self._depths)
         pieces = np.array_split(written, math.ceil(len(written) / 256))
-        total = sum(self._storage.get(piece).sum(axis=0, dtype=np.float64) for piece in pieces)
-        return np.asarray(total / len(written))
+        totals = [np.zeros(part.shape) for part in self._spec.parts]
+        for piece in pieces:
+            for total, frames in zip(totals, self._spec.split(self._storage.get(piece)), strict=True):
+                total += frames.sum(axis=0, dtype=np.float64)
+        return [total / len(written) for total in totals]
 
     def state_dict(self) -> State:
         return {"frames": self._storage.contents, "depths": self._depths}

@@ -10,9 +10,6 @@ from dqn_cli.replay.sum_tree import SumTree
 
 Slots = NDArray[np.int64]
 
-# Keeps a transition with no error within reach.
-PRIORITY_FLOOR = 1e-6
-
 
 class Sampler(Protocol):
     def admit(self, slots: Slots) -> None:
@@ -24,7 +21,7 @@ class Sampler(Protocol):
     def draw(self, count: int, beta: float) -> tuple[Slots, NDArray[np.float32]]:
         """Slots, drawn with replacement, and their importance weights."""
 
-    def prioritize(self, slots: Slots, errors: Array) -> None: ...
+    def prioritize(self, slots: Slots, priorities: Array) -> None: ...
 
     def state_dict(self) -> State: ...
 
@@ -52,8 +49,8 @@ class UniformSampler:
             slots = np.concatenate([slots, candidates[self._admitted[candidates]]])
         return slots[:count], np.ones(count, np.float32)
 
-    def prioritize(self, slots: Slots, errors: Array) -> None:
-        """Errors make no difference to a uniform draw."""
+    def prioritize(self, slots: Slots, priorities: Array) -> None:
+        """Priorities make no difference to a uniform draw."""
 
     def state_dict(self) -> State:
         return {"admitted": self._admitted, "slots_in_use": self._slots_in_use, "rng": self._rng.bit_generator.state}
@@ -67,9 +64,10 @@ class UniformSampler:
 class PrioritizedSampler:
     """Proportional prioritisation (Schaul et al., 2016). A new transition gets the highest priority yet seen."""
 
-    def __init__(self, size: int, alpha: float, rng: np.random.Generator) -> None:
+    def __init__(self, size: int, alpha: float, offset: float, rng: np.random.Generator) -> None:
         self._tree = SumTree(size)
         self._alpha = alpha
+        self._offset = offset
         self._highest_mass = 1.0
         self._rng = rng
 
@@ -86,8 +84,8 @@ class PrioritizedSampler:
         # Scaled by the batch's largest weight: the whole replay's would let one outlier shrink every update.
         return slots, ((masses.min() / masses) ** beta).astype(np.float32)
 
-    def prioritize(self, slots: Slots, errors: Array) -> None:
-        masses = (np.abs(errors).astype(np.float64) + PRIORITY_FLOOR) ** self._alpha
+    def prioritize(self, slots: Slots, priorities: Array) -> None:
+        masses = (np.abs(priorities).astype(np.float64) + self._offset) ** self._alpha
         self._tree.set(slots, masses)
         self._highest_mass = max(self._highest_mass, float(masses.max()))
 

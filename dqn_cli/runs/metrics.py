@@ -1,5 +1,7 @@
 """A run's CSV files and TensorBoard log, which can be cut back to where they stood at a checkpoint."""
 
+import csv
+import io
 import os
 import time
 from collections.abc import Sequence
@@ -21,17 +23,20 @@ _EVENT_FILE_PREFIX = "events.out.tfevents."
 class Metrics:
     """Writes at once, in the caller's thread: TensorBoard's own writer has a thread that dies on a full disk."""
 
-    def __init__(self, directory: RunDirectory, first_step: int, state: State | None) -> None:
+    def __init__(self, directory: RunDirectory, first_step: int, state: State | None, info_keys: Sequence[str]) -> None:
         """Drops whatever was logged after `state` was taken; with no state, everything."""
         self._directory = directory
+        self._info_keys = info_keys
         directory.tensorboard.mkdir(exist_ok=True)
         self._roll_back(state["sizes"] if state else {})
         self._episodes = directory.episodes.open("ab")
         self._evaluations = directory.evaluations.open("ab")
+        # The prefix also keeps a spreadsheet from taking a key for a formula.
+        info_columns = [f"info/{key}" for key in info_keys]
         if not self._episodes.tell():
-            self._episodes.write(_row("step", "return", "length", "seconds"))
+            self._episodes.write(_row("step", "return", "length", "seconds", *info_columns))
         if not self._evaluations.tell():
-            self._evaluations.write(_row("step", "mean", "std", "episodes", "seconds"))
+            self._evaluations.write(_row("step", "mean", "std", "episodes", "seconds", *info_columns))
         # TensorBoard reads the files in the order of their names.
         name = f"{_EVENT_FILE_PREFIX}{time.time():017.6f}"
         self._events = (directory.tensorboard / name).open("ab")
@@ -42,12 +47,17 @@ class Metrics:
 
     def episodes(self, step: int, episodes: Sequence[Episode], seconds: float) -> None:
         for episode in episodes:
-            self._episodes.write(_row(step, episode.score, episode.length, round(seconds, 3)))
-            self.scalars(step, {"episode/return": episode.score, "episode/length": episode.length})
+            self._episodes.write(
+                _row(step, episode.score, episode.length, round(seconds, 3), *self._cells(episode.info))
+            )
+            info = {f"episode/info/{key}": value for key, value in episode.info.items()}
+            self.scalars(step, {"episode/return": episode.score, "episode/length": episode.length} | info)
 
-    def evaluation(self, step: int, mean: float, std: float, episodes: int, seconds: float) -> None:
-        self._evaluations.write(_row(step, mean, std, episodes, round(seconds, 3)))
-        self.scalars(step, {"eval/return": mean})
+    def evaluation(
+        self, step: int, mean: float, std: float, episodes: int, seconds: float, info: dict[str, float]
+    ) -> None:
+        self._evaluations.write(_row(step, mean, std, episodes, round(seconds, 3), *self._cells(info)))
+        self.scalars(step, {"eval/return": mean} | {f"eval/info/{key}": value for key, value in info.items()})
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
         points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
@@ -64,6 +74,9 @@ class Metrics:
             # Only what a failed write left behind can be unflushed, and that failure has been raised.
             with suppress(OSError):
                 file.close()
+
+    def _cells(self, info: dict[str, float]) -> list[str | float]:
+        return [info.get(key, "") for key in self._info_keys]
 
     def _roll_back(self, sizes: dict[str, int]) -> None:
         for path in self._paths():
@@ -85,4 +98,6 @@ class Metrics:
 
 
 def _row(*cells: str | float) -> bytes:
-    return f"{','.join(map(str, cells))}\n".encode()
+    line = io.StringIO()
+    csv.writer(line, lineterminator="\n").writerow(cells)
+    return line.getvalue().encode()

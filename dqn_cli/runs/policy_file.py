@@ -11,9 +11,10 @@ from safetensors import SafetensorError, safe_open
 
 from dqn_cli.config.schema import Config
 from dqn_cli.errors import InputError
-from dqn_cli.experience import Array, EnvSpec
+from dqn_cli.experience import Array
 from dqn_cli.files import write_atomically
 from dqn_cli.runs.versions import FORMAT_VERSION, check_version
+from dqn_cli.spec import EnvSpec
 
 _METADATA_KEY = "dqn_policy"
 
@@ -24,6 +25,8 @@ class StoredPolicy:
     spec: EnvSpec
     step: int
     weights: dict[str, Array]
+    code_hashes: dict[str, str]
+    """The SHA-256 of each Python file that the config names, as it was in training."""
 
 
 def write_policy(path: Path, policy: StoredPolicy) -> None:
@@ -31,6 +34,7 @@ def write_policy(path: Path, policy: StoredPolicy) -> None:
         "format_version": FORMAT_VERSION,
         "step": policy.step,
         "config": policy.config.model_dump(),
+        "code_hashes": policy.code_hashes,
         "spec": dataclasses.asdict(policy.spec),
     }
     # One key, because safetensors writes several in no fixed order and equal policies should be equal files.
@@ -48,6 +52,7 @@ def read_policy(path: Path) -> StoredPolicy:
             return StoredPolicy(
                 config=Config.model_validate(description["config"]),
                 spec=TypeAdapter(EnvSpec).validate_python(description["spec"]),
+                code_hashes=dict(description["code_hashes"]),
                 step=int(description["step"]),
                 weights={name: file.get_tensor(name) for name in file.keys()},  # noqa: SIM118 (it is no dict)
             )

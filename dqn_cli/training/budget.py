@@ -12,12 +12,12 @@ import psutil
 from dqn_cli import hardware
 from dqn_cli.agent.compute import Compute
 from dqn_cli.config.schema import Config
-from dqn_cli.envs.factory import make_envs
+from dqn_cli.envs.factory import make_one
 from dqn_cli.errors import InputError
-from dqn_cli.experience import EnvSpec
 from dqn_cli.replay.buffer import BOOKKEEPING_BYTES
 from dqn_cli.replay.frames import PACKED_OVERHEAD_BYTES, pack
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.spec import EnvSpec
 from dqn_cli.training.build import build_loop
 
 # Six float32 copies. In memory: two networks, gradients, two optimiser moments, and one more while saving. In a
@@ -44,13 +44,13 @@ class Need:
 
 def packed_frame_bytes(config: Config, spec: EnvSpec) -> int:
     """A frame's size after lz4. Images are measured in random play; other frames hardly shrink."""
-    if not spec.is_pixels:
+    if not spec.images:
         return spec.frame_bytes
     rng, sizes = np.random.default_rng(0), []
-    with closing(make_envs(config.env, 1)) as envs:
+    with closing(make_one(config.env)) as envs:
         envs.reset([0])
         for _ in range(PACKING_TRIAL_STEPS):
-            envs.send(rng.integers(spec.num_actions, size=1))
+            envs.send(spec.random_actions(envs.observations, rng))
             sizes.append(len(pack(envs.recv().next_observations[0, -1])))
     return min(math.ceil(statistics.fmean(sizes) * PACKING_MARGIN), spec.frame_bytes)
 
@@ -59,7 +59,7 @@ def check_memory(config: Config, spec: EnvSpec, parameters: int, packed_bytes: i
     frame_bytes = packed_bytes + PACKED_OVERHEAD_BYTES if config.replay.compress else spec.frame_bytes
     batch_values = config.learner.batch_size * (math.prod(spec.observation_shape) + sum(config.network.hidden))
     by_key = {
-        "replay.capacity": config.replay.capacity * (frame_bytes + BOOKKEEPING_BYTES),
+        "replay.capacity": config.replay.capacity * (frame_bytes + BOOKKEEPING_BYTES + spec.actions.blank(1).nbytes),
         "network.hidden": parameters * BYTES_PER_PARAMETER,
         "learner.batch_size": batch_values * BYTES_PER_BATCH_VALUE,
     }
@@ -71,15 +71,17 @@ def check_memory(config: Config, spec: EnvSpec, parameters: int, packed_bytes: i
         if key == "replay.capacity":
             if (room := need.available - need.needed + by_key[key]) > 0:
                 fix += f" to {int(0.9 * config.replay.capacity * room / by_key[key]):_} or less"
-            if spec.is_pixels and not config.replay.compress:
+            if spec.images and not config.replay.compress:
                 fix += ", or set replay.compress: true"
         raise InputError(f"Not enough memory: {need}. {fix}.")
     return need
 
 
-def check_disk(config: Config, directory: RunDirectory, parameters: int, packed_bytes: int) -> Need:
+def check_disk(config: Config, spec: EnvSpec, directory: RunDirectory, parameters: int, packed_bytes: int) -> Need:
     frames = min(config.replay.capacity, config.steps)
-    checkpoint_bytes = frames * (packed_bytes + BOOKKEEPING_BYTES) + parameters * BYTES_PER_PARAMETER
+    checkpoint_bytes = (
+        frames * (packed_bytes + BOOKKEEPING_BYTES + spec.actions.blank(1).nbytes) + parameters * BYTES_PER_PARAMETER
+    )
     # A new checkpoint is written before the oldest goes.
     kept = min(config.checkpoint.keep, config.steps // (config.checkpoint.every or config.steps) + 2)
     need = Need((kept + 1) * checkpoint_bytes, directory.free_bytes())

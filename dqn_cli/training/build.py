@@ -4,14 +4,13 @@ import torch
 
 from dqn_cli import hardware
 from dqn_cli.agent.compute import Compute, keep_freed_memory
-from dqn_cli.agent.exploration import EpsilonGreedy
+from dqn_cli.agent.exploration import make_explorer
 from dqn_cli.agent.learner import Learner
 from dqn_cli.agent.network import build_network
 from dqn_cli.config.schema import Config
 from dqn_cli.envs.factory import make_envs
 from dqn_cli.experience import Array
 from dqn_cli.replay.buffer import Replay
-from dqn_cli.schedules import Linear
 from dqn_cli.seeding import Stream, generator
 from dqn_cli.training.loop import Loop
 
@@ -21,15 +20,17 @@ def build_loop(config: Config, compute: Compute, initial_weights: dict[str, Arra
     torch.set_num_threads(compute.threads)
     keep_freed_memory()
     envs = make_envs(config.env, config.env.num_envs, hardware.usable_cores())
-    network = build_network(config.network, envs.spec, generator(config.seed, Stream.NETWORK), compute.device)
-    if initial_weights:
-        network.load_weights(initial_weights)
-    learner = Learner(config, network, compute)
-    if initial_weights:
-        # These weights were learnt against the mean that came with them.
-        learner.awaits_mean_frame = False
-    exploration = config.exploration
-    epsilon = Linear(exploration.epsilon_start, exploration.epsilon_end, exploration.decay_steps or 0)
-    explorer = EpsilonGreedy(epsilon, envs.spec.num_actions, generator(config.seed, Stream.EXPLORATION))
-    replay = Replay(config, envs.spec, generator(config.seed, Stream.REPLAY))
+    try:
+        network = build_network(config.network, envs.spec, generator(config.seed, Stream.NETWORK), compute.device)
+        if initial_weights:
+            network.load_weights(initial_weights)
+        learner = Learner(config, network, compute, generator(config.seed, Stream.LEARNER))
+        if initial_weights:
+            # These weights were learnt against the statistics that came with them.
+            learner.calibration.freeze()
+        explorer = make_explorer(config, envs.spec, generator(config.seed, Stream.EXPLORATION))
+        replay = Replay(config, envs.spec, generator(config.seed, Stream.REPLAY))
+    except BaseException:
+        envs.close()
+        raise
     return Loop(config, envs, explorer, replay, learner)

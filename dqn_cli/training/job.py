@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from dqn_cli.config.code import all_code, require_trust
 from dqn_cli.config.loading import Sources, resolve
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import for_continuing, read_stored
-from dqn_cli.envs.ids import find_registration, require_trust
+from dqn_cli.config.stored import for_continuing, not_named_in, read_stored
+from dqn_cli.envs.factory import probe_spec
 from dqn_cli.errors import InputError
 from dqn_cli.runs.directory import Record, RunDirectory, Status, new_run_path
 
@@ -83,7 +84,7 @@ def define_job(
         return _continued(stored, sources, directory, init_from, trust_code)
     if must_exist:
         raise InputError(f"{run_dir} holds no run to resume. Give the folder that has config.yaml and checkpoints/.")
-    config = resolve(sources, find_registration)
+    config = resolve(sources, probe_spec)
     directory = directory or RunDirectory(new_run_path(config))
     record = directory.read_record()
     return Job(config, directory, record is not None, record, sources.preset_name, init_from)
@@ -113,9 +114,7 @@ def _continued(
             "Choose a new --run-dir."
         )
     written = sources.stacked()
-    if written.env_id is None:
-        require_trust(config.env.id, directory.config, trust_code)
-    find_registration(config.env.id)
+    require_trust(not_named_in(written, all_code(config)), directory.config, trust_code)
     if record and (record.checkpoint_step is not None or not init_from):
         # It matters only to a run that was killed before its first checkpoint.
         init_from = Path(record.init_from) if record.init_from else None

@@ -1,6 +1,6 @@
 """The one training loop. It names no algorithm: the parts that it is given decide that."""
 
-from dqn_cli.agent.exploration import EpsilonGreedy
+from dqn_cli.agent.exploration import Explorer
 from dqn_cli.agent.learner import Learner
 from dqn_cli.config.schema import Config
 from dqn_cli.envs.base import Envs
@@ -9,10 +9,11 @@ from dqn_cli.experience import Episode, State
 from dqn_cli.replay.buffer import Replay
 from dqn_cli.schedules import Every, Linear
 from dqn_cli.seeding import Stream, env_seed, generator
+from dqn_cli.training.callbacks import Hooks
 
 
 class Loop:
-    def __init__(self, config: Config, envs: Envs, explorer: EpsilonGreedy, replay: Replay, learner: Learner) -> None:
+    def __init__(self, config: Config, envs: Envs, explorer: Explorer, replay: Replay, learner: Learner) -> None:
         self.config = config
         self.envs = envs
         self.explorer = explorer
@@ -20,8 +21,9 @@ class Loop:
         self.learner = learner
         self.beta = Linear(config.replay.beta_start, config.replay.beta_end, config.replay.beta_steps or 0)
         self.step = 0
+        self.hooks: Hooks | None = None
         self._warm_up_ends = 0
-        self._scorekeeper = Scorekeeper(config.env.num_envs)
+        self._scorekeeper = Scorekeeper(config.env.num_envs, config.env.log_info)
         self._updates = Every(config.learner.update_every)
         self._target_refreshes = Every(config.learner.target_every)
 
@@ -34,7 +36,8 @@ class Loop:
 
     def advance(self) -> list[Episode]:
         """Takes one step in every environment, learns what is due, and returns the episodes that ended."""
-        actions = self.explorer.act(self.learner.q_values, self.envs.observations, self.step)
+        self.learner.calibration.observe(self.envs.observations)
+        actions = self.explorer.act(self.learner.greedy, self.envs.observations, self.step)
         self.envs.send(actions)
         # The emulator works meanwhile. Counting one step at a time keeps the schedule free of `num_envs`.
         for _ in actions:
@@ -42,6 +45,7 @@ class Loop:
             self._learn_what_is_due()
         outcome = self.envs.recv()
         self.replay.add(actions, outcome)
+        self.explorer.end_episodes(outcome.ended)
         return self._scorekeeper.add(outcome)
 
     def _learn_what_is_due(self) -> None:
@@ -52,13 +56,16 @@ class Loop:
             self.learner.refresh_target()
 
     def _update(self) -> None:
-        if self.learner.awaits_mean_frame:
-            self.learner.center_on(self.replay.mean_frame())
+        self.learner.calibration.end_warm_up(self.replay)
         batch = self.replay.sample(self.config.learner.batch_size, self.beta.at(self.step))
-        td_errors = self.learner.update(batch, self.step)
-        # Reading the errors makes the host wait for a GPU, so only priorities do it.
+        if self.hooks:
+            self.hooks.update_start(self.step, batch)
+        update = self.learner.update(batch, self.step)
+        if self.hooks:
+            self.hooks.update_end(self.step, batch, update)
+        # Reading them makes the host wait for a GPU, so a uniform replay does not.
         if self.config.replay.prioritized:
-            self.replay.prioritize(batch.slots, td_errors.cpu().numpy())
+            self.replay.prioritize(batch.slots, update.priorities.cpu().numpy())
 
     def state_dict(self, with_replay: bool = True) -> State:
         state: State = {"step": self.step, "learner": self.learner.state_dict(), "explorer": self.explorer.state_dict()}
@@ -83,6 +90,7 @@ class Loop:
         strayed = self.envs.load_state_dict(state["envs"])
         if not strayed.any():
             return []
+        self.explorer.end_episodes(strayed)
         self.replay.truncate(strayed, self.envs.observations)
         # A part of an episode is no score.
         self._scorekeeper.forget(strayed)

@@ -6,14 +6,16 @@ from pathlib import Path
 
 from dqn_cli.agent.compute import Compute, choose_compute
 from dqn_cli.agent.network import count_parameters
+from dqn_cli.config.code import all_code, code_hashes
 from dqn_cli.config.stored import fixed_differences
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.errors import InputError
-from dqn_cli.evaluation.policy import check_fit
-from dqn_cli.experience import Array, EnvSpec
+from dqn_cli.evaluation.policy import check_fit, warn_of_changes
+from dqn_cli.experience import Array
 from dqn_cli.runs.checkpoints import Checkpoint
 from dqn_cli.runs.directory import find_policy
 from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.spec import EnvSpec
 from dqn_cli.training.budget import Need, check_disk, check_memory, packed_frame_bytes
 from dqn_cli.training.job import Job
 
@@ -31,11 +33,14 @@ class Plan:
     damaged: dict[Checkpoint, str]
     init_from: Path | None
     initial_weights: dict[str, Array] | None
+    code_hashes: dict[str, str]
 
 
 def make_plan(job: Job) -> Plan:
     config = job.config
     spec = probe_spec(config.env)
+    if config.env.eval_kwargs and (other := probe_spec(config.env.for_evaluation())).describe() != spec.describe():
+        raise InputError(f"env.eval_kwargs changes the spaces, from {spec.describe()} to {other.describe()}.")
     parameters = count_parameters(config.network, spec)
     compute = _choose_compute(job, parameters)
     checkpoint, damaged = _find_checkpoint(job, spec)
@@ -47,8 +52,9 @@ def make_plan(job: Job) -> Plan:
         initial_weights = stored.weights
     packed_bytes = packed_frame_bytes(config, spec)
     memory = check_memory(config, spec, parameters, packed_bytes)
-    disk = check_disk(config, job.directory, parameters, packed_bytes)
-    return Plan(job, spec, compute, parameters, memory, disk, checkpoint, damaged, init_from, initial_weights)
+    disk = check_disk(config, spec, job.directory, parameters, packed_bytes)
+    hashes = code_hashes(all_code(config))
+    return Plan(job, spec, compute, parameters, memory, disk, checkpoint, damaged, init_from, initial_weights, hashes)
 
 
 def _choose_compute(job: Job, parameters: int) -> Compute:
@@ -68,6 +74,7 @@ def _find_checkpoint(job: Job, spec: EnvSpec) -> tuple[Checkpoint | None, dict[C
             listed = "; ".join(f"{key}: {text}" for key, text in differences.items())
             raise InputError(f"{directory.config} does not match {checkpoint.path} ({listed}). Restore those settings.")
         check_fit(checkpoint.path, stored, job.config, spec)
+        warn_of_changes(stored, all_code(job.config))
     elif job.record and job.record.checkpoint_step is not None:
         # Starting again would wipe the logs and the policies.
         raise InputError(

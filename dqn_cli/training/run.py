@@ -3,13 +3,14 @@
 import errno
 import statistics
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 
 from dqn_cli.envs.factory import protocol
 from dqn_cli.errors import InputError, RunError
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
-from dqn_cli.evaluation.statistics import spread
-from dqn_cli.experience import State
+from dqn_cli.evaluation.statistics import mean_info, spread
+from dqn_cli.experience import Episode, State
 from dqn_cli.files import write_atomically
 from dqn_cli.messages import say
 from dqn_cli.runs.directory import Record, Status
@@ -19,6 +20,7 @@ from dqn_cli.schedules import Every
 from dqn_cli.seeding import Stream
 from dqn_cli.signals import StopRequest
 from dqn_cli.training.build import build_loop
+from dqn_cli.training.callbacks import Callback, Hooks
 from dqn_cli.training.job import TrainResult, has_met_target
 from dqn_cli.training.machine import arithmetic_changes, describe_setup
 from dqn_cli.training.plan import Plan
@@ -34,7 +36,7 @@ class Run:
     _metrics: Metrics
     _progress: Progress
 
-    def __init__(self, plan: Plan, stop: StopRequest) -> None:
+    def __init__(self, plan: Plan, stop: StopRequest, callbacks: Sequence[Callback] = ()) -> None:
         self._plan = plan
         self._config = plan.job.config
         self._directory = plan.job.directory
@@ -50,6 +52,7 @@ class Run:
         self._logs, self._evaluations = Every(LOG_EVERY_STEPS), Every(self._config.eval.every)
         self._checkpoints = Every(self._config.checkpoint.every)
         self._loop = build_loop(self._config, plan.compute, plan.initial_weights)
+        self._hooks = self._loop.hooks = Hooks(callbacks, plan.spec, stop) if callbacks else None
 
     def execute(self) -> None:
         """Trains, and leaves the outcome in `result` and run.json, also when it raises."""
@@ -81,10 +84,12 @@ class Run:
             episodes = loop.advance()
             self._metrics.episodes(loop.step, episodes, self._seconds())
             self._progress.advance(loop.step, episodes)
+            if self._hooks:
+                self._log_extra(self._hooks.episodes_end(loop.step, episodes))
             if self._has_just_come(self._logs) or loop.step >= config.steps:
                 self._log()
-            # Before the evaluation, which may be long. A resume makes it up.
-            if self._is_checkpoint_due():
+            # Before the evaluation, which may be long and which a resume makes up. The last is saved below.
+            if self._is_checkpoint_due() and self._outcome() == "running":
                 self._save_checkpoint()
             self._evaluate_if_owed()
         self._save_checkpoint(with_replay=status == "interrupted" or config.checkpoint.keep_replay)
@@ -112,12 +117,18 @@ class Run:
     def _log(self) -> None:
         loop, now = self._loop, time.monotonic()
         values = loop.learner.take_statistics()
-        values |= {"epsilon": loop.explorer.epsilon.at(loop.step), "lr": loop.learner.learning_rate.at(loop.step)}
+        values |= loop.explorer.scalars(loop.step) | {"lr": loop.learner.optimizer.learning_rate.at(loop.step)}
         if self._config.replay.prioritized:
             values["beta"] = loop.beta.at(loop.step)
         speed = {"speed/steps_per_second": (loop.step - self._logged_step) / (now - self._logged_at)}
         self._metrics.scalars(loop.step, {f"train/{name}": value for name, value in values.items()} | speed)
+        if self._hooks:
+            self._log_extra(self._hooks.take_update_metrics())
         self._logged_step, self._logged_at = loop.step, now
+
+    def _log_extra(self, metrics: dict[str, float]) -> None:
+        if metrics:
+            self._metrics.scalars(self._loop.step, {f"callback/{name}": value for name, value in metrics.items()})
 
     def _evaluate_if_owed(self) -> None:
         """A signal cuts an evaluation short, and it is then still owed when the run continues."""
@@ -125,16 +136,17 @@ class Run:
             return
         settings, step, started = self._config.eval, self._loop.step, time.monotonic()
         policy = self._save_last_policy()
-        scores = self._play(range(settings.episodes))
-        if scores and self._reaches_target(scores):
+        episodes = self._play(range(settings.episodes))
+        if episodes and self._reaches_target(episodes):
             more = self._play(range(settings.episodes, settings.episodes + settings.confirm_episodes))
-            scores = None if more is None else scores + more
-        if scores is None:
+            episodes = None if more is None else episodes + more
+        if episodes is None:
             return
+        scores = [episode.score for episode in episodes]
         mean, std = statistics.fmean(scores), spread(scores)
-        self._metrics.evaluation(step, mean, std, len(scores), self._seconds())
+        self._metrics.evaluation(step, mean, std, len(scores), self._seconds(), mean_info(episodes))
         self._evaluated_step = step
-        self._target_met = settings.stop_at if self._reaches_target(scores) else None
+        self._target_met = settings.stop_at if self._reaches_target(episodes) else None
         # Of two equal scores, the policy that has learnt longer wins.
         is_best = self._best_mean is None or mean >= self._best_mean
         if is_best:
@@ -143,21 +155,25 @@ class Run:
         self._write_record()
         verdict = ", the best so far" if is_best else ""
         say(f"step {step:,}: evaluation {mean:,.1f} ± {std:,.1f} over {len(scores)} episodes{verdict}")
+        if self._hooks:
+            self._log_extra(self._hooks.evaluation(step, scores, mean, std))
         # The speed curve is of training alone.
         self._logged_at += time.monotonic() - started
 
-    def _play(self, numbers: range) -> list[float] | None:
-        config, q_function = self._config, self._loop.learner.online.q_values
+    def _play(self, numbers: range) -> list[Episode] | None:
+        config, greedy = self._config, self._loop.learner.online.greedy
         seeds = Seeds(config.seed, Stream.TRAINING_EVALUATION, round=self._loop.step)
-        played = list(play_episodes(q_function, config.env, numbers, config.eval.epsilon, seeds, self._stop.is_made))
-        return [episode.score for _, episode in played] if len(played) == len(numbers) else None
+        played = list(play_episodes(greedy, config.env, numbers, config.eval.epsilon, seeds, self._stop.is_made))
+        return [episode for _, episode in played] if len(played) == len(numbers) else None
 
-    def _reaches_target(self, scores: list[float]) -> bool:
-        return self._config.eval.stop_at is not None and statistics.fmean(scores) >= self._config.eval.stop_at
+    def _reaches_target(self, episodes: list[Episode]) -> bool:
+        target = self._config.eval.stop_at
+        return target is not None and statistics.fmean(episode.score for episode in episodes) >= target
 
     def _save_last_policy(self) -> StoredPolicy:
         self._loop.learner.check_finite()
-        policy = StoredPolicy(self._config, self._plan.spec, self._loop.step, self._loop.learner.online.weights())
+        weights = self._loop.learner.online.weights()
+        policy = StoredPolicy(self._config, self._plan.spec, self._loop.step, weights, self._plan.code_hashes)
         write_policy(self._directory.last_policy, policy)
         return policy
 
@@ -216,7 +232,9 @@ class Run:
             directory.best_policy.unlink(missing_ok=True)
         self._save_last_policy()
         first_new_step = checkpoint.step + 1 if checkpoint else 0
-        self._metrics = stack.enter_context(closing(Metrics(directory, first_new_step, logs_state)))
+        self._metrics = stack.enter_context(
+            closing(Metrics(directory, first_new_step, logs_state, self._config.env.log_info))
+        )
         self._progress = stack.enter_context(closing(Progress(self._loop.step, self._config.steps)))
 
     def _explain(self, error: BaseException) -> RunError | None:

@@ -1,0 +1,7 @@
+# C51 (Bellemare et al., 2017). Needs about 3 GB.
+# Deviations: those of nature-dqn.yaml, and the gradient's norm is clipped, as in dqn_zoo.
+extends: nature-dqn
+network: {head: categorical, atoms: 51}
+optimizer: {name: adam, lr: 2.5e-4, eps: 3.125e-4, clip_norm: 10}
+exploration: {epsilon_end: 0.01}
+eval: {epsilon: 0.001}

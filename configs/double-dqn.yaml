@@ -1,0 +1,6 @@
+# Double DQN (van Hasselt et al., 2016), in its tuned version. Needs about 3 GB.
+# Deviations: those of nature-dqn.yaml, and each action has an output bias of its own.
+extends: nature-dqn
+learner: {double: true, target_every: 30_000}
+exploration: {epsilon_end: 0.01}
+eval: {epsilon: 0.001}

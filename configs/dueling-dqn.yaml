@@ -1,0 +1,5 @@
+# Dueling Double DQN (Wang et al., 2016). Needs about 3 GB.
+# Deviations: those of double-dqn.yaml, and the gradient into the torso is not scaled by 1/√2.
+extends: double-dqn
+network: {dueling: true, separate_streams: true}
+optimizer: {lr: 6.25e-5, clip_norm: 10}

@@ -1,0 +1,68 @@
+"""Fits the networks' inputs and outputs to what training meets."""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+from dqn_cli.agent.inputs import Pixels, RunningMoments, Vector
+from dqn_cli.agent.network import QNetwork
+from dqn_cli.config.schema import NetworkConfig
+from dqn_cli.experience import Array, State
+
+
+class WarmUp(Protocol):
+    def mean_parts(self) -> Sequence[Array]: ...
+
+    def rms_reward(self) -> float: ...
+
+
+class Calibration:
+    def __init__(self, config: NetworkConfig, networks: Sequence[QNetwork]) -> None:
+        self._networks = networks
+        self._spec = networks[0].spec
+        self._centers = config.center_pixels
+        self._awaits_warm_up = True
+        self._moments = {
+            index: RunningMoments(part.shape)
+            for index, part in enumerate(self._spec.parts)
+            if part.kind == "vector" and config.normalize
+        }
+
+    def observe(self, observations: Array) -> None:
+        if self._moments:
+            parts = self._spec.split(observations[:, -1])
+            for index, moments in self._moments.items():
+                moments.add(parts[index])
+                for reader in self._readers(index):
+                    assert isinstance(reader, Vector)
+                    reader.normalize_by(moments)
+
+    def end_warm_up(self, warm_up: WarmUp) -> None:
+        """Only the first call does anything."""
+        if not self._awaits_warm_up:
+            return
+        self._awaits_warm_up = False
+        for index, mean in enumerate(warm_up.mean_parts()[: len(self._spec.observed_parts)] if self._centers else ()):
+            for reader in self._readers(index):
+                if isinstance(reader, Pixels):
+                    reader.center_on(mean)
+        for network in self._networks:
+            if network.head.value_scale is not None:
+                network.head.value_scale.fill_(max(3 * warm_up.rms_reward(), 1))
+
+    def freeze(self) -> None:
+        """Keeps the statistics that the networks have now."""
+        self._awaits_warm_up = False
+        self._moments = {}
+
+    def _readers(self, index: int) -> list[object]:
+        return [network.torso.readers[index] for network in self._networks]
+
+    def state_dict(self) -> State:
+        moments = {str(index): moments.state_dict() for index, moments in self._moments.items()}
+        return {"awaits_warm_up": self._awaits_warm_up, "moments": moments}
+
+    def load_state_dict(self, state: State) -> None:
+        self._awaits_warm_up = state["awaits_warm_up"]
+        self._moments = {index: moments for index, moments in self._moments.items() if str(index) in state["moments"]}
+        for index, moments in self._moments.items():
+            moments.load_state_dict(state["moments"][str(index)])

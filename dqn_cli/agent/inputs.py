@@ -1,0 +1,142 @@
+"""From stored arrays to the floats that a torso takes."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from torch import Tensor, nn
+
+from dqn_cli.experience import Array, State
+from dqn_cli.spec import Part
+
+# An entry that has hardly varied so far would otherwise be huge when it first does.
+MOST_DEVIATIONS = 10
+
+
+def to_device(array: Array, device: torch.device) -> Tensor:
+    """The array as a tensor of the same shape and type. The host does not wait for the copy."""
+    if device.type == "cuda":
+        return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
+    return torch.from_numpy(array).to(device)
+
+
+def part_to_device(part: Part, stacks: Array, device: torch.device) -> Tensor:
+    is_grey_stack = part.kind == "image" and stacks.ndim == 4 and stacks.shape[1] > 1 and part.dtype == "uint8"
+    return to_device(_channels_last(stacks) if is_grey_stack and device.type == "cpu" else stacks, device)
+
+
+def _channels_last(stacks: Array) -> Array:
+    """The same values, interleaved in memory. OpenCV does this over ten times as fast as torch."""
+    count, depth, height, width = stacks.shape
+    planes = stacks.reshape(count, depth, height * width)
+    merged = cv2.merge([planes[:, index] for index in range(depth)])
+    return merged.reshape(count, height, width, depth).transpose(0, 3, 1, 2)
+
+
+def randomly_shifted(part: Part, stacks: Array, most_pixels: int, rng: np.random.Generator) -> Array:
+    """Each stack moved as a whole, with its edge repeated into the gap (Kostrikov et al., 2021)."""
+    axes = (3, 4) if part.channels_first else (2, 3)
+    padded = np.pad(stacks, [(most_pixels,) * 2 if axis in axes else (0, 0) for axis in range(stacks.ndim)], "edge")
+    windows = sliding_window_view(padded, stacks.shape[1:], tuple(range(1, stacks.ndim)))
+    offsets = dict(zip(axes, rng.integers(2 * most_pixels + 1, size=(2, len(stacks))), strict=True))
+    shifted: Array = windows[np.arange(len(stacks)), *(offsets.get(axis, 0) for axis in range(1, stacks.ndim))]
+    return shifted
+
+
+class Pixels(nn.Module):
+    """Turns stacks of frames into channels-last float images, with the stack and colours as channels."""
+
+    mean: Tensor
+
+    def __init__(self, part: Part, frame_stack: int, centered: bool) -> None:
+        super().__init__()
+        self._part = part
+        self._centered = centered
+        height, width = part.sides
+        self.shape = (frame_stack * part.size // (height * width), height, width)
+        if centered:
+            self.register_buffer("mean", torch.zeros(1, *self.shape))
+
+    def center_on(self, mean_frame: Array) -> None:
+        # Whole numbers up to 255, and their differences, are exact in bfloat16.
+        planes = self._planes(torch.from_numpy(mean_frame).round()[None, None])[0]
+        self.mean[0] = planes.repeat(self.shape[0] // len(planes), 1, 1)
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        device = stacks.device.type
+        is_autocast = device != "meta" and torch.is_autocast_enabled(device)
+        dtype = torch.get_autocast_dtype(device) if is_autocast else torch.float32
+        images = self._planes(stacks).to(dtype, memory_format=torch.channels_last, copy=True)
+        return images.sub_(self.mean.to(dtype)).mul_(1 / 64) if self._centered else images.mul_(self._part.scale)
+
+    def _planes(self, stacks: Tensor) -> Tensor:
+        if stacks.ndim == 4:
+            return stacks
+        return (stacks if self._part.channels_first else stacks.permute(0, 1, 4, 2, 3)).flatten(1, 2)
+
+
+class Vector(nn.Module):
+    mean: Tensor
+    inverse_std: Tensor
+
+    def __init__(self, part: Part, frame_stack: int, normalized: bool) -> None:
+        super().__init__()
+        self._part = part
+        self.normalized = normalized
+        self.shape = (frame_stack * part.size,)
+        if normalized:
+            self.register_buffer("mean", torch.zeros(part.shape))
+            self.register_buffer("inverse_std", torch.ones(part.shape))
+
+    def normalize_by(self, moments: "RunningMoments") -> None:
+        self.mean.copy_(torch.from_numpy(np.asarray(moments.mean)))
+        self.inverse_std.copy_(torch.from_numpy(np.asarray((moments.variance + 1e-8) ** -0.5)))
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        if self.normalized:
+            return ((stacks - self.mean) * self.inverse_std).clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS).flatten(1)
+        values = stacks.flatten(1).float()
+        return values if self._part.scale == 1 else values * self._part.scale
+
+
+class OneHot(nn.Module):
+    entries: Tensor
+    values: Tensor
+
+    def __init__(self, part: Part, frame_stack: int) -> None:
+        super().__init__()
+        self.shape = (frame_stack * sum(part.sizes),)
+        # Each output is one entry's test for one value. A stack's padding may be no value at all, and passes none.
+        bounds = list(zip(part.starts, part.sizes, strict=True)) * frame_stack
+        entries = np.repeat(np.arange(len(bounds)), [size for _, size in bounds])
+        values = np.concatenate([np.arange(start, start + size, dtype=np.int32) for start, size in bounds])
+        self.register_buffer("entries", torch.tensor(entries), persistent=False)
+        self.register_buffer("values", torch.tensor(values), persistent=False)
+
+    def forward(self, stacks: Tensor) -> Tensor:
+        return (stacks.flatten(1).index_select(1, self.entries) == self.values).float()
+
+
+class RunningMoments:
+    """The mean and variance of all rows added so far, by Welford's method."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        self.count = 0
+        self.mean: Array = np.zeros(shape)
+        self.variance: Array = np.zeros(shape)
+
+    def add(self, rows: Array) -> None:
+        self.count += len(rows)
+        before = rows - self.mean[None]
+        self.mean += before.sum(axis=0) / self.count
+        self.variance += ((before * (rows - self.mean[None])).sum(axis=0) - len(rows) * self.variance) / self.count
+
+    def state_dict(self) -> State:
+        return {"count": self.count, "mean": self.mean, "variance": self.variance}
+
+    def load_state_dict(self, state: State) -> None:
+        self.count = state["count"]
+        self.mean[...] = state["mean"]
+        self.variance[...] = state["variance"]

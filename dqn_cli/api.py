@@ -1,0 +1,113 @@
+"""The functions of the Python API. Each imports what it needs, so that `import dqn_cli` stays quick."""
+
+import os
+import signal
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from dqn_cli.config.code import env_code, require_trust
+from dqn_cli.config.loading import Sources, read_overrides, read_sources, resolve, stack
+from dqn_cli.config.schema import Config
+from dqn_cli.config.stored import not_named_in
+from dqn_cli.config.yaml_io import Layer
+from dqn_cli.errors import InputError
+from dqn_cli.signals import stop_signals
+from dqn_cli.training.callbacks import Callback
+
+if TYPE_CHECKING:
+    from dqn_cli.evaluation.acting import Policy
+    from dqn_cli.evaluation.scoring import Evaluation
+    from dqn_cli.training.job import TrainResult
+
+PathLike = str | os.PathLike[str]
+
+# What each loaded config was made from, by its id. Continuing a run compares only what the user wrote, as the
+# command does: the rest may follow from a budget that has been raised.
+_sources: dict[int, Sources] = {}
+
+
+def load_config(path: PathLike | None, overrides: Sequence[str] = ()) -> Config:
+    """The resolved, read-only config of a YAML file or a preset. `overrides` are `KEY=VALUE`, as for `--set`.
+
+    With `env=ID` among them, `path` may be None. The environment is made once, since defaults follow from it.
+    """
+    from dqn_cli.envs.factory import probe_spec
+
+    sources = read_sources(path, _listed(overrides))
+    config = resolve(sources, probe_spec)
+    _sources[id(config)] = sources
+    weakref.finalize(config, _sources.pop, id(config))
+    return config
+
+
+def train(
+    config: Config | PathLike,
+    run_dir: PathLike | None = None,
+    callbacks: Sequence[Callback] = (),
+    *,
+    init_from: PathLike | None = None,
+    trust_code: bool = False,
+) -> "TrainResult":
+    """Does what `dqn train` does, and returns the fields of its `--json`. A run in `run_dir` is continued.
+
+    In the main thread, Ctrl-C or another stop signal saves the run and then takes its usual course.
+    """
+    from dqn_cli.training.job import define_job
+    from dqn_cli.training.launch import launch, prepare
+
+    if not isinstance(callbacks, Sequence) or not all(isinstance(callback, Callback) for callback in callbacks):
+        raise InputError("callbacks should be a list of instances of dqn_cli.Callback, such as [MyCallback()].")
+    if isinstance(config, Config):
+        sources = _sources.get(id(config)) or Sources([], [Layer(config.model_dump(mode="json"))], None)
+    elif isinstance(config, str | os.PathLike):
+        sources = read_sources(config)
+    else:
+        raise InputError(f"config should be a path, or come from load_config, not be a {type(config).__name__}.")
+    with stop_signals(owns_process=False) as stop:
+        job = define_job(sources, _path(run_dir), _path(init_from), trust_code=trust_code)
+        result = prepare(job, sources) or launch(job, stop, callbacks)
+    if stop.signal is not None:
+        signal.raise_signal(stop.signal)
+    return result
+
+
+def evaluate(
+    checkpoint: PathLike,
+    episodes: int = 30,
+    *,
+    seed: int = 0,
+    epsilon: float | None = None,
+    device: str = "auto",
+    overrides: Sequence[str] = (),
+    trust_code: bool = False,
+) -> "Evaluation":
+    """Does what `dqn eval` does, and returns the fields of its `--json`."""
+    from dqn_cli.evaluation.policy import open_policy
+    from dqn_cli.evaluation.scoring import score_policy
+
+    if episodes < 1 or seed < 0 or not 0 <= (epsilon or 0) <= 1:
+        raise InputError("episodes should be 1 or more, seed 0 or more, and epsilon between 0 and 1.")
+    policy = open_policy(_path(checkpoint), _listed(overrides), device, trust_code)
+    return score_policy(policy, episodes, seed, epsilon, on_episode=lambda: None)
+
+
+def load_policy(checkpoint: PathLike, *, overrides: Sequence[str] = (), trust_code: bool = False) -> "Policy":
+    """The policy of a file, a checkpoint folder or a run directory, on the CPU. Its environment is not imported."""
+    from dqn_cli.evaluation.acting import Policy
+    from dqn_cli.evaluation.policy import open_policy
+
+    opened = open_policy(_path(checkpoint), _listed(overrides), "cpu", trust_code, with_env=False)
+    code = not_named_in(stack(read_overrides(overrides)), env_code(opened.config))
+    return Policy(opened, check_env_code=lambda: require_trust(code, opened.path, trust_code))
+
+
+def _path(path: PathLike | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def _listed(overrides: Sequence[str]) -> Sequence[str]:
+    if not isinstance(overrides, list | tuple) or not all(isinstance(override, str) for override in overrides):
+        raise InputError('overrides should be a list of text, such as ["optimizer.lr=1e-4"].')
+    return overrides

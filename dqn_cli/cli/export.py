@@ -1,0 +1,52 @@
+"""`dqn export`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dqn_cli.cli.shared import Checkpoint, TrustCode
+from dqn_cli.cli.streams import results_only
+from dqn_cli.errors import InputError, missing_extra
+from dqn_cli.files import check_writable
+from dqn_cli.messages import say, table
+
+
+def command(
+    onnx: Annotated[Path, typer.Option(metavar="FILE", help="The model to write.")],
+    checkpoint: Checkpoint = None,
+    overrides: Annotated[
+        list[str] | None, typer.Option("--set", metavar="network.torso=FILE:CLASS", help="Say where your torso is now.")
+    ] = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Write a policy as an ONNX model that takes the environment's observations, and check it."""
+    if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
+        raise missing_extra("dqn export", "onnx")
+    if onnx.suffix == ".safetensors":
+        raise InputError(f"--onnx {onnx}: that is the name of a policy file. End it in .onnx.")
+    check_writable(onnx, "--onnx")
+
+    from dqn_cli.evaluation.export import export_onnx
+    from dqn_cli.evaluation.policy import open_policy
+
+    with results_only():
+        policy = open_policy(checkpoint, overrides or (), "cpu", trust_code, with_env=False)
+        say(f"Exporting {policy.path}, from step {policy.step:,}.")
+        difference = export_onnx(policy.network, onnx)
+    spec = policy.network.spec
+    inputs = {
+        f"Input {part.name}": f"{part.space_dtype} {_shape((spec.frame_stack,) * spec.is_stacked(part) + part.shape)}"
+        for part in spec.parts
+    }
+    outputs = {
+        "Output q_values": f"float32 {_shape((1 if policy.config.network.head == 'naf' else spec.actions.count,))}",
+        "Output action": f"{spec.actions.dtype} {_shape(spec.actions.shape)}",
+    }
+    print(table(inputs | outputs))
+    print(f"Wrote {onnx}. In onnxruntime it acts as the policy does, with Q-values within {difference:.1g}.")
+
+
+def _shape(sides: tuple[int, ...]) -> str:
+    return f"[{', '.join(['batch', *map(str, sides)])}]"

@@ -1,0 +1,100 @@
+"""The defaults that follow from the environment and the budget."""
+
+from typing import Any
+
+from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, is_atari
+from dqn_cli.config.presets import preset_files
+from dqn_cli.config.resolving import SMALLEST_SIDES
+from dqn_cli.config.schema import Config
+from dqn_cli.config.yaml_io import Layer, read_file
+from dqn_cli.spec import Bounds, EnvSpec
+
+_IMAGE_KEYS = {
+    "network": ("torso", "width", "spectral_norm", "pool_to", "center_pixels"),
+    "learner": ("shift_pixels",),
+}
+
+
+def default_layers(given: Config, spec: EnvSpec | None) -> list[Layer]:
+    """`given` is what the user and presets set. With no `spec`, only the id counts."""
+    if is_atari(given.env.id):
+        layers = [Layer({"env": STANDARD_PREPROCESSING}), fitted(read_file(preset_files()["atari"]), given, spec)]
+        return [*layers, Layer({"network": {"hidden": [256, 256]}})] if spec and not spec.images else layers
+    if spec is None:
+        return []
+    by_observations = _for_images(given, spec) if spec.images else _for_vectors(given)
+    by_actions = [_for_continuous_actions(given)] if isinstance(spec.actions, Bounds) else []
+    return [Layer(values) for values in (_for_budget(given), by_observations, *by_actions)]
+
+
+def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
+    """The preset without what this environment cannot take, so that any preset works with `--env`."""
+    unfit: dict[str, tuple[str, ...]] = {} if spec is None or _has_screens(spec) else dict(_IMAGE_KEYS)
+    if not is_atari(given.env.id):
+        unfit["env"] = tuple(ATARI_ONLY)
+    values = dict(preset.values)
+    for section, keys in unfit.items():
+        if isinstance(values.get(section), dict):
+            values[section] = {key: value for key, value in values[section].items() if key not in keys}
+    return Layer(values, preset.origins)
+
+
+def _has_screens(spec: EnvSpec) -> bool:
+    return bool(spec.images) and all(min(image.sides) >= SMALLEST_SIDES["compact"] for image in spec.images)
+
+
+def _within(value: int, least: int, most: int) -> int:
+    return min(max(value, least), most)
+
+
+def _for_budget(given: Config) -> dict[str, Any]:
+    steps = given.steps
+    return {
+        "learner": {"learning_starts": min(_within(steps // 50, 1_000, 20_000), steps // 4)},
+        "eval": {"every": max(steps // 10, 1_000)},
+    }
+
+
+def _decaying(given: Config, rate: float) -> dict[str, Any]:
+    """A rate that the user chose stays constant unless they say otherwise."""
+    return {} if "lr" in given.optimizer.model_fields_set else {"lr": rate, "lr_end": rate / 20}
+
+
+def _for_vectors(given: Config) -> dict[str, Any]:
+    return {
+        "env": {"num_envs": 8},
+        "network": {"hidden": [128, 128], "layer_norm": True, "normalize": True, "scale_values": True},
+        "learner": {
+            "loss": "mse" if given.network.head == "scalar" else "huber",
+            "batch_size": 128,
+            "update_every": 4,
+            "target_every": 200,
+        },
+        "optimizer": _decaying(given, 1e-3),
+        "exploration": {"max_repeat": 30},
+        "replay": {"capacity": _within(given.steps, 50_000, 1_000_000)},
+    }
+
+
+def _for_images(given: Config, spec: EnvSpec) -> dict[str, Any]:
+    is_screen = _has_screens(spec)
+    return {
+        "network": {
+            "torso": "compact" if is_screen else "grid",
+            "hidden": [256 if is_screen else 128],
+            "layer_norm": True,
+            "center_pixels": is_screen and all(image.scale == 1 / 255 for image in spec.images),
+            "normalize": True,
+        },
+        "learner": {"update_every": 8 if is_screen else 4, "target_every": 1_000},
+        "optimizer": _decaying(given, 5e-4 if is_screen else 1e-3),
+        "replay": {"capacity": _within(given.steps, 10_000, 100_000), "compress": spec.frame_bytes > 10_000},
+    }
+
+
+def _for_continuous_actions(given: Config) -> dict[str, Any]:
+    return {
+        "network": {"head": "naf"},
+        "learner": {"double": False, "loss": "mse", "target_every": 4, "target_tau": 0.02},
+        "exploration": {"decay_steps": given.steps // 2},
+    }

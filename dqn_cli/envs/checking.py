@@ -1,0 +1,149 @@
+"""What `dqn check` does: random play, watched for whatever would spoil training."""
+
+import statistics
+import time
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import getitem
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium.spaces import Box, MultiBinary
+
+from dqn_cli.config.schema import EnvConfig
+from dqn_cli.envs.factory import FALLBACK_EPISODE_STEPS, step_limit
+from dqn_cli.envs.gym import GymEnvs
+from dqn_cli.envs.making import make_env
+from dqn_cli.envs.preprocessing import Env, StepResult, Wrapper
+from dqn_cli.envs.scores import Scorekeeper
+from dqn_cli.envs.spaces import leaves
+from dqn_cli.errors import DqnError
+from dqn_cli.experience import Array, Episode, Step
+
+Result = TypeVar("Result", bound=tuple[Any, ...])
+
+MOST_STEPS = 5_000
+MOST_SECONDS = 8
+REPEATED_STEPS = 200
+# LunarLander's ±100 trains well. Far beyond it, the network cannot reach the values in any usual budget.
+HUGE_REWARD = 500
+
+
+@dataclass
+class Report:
+    spaces: str
+    steps: int = 0
+    steps_per_second: float = 0.0
+    episodes: list[Episode] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """Training would stop at these."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def random_score(self) -> float | None:
+        return statistics.fmean(episode.score for episode in self.episodes) if self.episodes else None
+
+
+def check_env(config: EnvConfig) -> Report:
+    watched = _SpaceWatch(make_env(config))
+    with closing(GymEnvs([watched], config)) as envs:
+        report = Report(envs.spec.describe())
+        try:
+            rewards, opening = _play(envs, config, report)
+            report.warnings += _seed_warnings(envs, config, opening)
+            report.warnings += _episode_warnings(config, report, rewards)
+        except DqnError as error:
+            report.problems.append(f"After {report.steps:,} steps: {error}")
+    if watched.outside:
+        report.warnings.insert(0, f"{watched.outside} is outside its space. Correct the space or the values.")
+    return report
+
+
+def _play(envs: GymEnvs, config: EnvConfig, report: Report) -> tuple[list[float], list[tuple[Array, Step]]]:
+    """Returns every reward, and the first steps with their actions."""
+    rng, scorekeeper = np.random.default_rng(0), Scorekeeper(1, config.log_info)
+    rewards: list[float] = []
+    opening: list[tuple[Array, Step]] = []
+    envs.reset([0])
+    started = time.perf_counter()
+    while report.steps < MOST_STEPS and time.perf_counter() - started < MOST_SECONDS:
+        actions = envs.spec.random_actions(envs.observations, rng)
+        envs.send(actions)
+        step = envs.recv()
+        report.steps += 1
+        report.steps_per_second = report.steps / (time.perf_counter() - started)
+        report.episodes += scorekeeper.add(step)
+        rewards.append(float(step.rewards[0]))
+        if len(opening) < REPEATED_STEPS and time.perf_counter() - started < MOST_SECONDS / 4:
+            opening.append((actions, step))
+    return rewards, opening
+
+
+def _seed_warnings(envs: GymEnvs, config: EnvConfig, opening: list[tuple[Array, Step]]) -> list[str]:
+    """The used environment has to repeat its first steps, which also shows state that outlives a reset."""
+    envs.reset([0])
+    for actions, before in opening:
+        if envs.spec.is_masked and not envs.spec.split(envs.observations[0, -1])[-1][actions[0]]:
+            break
+        envs.send(actions)
+        now = envs.recv()
+        if not all(np.array_equal(getattr(now, key), getattr(before, key)) for key in ("observations", "rewards")):
+            break
+    else:
+        return []
+    return [
+        f"{config.id} ignores its seed: the same seed and actions gave other results, so a resume cannot be exact. "
+        "Call super().reset(seed=seed), draw all randomness from self.np_random, and reset all state."
+    ]
+
+
+def _episode_warnings(config: EnvConfig, report: Report, rewards: list[float]) -> list[str]:
+    warnings = []
+    if step_limit(config) is None and not any(episode.capped for episode in report.episodes):
+        seen = (
+            "A policy may find a way to go on for ever"
+            if report.episodes
+            else f"No episode ended in {report.steps:,} steps"
+        )
+        warnings.append(
+            f"There is no time limit. {seen}, and evaluation would then run to {FALLBACK_EPISODE_STEPS:,} steps. "
+            "Set env.max_episode_steps."
+        )
+    if (largest := max(rewards, key=abs)) and abs(largest) > HUGE_REWARD and not config.clip_rewards:
+        warnings.append(f"Rewards are huge (one was {largest:,.6g}). Scale them to about ±1, or set env.clip_rewards.")
+    if not any(rewards):
+        warnings.append(f"Random play earned no reward in {report.steps:,} steps, so learning may never start.")
+    reported = {key for episode in report.episodes for key in episode.info}
+    for key in (key for key in config.log_info if report.episodes and key not in reported):
+        warnings.append(f"No episode reported info[{key!r}]. Check its spelling in env.log_info.")
+    return warnings
+
+
+class _SpaceWatch(Wrapper):
+    """Notes the first observation that lies outside its bounds. `GymEnvs` finds wrong shapes and NaNs."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self.outside: str | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        return self._watch(self.env.reset(seed=seed, options=options))
+
+    def step(self, action: Any) -> StepResult:
+        return self._watch(self.env.step(action))
+
+    def _watch(self, result: Result) -> Result:
+        for path, space in () if self.outside else leaves(self.observation_space):
+            try:
+                value = np.asarray(reduce(getitem, path, result[0]), float)
+            except (LookupError, TypeError, ValueError):
+                continue
+            if value.shape != space.shape or not isinstance(space, Box | MultiBinary):
+                continue
+            nearest = value.clip(space.low, space.high) if isinstance(space, Box) else value.clip(0, 1)
+            # The slack lets a float64 sit on a float32 bound.
+            if (strays := np.abs(value - nearest) > 1e-6 * np.abs(nearest)).any():
+                where = "".join(f"[{key!r}]" for key in path)
+                self.outside = f"An observation{where} with the value {value[strays].flat[0]:.6g}"
+        return result

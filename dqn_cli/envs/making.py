@@ -1,0 +1,83 @@
+"""One Gymnasium environment from its config, with the user's wrappers and the preprocessing."""
+
+import importlib.util
+from typing import Any
+
+import gymnasium
+from gymnasium.envs.registration import EnvSpec as Registration
+
+from dqn_cli import user_code
+from dqn_cli.config.atari import is_atari
+from dqn_cli.config.messages import did_you_mean
+from dqn_cli.config.schema import EnvConfig, Wrapper
+from dqn_cli.envs.atari import make_single_game
+from dqn_cli.envs.ids import find_registration
+from dqn_cli.envs.preprocessing import Env, RepeatAction, ShrinkImages
+from dqn_cli.errors import InputError, missing_extra
+
+OLD_API = (
+    "uses the old Gym API. Subclass gymnasium.Env, with reset(seed=, options=) returning (observation, info), "
+    "and step returning five values."
+)
+
+
+def make_env(config: EnvConfig, render: bool = False, registration: Registration | None = None) -> Env:
+    """It gives single frames. A worker is handed the `registration`, as it has not run the code that made it."""
+    if is_atari(config.id):
+        return _wrapped(make_single_game(config), config)
+    env = _wrapped(_make(config, registration or find_registration(config.id), render), config)
+    if (config.frame_skip or 1) > 1:
+        env = RepeatAction(env, config.frame_skip or 1)
+    return ShrinkImages(env, config) if config.image_size or config.grayscale else env
+
+
+def _make(config: EnvConfig, registration: Registration, render: bool) -> Env:
+    limit = config.max_episode_steps and config.max_episode_steps * (config.frame_skip or 1)
+    # The checker's warnings would repeat for every copy and every evaluation.
+    kwargs: dict[str, Any] = {"disable_env_checker": True, "max_episode_steps": limit, **config.kwargs}
+    if render:
+        kwargs["render_mode"] = "rgb_array"
+    creator = registration.entry_point
+    if isinstance(creator, type) and not issubclass(creator, gymnasium.Env):
+        raise InputError(f"{config.id} is no gymnasium.Env, or {OLD_API}")
+    try:
+        env = gymnasium.make(registration, **kwargs)
+    except (gymnasium.error.Error, ImportError) as error:
+        if "box2d" in str(error).lower() and not importlib.util.find_spec("Box2D"):
+            raise missing_extra(config.id, "box2d") from None
+        raise InputError(f"Cannot make {config.id}: {error}") from None
+    except (TypeError, ValueError, AssertionError) as error:
+        reason = str(error).partition(" was raised from")[0]
+        if "must inherit from" in reason:
+            raise InputError(f"{config.id} is no gymnasium.Env, or {OLD_API}") from None
+        if not config.kwargs and not render and "required positional argument" not in reason:
+            raise
+        fix = "To be watched, it must take render_mode='rgb_array'." if "render_mode" in reason else "Check env.kwargs."
+        raise InputError(f"Cannot make {config.id}: {reason}. {fix}") from None
+    for name in ("observation_space", "action_space"):
+        if not isinstance(getattr(env, name, None), gymnasium.Space):
+            raise InputError(f"{config.id} has no {name} from gymnasium.spaces. Set one in its __init__.")
+    return env
+
+
+def _wrapped(env: Env, config: EnvConfig) -> Env:
+    for wrapper in config.wrappers:
+        try:
+            env = _find_wrapper(wrapper)(env, **wrapper.kwargs)
+        except (TypeError, ValueError, AssertionError, gymnasium.error.Error) as error:
+            raise InputError(f"Cannot apply the wrapper {wrapper.id}: {error}. Check env.wrappers.") from None
+        if not isinstance(env, gymnasium.Env):
+            raise InputError(f"The wrapper {wrapper.id} did not return an environment. Check env.wrappers.")
+    return env
+
+
+def _find_wrapper(wrapper: Wrapper) -> Any:
+    if user_code.source_of(wrapper.id):
+        return user_code.load(wrapper.id)
+    names = [name for name in gymnasium.wrappers.__all__ if name[0].isupper()]
+    if (name := wrapper.id.removeprefix("gymnasium.wrappers.")) not in names:
+        hint = did_you_mean(name, names)
+        raise InputError(
+            f"gymnasium.wrappers has no {name}.{hint} For your own, write package.module:Class or ./file.py:Class."
+        )
+    return getattr(gymnasium.wrappers, name)

@@ -1,0 +1,135 @@
+"""Reading Gymnasium's spaces as an `EnvSpec`."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
+
+from dqn_cli.config.schema import EnvConfig
+from dqn_cli.errors import InputError
+from dqn_cli.spec import Bounds, Choices, EnvSpec, Part
+
+Path = tuple[str | int, ...]
+
+# Each combination is an output of the network, and has to be tried to be learnt.
+MOST_COMBINATIONS = 4_096
+MOST_CATEGORIES = 1_000_000
+# Below these sides an array is more likely a table of features than a picture.
+SMALLEST_GRID = 5
+SMALLEST_FLOAT_PLANE = 32
+# Gymnasium documents these, but does not expose them.
+_ACTION_NAMES = {
+    "CartPole": ("left", "right"),
+    "MountainCar": ("left", "coast", "right"),
+    "Acrobot": ("torque -1", "torque 0", "torque +1"),
+    "LunarLander": ("idle", "left engine", "main engine", "right engine"),
+    "CarRacing": ("coast", "right", "left", "gas", "brake"),
+    "Taxi": ("south", "north", "east", "west", "pick up", "drop off"),
+    "FrozenLake": ("left", "down", "right", "up"),
+    "Blackjack": ("stick", "hit"),
+}
+
+
+def spec_of(env: gymnasium.Env[Any, Any], config: EnvConfig) -> EnvSpec:
+    actions = _actions(env, config.id)
+    parts = tuple(observation_parts(env.observation_space, config))
+    if not parts:
+        raise InputError(f"{config.id} has nothing in its observations. Give it an observation_space with values.")
+    if config.action_mask:
+        if isinstance(actions, Bounds):
+            raise InputError(f"env.action_mask is for discrete actions, and those of {config.id} are continuous.")
+        parts += (Part("mask", (actions.count,), "uint8", "int8"),)
+    return EnvSpec(parts, config.frame_stack, actions)
+
+
+def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:
+    if isinstance(space, Dict | Tuple):
+        for key, inner in space.items() if isinstance(space, Dict) else enumerate(space):
+            yield from leaves(inner, (*path, key))
+    else:
+        yield path, space
+
+
+def observation_parts(space: Space[Any], config: EnvConfig) -> Iterator[Part]:
+    for path, leaf in leaves(space):
+        where = "observation" + "".join(f"[{key!r}]" for key in path)
+        if not isinstance(leaf, Box | MultiBinary | Discrete | MultiDiscrete):
+            raise InputError(
+                f"{config.id}: {where} is a {type(leaf).__name__} space, which has no fixed shape of numbers. "
+                "Encode or drop it in the environment, or with one of env.wrappers."
+            )
+        shape = tuple(map(int, leaf.shape or ()))
+        if isinstance(leaf, Discrete | MultiDiscrete):
+            sizes, starts = ranges(leaf)
+            if sum(sizes) > MOST_CATEGORIES or max(map(abs, starts), default=0) > 2**30:
+                raise InputError(f"{config.id}: {where} has too many values for a one-hot encoding. Use a Box.")
+            part = Part("categories", shape, "int32", str(leaf.dtype), path, sizes=sizes, starts=starts)
+        else:
+            part = _array_part(leaf, path, config.layout)
+        if part.size:
+            yield part
+
+
+def _array_part(space: Box | MultiBinary, path: Path, layout: str) -> Part:
+    shape = tuple(map(int, space.shape))
+    is_bytes = isinstance(space, MultiBinary) or space.dtype in (np.uint8, np.bool_)
+    largest = float(np.abs(np.array([space.low, space.high], float)).max(initial=0)) if isinstance(space, Box) else 1
+    scale = 1 / largest if 1 < largest < 1e30 else 1.0
+    channels_first = len(shape) == 3 and (
+        _looks_channels_first(shape) if layout == "auto" else layout == "channels_first"
+    )
+    if len(shape) not in (2, 3) or layout == "vector":
+        is_image = False
+    else:
+        smallest = SMALLEST_GRID if is_bytes or len(shape) == 3 else SMALLEST_FLOAT_PLANE
+        is_image = layout != "auto" or min(shape[1:] if channels_first else shape[:2]) >= smallest
+    dtype: Literal["uint8", "float32"] = "uint8" if is_bytes else "float32"
+    if is_image:
+        return Part("image", shape, dtype, str(space.dtype), path, scale, channels_first)
+    return Part("vector", shape, dtype, str(space.dtype), path, scale if is_bytes else 1.0)
+
+
+def _looks_channels_first(shape: tuple[int, ...]) -> bool:
+    first, middle, last = shape
+    return first != middle and (middle == last or first < last)
+
+
+def ranges(space: Discrete[Any] | MultiDiscrete | MultiBinary) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """How many values each entry has, and its first."""
+    if isinstance(space, MultiBinary):
+        return (2,) * math.prod(space.shape), (0,) * math.prod(space.shape)
+    sizes = space.n if isinstance(space, Discrete) else space.nvec
+    return tuple(np.ravel(sizes).tolist()), tuple(np.ravel(space.start).tolist())
+
+
+def _actions(env: gymnasium.Env[Any, Any], env_id: str) -> Choices | Bounds:
+    space = env.action_space
+    if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
+        raise InputError(
+            f"{env_id} has {type(space).__name__} actions. Make them Discrete, MultiDiscrete, MultiBinary or a Box."
+        )
+    shape = tuple(map(int, space.shape or ()))
+    if isinstance(space, Box):
+        if space.dtype.kind != "f":
+            raise InputError(f"{env_id} has a Box of whole numbers as its actions. Make it a MultiDiscrete.")
+        low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
+        if not all(abs(bound) < 1e30 for bound in low + high):
+            raise InputError(f"{env_id} has unbounded actions, and NAF needs bounds. Give its Box finite ones.")
+        return Bounds(low, high, shape, str(space.dtype))
+    sizes, starts = ranges(space)
+    if len(sizes) > 1 and math.prod(sizes) > MOST_COMBINATIONS:
+        raise InputError(
+            f"{env_id} has {math.prod(sizes):,} combinations of actions, and dqn takes up to {MOST_COMBINATIONS:,}. "
+            "Offer the useful ones as a Discrete space."
+        )
+    combinations = itertools.product(*(range(start, start + size) for start, size in zip(starts, sizes, strict=True)))
+    numbers = tuple(",".join(map(str, combination)) for combination in combinations)
+    if hasattr(env.unwrapped, "get_action_meanings"):
+        names = tuple(map(str, env.unwrapped.get_action_meanings()))
+    else:
+        names = _ACTION_NAMES.get(env.spec.name if env.spec else "", ())
+    return Choices(names if len(names) == len(numbers) else numbers, sizes, starts, shape, str(space.dtype))

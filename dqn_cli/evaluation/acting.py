@@ -1,0 +1,81 @@
+"""The policy that `load_policy` returns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from dqn_cli.agent.values import ActionValues
+from dqn_cli.envs.factory import for_scoring
+from dqn_cli.envs.making import make_env
+from dqn_cli.envs.preprocessing import StackFrames
+from dqn_cli.errors import InputError
+from dqn_cli.evaluation.policy import OpenPolicy
+from dqn_cli.experience import Array
+from dqn_cli.spec import Bounds, Part, flat_mask
+
+
+class Policy:
+    """A trained agent. It is deterministic. An observation is one, unbatched, as `make_env()` gives it."""
+
+    def __init__(self, opened: OpenPolicy, check_env_code: Callable[[], object]) -> None:
+        self._config = opened.config
+        self._network = opened.network
+        self._spec = opened.network.spec
+        self._check_env_code = check_env_code
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The best action, as the environment takes it. With a mask, like `info["action_mask"]`, the best allowed."""
+        values = self._values(observation)
+        if mask is None:
+            return self._spec.actions.decode(values.greedy()[0].numpy())
+        if isinstance(self._spec.actions, Bounds):
+            raise InputError("A mask is for discrete actions, and this policy's are continuous. Leave it out.")
+        try:
+            allowed = flat_mask(self._spec.actions, mask)
+        except ValueError as error:
+            raise InputError(f"The policy got an action mask {error}.") from None
+        return self._spec.actions.decode(np.where(allowed, values.q_values()[0].numpy(), -np.inf).argmax())
+
+    def q_values(self, observation: Any, action: Any = None) -> Any:
+        """An array with each discrete action's Q-value. For continuous actions, a float: that of the given `action`."""
+        values, actions = self._values(observation), self._spec.actions
+        if not isinstance(actions, Bounds):
+            if action is not None:
+                raise InputError(
+                    "With discrete actions, q_values takes only the observation, and gives every action's."
+                )
+            return values.q_values()[0].numpy()
+        if action is None or np.size(action) != actions.count:
+            raise InputError(
+                f"With continuous actions, call q_values(observation, action), with a shape of {actions.shape}."
+            )
+        return values.returns_of(torch.tensor(np.asarray(action, np.float32).reshape(1, -1))).mean().item()
+
+    def make_env(self) -> gymnasium.Env[Any, Any]:
+        """The environment that `dqn eval` would use, with the preprocessing that the policy was trained on."""
+        self._check_env_code()
+        config = for_scoring(self._config.env)
+        return StackFrames(make_env(config), config.frame_stack) if config.frame_stack > 1 else make_env(config)
+
+    def _values(self, observation: Any) -> ActionValues:
+        try:
+            stacks = [self._stack(part, observation) for part in self._spec.parts]
+        except ValueError as error:
+            raise InputError(f"The policy got an observation {error}. Give one, as policy.make_env() does.") from None
+        frames = [self._spec.join(arrays) for arrays in zip(*stacks, strict=True)]
+        return self._network.values(np.array([frames], self._spec.frame_dtype))
+
+    def _stack(self, part: Part, observation: Any) -> Array:
+        depth = self._spec.frame_stack
+        if part.kind == "mask":
+            return np.ones((depth, *part.shape), np.uint8)
+        values = part.pick(observation)
+        if depth > 1 and values.shape != (depth, *part.shape):
+            raise ValueError(f"of shape {values.shape}, but takes stacks of {(depth, *part.shape)}")
+        stack = values if depth > 1 else values[None]
+        # Only the newest: older frames may be padding, which need not lie in the space.
+        part.check(stack[-1])
+        return stack

@@ -1,0 +1,160 @@
+"""A policy as an ONNX model, checked against the policy before it is written."""
+
+import copy
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from dqn_cli.agent.inputs import Vector
+from dqn_cli.agent.network import QNetwork
+from dqn_cli.errors import InputError, RunError
+from dqn_cli.experience import Array
+from dqn_cli.files import write_atomically
+from dqn_cli.spec import Choices, Part
+
+OUTPUTS = ["q_values", "action"]
+# Neither is the size that the model is traced with.
+CHECKED_BATCHES = (1, 33)
+TOLERANCE = 1e-3
+
+
+def export_onnx(network: QNetwork, path: Path) -> float:
+    """Returns the largest difference in Q-values that the check saw."""
+    spec, rng = network.spec, np.random.default_rng(0)
+    example = tuple(map(torch.from_numpy, _model_inputs(network, _made_up_observations(network, 3, rng)).values()))
+    try:
+        with _quietly():
+            program = torch.onnx.export(
+                _Model(network).eval(),
+                example,
+                input_names=[part.name for part in spec.parts],
+                output_names=OUTPUTS,
+                dynamic_shapes=(tuple({0: "batch"} for _ in example),),
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise RunError(f"Torch cannot export this network to ONNX: {cause}") from None
+    assert program, "the dynamo exporter returns its program"
+    model = program.model_proto
+    # Torch notes each node's source file, and so the paths of this machine.
+    for node in model.graph.node:
+        del node.metadata_props[:]
+    content = model.SerializeToString()
+    difference = max(_compare(network, content, _made_up_observations(network, size, rng)) for size in CHECKED_BATCHES)
+    try:
+        write_atomically(path, content)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+    return difference
+
+
+class _Model(nn.Module):
+    """Takes and gives what the environment does, with a batch axis."""
+
+    table: Tensor
+
+    def __init__(self, network: QNetwork) -> None:
+        super().__init__()
+        self.network = copy.deepcopy(network).requires_grad_(False)
+        for module in list(self.network.modules()):
+            for name, child in module.named_children():
+                if isinstance(child, nn.AdaptiveMaxPool2d) and isinstance(child.output_size, int):
+                    setattr(module, name, _SlicedMaxPool(child.output_size))
+        if isinstance(network.spec.actions, Choices):
+            self.register_buffer("table", torch.from_numpy(network.spec.actions.table))
+
+    def forward(self, *arrays: Tensor) -> tuple[Tensor, Tensor]:
+        spec, parts = self.network.spec, []
+        for part, array in zip(spec.parts, arrays, strict=True):
+            stack = array if spec.is_stacked(part) else array[:, None]
+            parts.append(stack.int() if part.kind == "categories" else stack.float())
+        values = self.network.forward(parts)
+        if isinstance(spec.actions, Choices):
+            return values.q_values(), self.table.index_select(0, values.greedy())
+        low, high = torch.tensor(spec.actions.low), torch.tensor(spec.actions.high)
+        actions = values.greedy().maximum(low).minimum(high).reshape(-1, *spec.actions.shape)
+        return values.q_values(), actions.to(getattr(torch, spec.actions.dtype))
+
+
+class _SlicedMaxPool(nn.Module):
+    """The adaptive max-pool, which ONNX lacks."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self._side = side
+
+    def forward(self, maps: Tensor) -> Tensor:
+        for axis in (2, 3):
+            size = maps.shape[axis]
+            edges = [(index * size // self._side, -(-(index + 1) * size // self._side)) for index in range(self._side)]
+            maps = torch.stack([maps.narrow(axis, start, end - start).amax(axis) for start, end in edges], axis)
+        return maps
+
+
+def _compare(network: QNetwork, content: bytes, observations: Array) -> float:
+    options = onnxruntime.SessionOptions()
+    # Left to itself it pins a thread to each of the machine's cores, which a cluster forbids.
+    options.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
+    q_values, actions = session.run(OUTPUTS, _model_inputs(network, observations))
+    values, space = network.values(observations), network.spec.actions
+    wanted_q = values.q_values().numpy()
+    wanted_actions = np.array([space.decode(action) for action in values.greedy().numpy()])
+    allowed = np.isfinite(wanted_q)
+    slack = TOLERANCE * max(float(np.abs(wanted_q[allowed]).max()), 1)
+    if isinstance(space, Choices):
+        # Where two actions all but tie, rounding may pick either.
+        is_clear = (wanted_q >= wanted_q.max(axis=1, keepdims=True) - 2 * slack).sum(axis=1) == 1
+        same_actions = np.array_equal(actions[is_clear], wanted_actions[is_clear])
+    else:
+        same_actions = np.allclose(actions, wanted_actions, 0, TOLERANCE * np.subtract(space.high, space.low).max())
+    if not (same_actions and np.allclose(q_values, wanted_q, rtol=0, atol=slack)):
+        raise RunError("The ONNX model does not give what the policy gives, so it was not written.")
+    return float(np.abs(q_values[allowed] - wanted_q[allowed]).max())
+
+
+def _model_inputs(network: QNetwork, observations: Array) -> dict[str, Array]:
+    pairs = zip(network.spec.parts, network.spec.unstacked(observations), strict=True)
+    return {part.name: array.astype(part.space_dtype, order="C") for part, array in pairs}
+
+
+def _made_up_observations(network: QNetwork, count: int, rng: np.random.Generator) -> Array:
+    """From the spaces alone: exporting needs no environment."""
+    spec = network.spec
+
+    def made_up(part: Part, reader: nn.Module | None) -> Array:
+        if part.kind == "mask":
+            return np.asarray(np.arange(part.size) % 2 == rng.integers(min(part.size, 2)))
+        if part.kind == "categories":
+            return (part.starts + rng.integers(part.sizes)).reshape(part.shape)
+        if part.dtype == "uint8":
+            return np.asarray(rng.integers(round(1 / part.scale) + 1, size=part.shape))
+        values = np.asarray(rng.standard_normal(part.shape) / part.scale)
+        if isinstance(reader, Vector) and reader.normalized:
+            values = np.asarray(values / reader.inverse_std.numpy() + reader.mean.numpy())
+        return values.astype(part.space_dtype)
+
+    readers = [*network.torso.readers, None]
+    frames = [spec.join(list(map(made_up, spec.parts, readers))) for _ in range(count * spec.frame_stack)]
+    return np.array(frames, spec.frame_dtype).reshape(count, *spec.observation_shape)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of its own deprecations, and of packages that no policy needs."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,240 @@
+"""An environment as the agent sees it, and how its observations and actions are encoded. It needs no Gymnasium."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from itertools import accumulate, pairwise
+from typing import Any, Literal
+
+import numpy as np
+
+from dqn_cli.experience import Array
+
+
+@dataclass(frozen=True)
+class Part:
+    """One array of an observation, which a Dict or Tuple space has several of."""
+
+    kind: Literal["vector", "image", "categories", "mask"]
+    shape: tuple[int, ...]
+    dtype: Literal["uint8", "int32", "float32"]
+    """As it is stored."""
+    space_dtype: str
+    path: tuple[str | int, ...] = ()
+    """The keys and indices that lead to it."""
+    scale: float = 1.0
+    """What the network multiplies it by."""
+    channels_first: bool = False
+    sizes: tuple[int, ...] = ()
+    """For categories: how many values each entry has, counted from its start."""
+    starts: tuple[int, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return "mask" if self.kind == "mask" else ".".join(map(str, ("observation", *self.path)))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def sides(self) -> tuple[int, ...]:
+        """An image's height and width."""
+        return self.shape[-2:] if self.channels_first else self.shape[:2]
+
+    def pick(self, observation: Any) -> Array:
+        """This part of an observation. The ValueError for a wrong one completes the words "an observation"."""
+        where = f" at {self.name}" if self.path else ""
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (LookupError, TypeError):
+            raise ValueError(f"with nothing{where}") from None
+        try:
+            values = np.asarray(observation, np.float32 if self.dtype == "float32" else None)
+        except (TypeError, ValueError):
+            values = np.asarray(None)
+        if values.dtype.kind not in "biuf":
+            raise ValueError(f"that is a {type(observation).__name__}{where}, not an array of numbers")
+        return values
+
+    def check(self, values: Array) -> None:
+        where = f" at {self.name}" if self.path else ""
+        # Assignment would broadcast a wrong shape without a word.
+        if values.shape != self.shape:
+            raise ValueError(f"of shape {values.shape}{where}, but its space has {self.shape}")
+        if values.dtype.kind == "f" and not np.isfinite(values).all():
+            raise ValueError(f"with a NaN or an infinity{where}")
+        if self.kind == "categories":
+            entries = zip(values.ravel().tolist(), self.starts, self.sizes, strict=True)
+            if not all(start <= value < start + size for value, start, size in entries):
+                raise ValueError(f"of {values.tolist()}{where}, which is outside its space")
+
+    def describe(self) -> str:
+        shape = "×".join(map(str, self.shape)) or "1"
+        if self.kind == "categories":
+            text = f"one-hot of {sum(self.sizes):,}"
+        elif self.kind == "image":
+            layout = "grey" if len(self.shape) == 2 else "channels first" if self.channels_first else "channels last"
+            text = f"{shape} {self.dtype} image ({layout})"
+        else:
+            text = f"{shape} {self.dtype} {self.kind}"
+        return f"{'.'.join(map(str, self.path))}: {text}" if self.path else text
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Discrete actions. The agent numbers them from 0; with several entries, each combination is one action."""
+
+    names: tuple[str, ...]
+    sizes: tuple[int, ...]
+    starts: tuple[int, ...]
+    shape: tuple[int, ...] = ()
+    dtype: str = "int64"
+
+    @property
+    def count(self) -> int:
+        return len(self.names)
+
+    @cached_property
+    def table(self) -> Array:
+        """The environment's action for each of the agent's."""
+        combinations = np.stack(np.unravel_index(np.arange(self.count), self.sizes), axis=1) + self.starts
+        table: Array = combinations.reshape(self.count, *self.shape).astype(self.dtype)
+        return table
+
+    def decode(self, action: Any) -> Any:
+        return self.table[action].copy() if self.shape else int(action) + self.starts[0]
+
+    def blank(self, count: int) -> Array:
+        return np.zeros(count, np.int32)
+
+    def describe(self) -> str:
+        return f"{self.count} actions"
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Continuous actions. The agent's are flat, and in the environment's own units."""
+
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+    shape: tuple[int, ...]
+    dtype: str = "float32"
+
+    @property
+    def count(self) -> int:
+        return len(self.low)
+
+    def decode(self, action: Any) -> Any:
+        # Rounding can leave a float32 just outside a float64 bound.
+        return np.clip(action, self.low, self.high).astype(self.dtype).reshape(self.shape)
+
+    def blank(self, count: int) -> Array:
+        return np.zeros((count, self.count), np.float32)
+
+    def describe(self) -> str:
+        return f"{self.count} continuous action{'s' * (self.count > 1)}"
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """An observation is the last `frame_stack` frames, oldest first. A frame is one array, so that replay need know
+    no spaces: the only part as it is, or the bytes of all parts in a row. An action mask is the last part.
+    """
+
+    parts: tuple[Part, ...]
+    frame_stack: int
+    actions: Choices | Bounds
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return self.parts[0].shape if len(self.parts) == 1 else (self.frame_bytes,)
+
+    @property
+    def frame_dtype(self) -> str:
+        return self.parts[0].dtype if len(self.parts) == 1 else "uint8"
+
+    @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return (self.frame_stack, *self.frame_shape)
+
+    @property
+    def frame_bytes(self) -> int:
+        return int(self._byte_ranges[-1].stop)
+
+    @property
+    def is_masked(self) -> bool:
+        return self.parts[-1].kind == "mask"
+
+    @property
+    def observed_parts(self) -> tuple[Part, ...]:
+        return self.parts[:-1] if self.is_masked else self.parts
+
+    @property
+    def images(self) -> tuple[Part, ...]:
+        return tuple(part for part in self.parts if part.kind == "image")
+
+    def join(self, arrays: Sequence[Array]) -> Array:
+        """One frame, from an array for each part."""
+        if len(self.parts) == 1:
+            return arrays[0]
+        stored = (array.astype(part.dtype).ravel() for part, array in zip(self.parts, arrays, strict=True))
+        return np.concatenate([array.view(np.uint8) for array in stored])
+
+    def split(self, frames: Array) -> list[Array]:
+        """An array for each part, from frames with any leading axes."""
+        if len(self.parts) == 1:
+            return [frames]
+        return [
+            frames[..., span].copy().view(part.dtype).reshape(frames.shape[:-1] + part.shape)
+            for part, span in zip(self.parts, self._byte_ranges, strict=True)
+        ]
+
+    def unstacked(self, observations: Array) -> list[Array]:
+        """The parts as the user sees them: with no axis for a stack of one, nor for the mask."""
+        pairs = zip(self.parts, self.split(observations), strict=True)
+        return [array if self.is_stacked(part) else array[:, -1] for part, array in pairs]
+
+    def is_stacked(self, part: Part) -> bool:
+        return self.frame_stack > 1 and part.kind != "mask"
+
+    def random_actions(self, observations: Array, rng: np.random.Generator) -> Array:
+        """For each observation, an action drawn evenly from those allowed."""
+        actions, count = self.actions, len(observations)
+        if isinstance(actions, Bounds):
+            return rng.uniform(actions.low, actions.high, (count, actions.count)).astype(np.float32)
+        if self.is_masked:
+            allowed = observations[:, -1, self._byte_ranges[-1]]
+            return np.asarray(np.where(allowed, rng.random(allowed.shape), -1).argmax(axis=1))
+        return rng.integers(actions.count, size=count)
+
+    def describe(self) -> str:
+        parts = ", ".join(part.describe() for part in self.observed_parts)
+        stack = f", {self.frame_stack} stacked" if self.frame_stack > 1 else ""
+        return f"{parts}{stack}; {self.actions.describe()}{', masked' * self.is_masked}"
+
+    @cached_property
+    def _byte_ranges(self) -> list[slice]:
+        edges = accumulate((part.size * np.dtype(part.dtype).itemsize for part in self.parts), initial=0)
+        return [slice(*span) for span in pairwise(edges)]
+
+
+def flat_mask(actions: Choices | Bounds, mask: Any) -> Array:
+    """Whether each action is allowed. The ValueError for a wrong one completes the words "an action mask".
+
+    With several entries to an action, there is a flag for each combination, or a tuple with a mask for each entry.
+    """
+    assert isinstance(actions, Choices), "continuous actions have no mask"
+    try:
+        if len(actions.sizes) > 1 and isinstance(mask, tuple) and tuple(map(np.size, mask)) == actions.sizes:
+            mask = reduce(np.multiply.outer, map(np.asarray, mask))
+        allowed: Array = np.asarray(mask, float).ravel() != 0
+    except (TypeError, ValueError):
+        raise ValueError("that is not an array of 0 and 1") from None
+    if len(allowed) != actions.count:
+        raise ValueError(f"of {len(allowed)} flags, for {actions.count} actions")
+    if not allowed.any():
+        raise ValueError("that allows no action")
+    return allowed

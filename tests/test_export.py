@@ -1,0 +1,68 @@
+import importlib.util
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from helpers import QUICK, sets
+
+import dqn_cli
+from dqn_cli.cli import export as export_command
+from dqn_cli.evaluation import export
+
+
+def named(observation, name="observation"):
+    if not isinstance(observation, dict | tuple):
+        return {name: observation}
+    items = observation.items() if isinstance(observation, dict) else enumerate(observation)
+    return {key: leaf for part, value in items for key, leaf in named(value, f"{name}.{part}").items()}
+
+
+@pytest.mark.parametrize(
+    ("kwargs", "env", "network"),
+    [
+        ("observations: nested", "frame_stack: 2, action_mask: true", "head: scalar, dueling: true"),
+        ("observations: tuple, actions: multi_discrete", "", "head: categorical, noisy: true"),
+        ("observations: grid, actions: multi_binary", "", "head: quantile"),
+        ("observations: chw", "image_size: 40", "head: implicit, torso: impala, spectral_norm: true, pool_to: 3"),
+        ("observations: vector, actions: bounded", "", "head: naf"),
+    ],
+)
+def test_the_model_gives_what_the_policy_gives_on_real_observations(dqn, kwargs, env, network):
+    settings = (f"env={{id: Spaces-v0, kwargs: {{{kwargs}}}, {env}}}", f"network={{{network}}}", "eval.every=0")
+    dqn("train", "--steps", 64, "--run-dir", "run", *sets(*QUICK, *settings))
+    assert "Wrote new/a.onnx" in dqn("export", "--checkpoint", "run", "--onnx", "new/a.onnx").out
+    assert b"dqn_cli/" not in Path("new/a.onnx").read_bytes()
+    policy, masked = dqn_cli.load_policy("run"), "mask" in env
+    game = policy.make_env()
+    observations, infos = zip(*(game.reset(seed=seed) for seed in range(7)), strict=True)
+    masks = [info["action_mask"] if masked else None for info in infos]
+    inputs = {name: np.stack([named(each)[name] for each in observations]) for name in named(observations[0])}
+    q_values, actions = onnxruntime.InferenceSession("new/a.onnx").run(
+        None, inputs | ({"mask": masks} if masked else {})
+    )
+    for observation, mask, q, action in zip(observations, masks, q_values, actions, strict=True):
+        assert game.action_space.contains(action)
+        np.testing.assert_allclose(action, policy.act(observation, mask), atol=1e-5)
+        expected = policy.q_values(observation, action if "naf" in network else None)
+        np.testing.assert_allclose(q, np.where(mask, expected, -np.inf) if masked else expected, atol=1e-4)
+
+
+def test_a_model_that_differs_is_not_written(dqn, cartpole_run, monkeypatch):
+    forward = export._Model.forward
+    monkeypatch.setattr(export._Model, "forward", lambda self, *inputs: forward(self, inputs[0] * 2))
+    outcome = dqn("export", "--checkpoint", cartpole_run, "--onnx", "a.onnx")
+    assert (outcome.status, "does not give what the policy gives" in outcome.err, list(Path().iterdir())) == (
+        1,
+        True,
+        [],
+    )
+
+
+def test_a_missing_extra_prints_the_command_that_installs_it(dqn, cartpole_run, monkeypatch):
+    monkeypatch.setattr(export_command, "find_spec", lambda name: name != "onnx" and importlib.util.find_spec(name))
+    assert "pip install 'dqn-cli[onnx]'" in dqn("export", "--checkpoint", cartpole_run, "--onnx", "a.onnx").refusal
+
+
+def test_a_policy_file_is_not_overwritten(dqn, cartpole_run):
+    assert "End it in .onnx" in dqn("export", "--onnx", cartpole_run / "best.safetensors").refusal
