@@ -215,7 +215,7 @@ def test_one_update_of_a_classic_learner_equals_its_formula(name, monkeypatch):
     moments = loop.learner.optimizer.state_dict()
     for index, ((key, weight), gradient) in enumerate(zip(online.items(), gradients, strict=True)):
         # Adam's first step all but hides the gradient's size, which its first moment shows.
-        np.testing.assert_allclose(moments[str(index)]["exp_avg"], 0.1 * gradient, rtol=1e-3, atol=1e-6)
+        np.testing.assert_allclose(moments["means"][index], 0.1 * gradient, rtol=1e-3, atol=1e-6)
         new = weight - formula.lr * gradient / (gradient.abs() + formula.eps)
         torch.testing.assert_close(loop.learner.online.get_parameter(key), new, atol=1e-6, rtol=0)
         torch.testing.assert_close(loop.learner.target.get_parameter(key), target[key].lerp(new, formula.tau))

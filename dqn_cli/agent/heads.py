@@ -44,7 +44,7 @@ class ScalarHead(Head):
         self.outputs = ActionOutputs(config, widths, actions.count, atoms=1)
 
     def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
-        return DiscreteValues(self.scaled(self.outputs(features, rng)))
+        return DiscreteValues(self.scaled(self.outputs.forward(features, rng)))
 
 
 class CategoricalHead(Head):
@@ -60,7 +60,7 @@ class CategoricalHead(Head):
         self.register_buffer("support", torch.linspace(config.v_min, config.v_max, config.atoms), persistent=False)
 
     def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
-        log_probabilities = self.outputs(features, rng).log_softmax(dim=2)
+        log_probabilities = self.outputs.forward(features, rng).log_softmax(dim=2)
         return DiscreteValues(self.support.expand_as(log_probabilities), log_probabilities)
 
 
@@ -77,7 +77,7 @@ class QuantileHead(Head):
         self.register_buffer("fractions", _midpoints(config.atoms), persistent=False)
 
     def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
-        return DiscreteValues(self.scaled(self.outputs(features, rng)), fractions=self.fractions)
+        return DiscreteValues(self.scaled(self.outputs.forward(features, rng)), fractions=self.fractions)
 
 
 class ImplicitHead(Head):
@@ -101,7 +101,7 @@ class ImplicitHead(Head):
         if rng is not None:
             fractions = to_device(rng.random((len(features), self._samples), np.float32), features.device)
         gates = self.embedding((fractions[..., None] * self.frequencies).cos()).relu()
-        outputs = self.scaled(self.outputs((features[:, None] * gates).flatten(0, 1), rng))
+        outputs = self.scaled(self.outputs.forward((features[:, None] * gates).flatten(0, 1), rng))
         return DiscreteValues(outputs[..., 0].unflatten(0, (-1, fractions.shape[1])).mT, fractions=fractions)
 
 
@@ -131,7 +131,7 @@ class NafHead(Head):
             self.register_buffer(name, torch.tensor(array, dtype=torch.float32), persistent=False)
 
     def forward(self, features: Tensor, rng: Rng) -> QuadraticValues:
-        value, raw_mu, raw_lower = self.outputs(features, rng).split([1, self._count, self._count**2], dim=1)
+        value, raw_mu, raw_lower = self.outputs.forward(features, rng).split([1, self._count, self._count**2], dim=1)
         entries = raw_lower.unflatten(1, (self._count, self._count))
         positive = entries.clamp(-LOG_DIAGONAL_LIMIT, LOG_DIAGONAL_LIMIT).exp()
         lower = positive * self.diagonal + entries * self.below_diagonal

@@ -1,4 +1,7 @@
-"""The fully connected layers: plain or noisy, in one stream or dueling."""
+"""The fully connected layers: plain or noisy, in one stream or dueling.
+
+Here and in the heads, `forward` is called directly: `Module.__call__` costs as much as a small layer does.
+"""
 
 import math
 from collections.abc import Sequence
@@ -40,7 +43,7 @@ def _linear(inputs: int, outputs: int, noisy_sigma: float | None) -> nn.Linear:
 
 
 def _through(layer: nn.Module, features: Tensor, rng: Rng) -> Tensor:
-    outputs: Tensor = layer(features, rng) if isinstance(layer, NoisyLinear) else layer(features)
+    outputs: Tensor = layer.forward(features, rng) if isinstance(layer, NoisyLinear) else layer.forward(features)
     return outputs
 
 
@@ -67,7 +70,7 @@ class Stream(nn.Module):
         self.output = _linear(widths[-1], outputs, noisy_sigma)
 
     def forward(self, features: Tensor, rng: Rng) -> Tensor:
-        features = self.hidden(features, rng)
+        features = self.hidden.forward(features, rng)
         if not torch.is_autocast_enabled(features.device.type):
             return _through(self.output, features, rng)
         # Always float32: the gaps between actions are often finer than bfloat16's three digits.
@@ -91,7 +94,7 @@ class ActionOutputs(nn.Module):
         self.streams = nn.ModuleList(Stream(config, widths, count * atoms) for count in rows)
 
     def forward(self, features: Tensor, rng: Rng) -> Tensor:
-        streams = [stream(features, rng) for stream in self.streams]
+        streams = [stream.forward(features, rng) for stream in self.streams]
         outputs: Tensor = (streams[0] if len(streams) == 1 else torch.cat(streams, dim=1)).unflatten(
             1, (-1, self._atoms)
         )

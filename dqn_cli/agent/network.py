@@ -36,7 +36,8 @@ class QNetwork(nn.Module):
 
     def forward(self, parts: Sequence[Tensor], bfloat16: bool = False, rng: Rng = None) -> ActionValues:
         with torch.autocast(self.device.type, torch.bfloat16) if bfloat16 else nullcontext():
-            values: ActionValues = self.head(self.trunk(self.torso(parts[: len(self.torso.readers)])), rng)
+            features = self.trunk.forward(self.torso.forward(parts[: len(self.torso.readers)]))
+            values: ActionValues = self.head.forward(features, rng)
         if isinstance(values, DiscreteValues) and self.spec.is_masked:
             return replace(values, mask=parts[-1][:, -1].bool())
         return values

@@ -1,12 +1,19 @@
-"""The gradient step: clipping, the learning rate's schedule, and the optimiser's state."""
+"""The gradient step: clipping, the learning rate's schedule, and the optimiser's state.
 
-from collections.abc import Iterator, Sequence
+It calls torch's functional optimisers. The classes around them cost more than the step itself for a small network,
+and take seconds to import the compiler.
+"""
+
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.rmsprop import rmsprop
 
 from dqn_cli.config.schema import OptimizerConfig
-from dqn_cli.experience import Array, State
+from dqn_cli.experience import State
 from dqn_cli.schedules import Linear
 
 
@@ -15,49 +22,85 @@ class Optimizer:
         final_rate = config.lr if config.lr_end is None else config.lr_end
         self.learning_rate = Linear(config.lr, final_rate, config.decay_steps or 0)
         self._config = config
-        self._parameters = parameters
-        self._torch: torch.optim.Optimizer
-        if config.name == "adam":
-            self._torch = torch.optim.Adam(parameters, config.lr, eps=config.eps, fused=True)
-        else:
-            # Torch has no fused RMSProp.
-            self._torch = torch.optim.RMSprop(parameters, config.lr, 0.95, config.eps, centered=True, foreach=True)
+        self._parameters = list(parameters)
+        # The fused step walks raw memory, so each moment is laid out as its parameter is.
+        self._means = [torch.zeros_like(parameter) for parameter in parameters]
+        self._squares = [torch.zeros_like(parameter) for parameter in parameters]
+        self._counts = [parameter.new_zeros(()) for parameter in parameters]
 
     def descend(self, loss: Tensor, step: int) -> Tensor:
         """Returns the gradient's norm from before any clipping."""
-        config = self._config
-        self._torch.zero_grad()
+        for parameter in self._parameters:
+            parameter.grad = None
         loss.backward()  # type: ignore[no-untyped-call]
-        gradients = [parameter.grad for parameter in self._parameters if parameter.grad is not None]
-        norm = raw_norm = torch.nn.utils.get_total_norm(gradients)
+        with torch.no_grad():
+            # A user's torso may have parameters that it does not use.
+            gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self._parameters]
+            norm = self._clip(gradients)
+            self._step(gradients, self.learning_rate.at(step))
+        return norm
+
+    def _clip(self, gradients: list[Tensor]) -> Tensor:
+        config = self._config
+        norm = raw_norm = _total_norm(gradients)
         if config.clip_value is not None:
-            torch.nn.utils.clip_grad_value_(self._parameters, config.clip_value)
+            torch._foreach_clamp_min_(gradients, -config.clip_value)
+            torch._foreach_clamp_max_(gradients, config.clip_value)
             if config.clip_norm is not None:
-                norm = torch.nn.utils.get_total_norm(gradients)
+                norm = _total_norm(gradients)
+        # Looking at the norm first would make the host wait for a GPU.
         if config.clip_norm is not None:
-            torch.nn.utils.clip_grads_with_norm_(self._parameters, config.clip_norm, norm)
-        self._torch.param_groups[0]["lr"] = self.learning_rate.at(step)
-        self._torch.step()
+            torch._foreach_mul_(gradients, (config.clip_norm / (norm + 1e-6)).clamp(max=1))
         return raw_norm
 
-    def moments(self) -> Iterator[Tensor]:
-        return (value for state in self._torch.state.values() for value in state.values())
+    def _step(self, gradients: list[Tensor], rate: float) -> None:
+        parameters, means, squares, counts = self._parameters, self._means, self._squares, self._counts
+        shared: dict[str, Any] = {"lr": rate, "eps": self._config.eps, "weight_decay": 0, "maximize": False}
+        if self._config.name == "adam":
+            adam(
+                parameters,
+                gradients,
+                means,
+                squares,
+                [],
+                counts,
+                fused=True,
+                amsgrad=False,
+                beta1=0.9,
+                beta2=0.999,
+                **shared,
+            )
+        else:
+            # Torch has no fused RMSProp.
+            rmsprop(
+                parameters,
+                gradients,
+                squares,
+                means,
+                [],
+                counts,
+                foreach=True,
+                alpha=0.95,
+                momentum=0,
+                centered=True,
+                **shared,
+            )
+
+    def moments(self) -> list[Tensor]:
+        return self._means + self._squares
+
+    def _state(self) -> dict[str, list[Tensor]]:
+        return {"means": self._means, "squares": self._squares, "counts": self._counts}
 
     def state_dict(self) -> State:
-        return {
-            str(index): {name: value.cpu().numpy() for name, value in values.items()}
-            for index, values in self._torch.state_dict()["state"].items()
-        }
+        return {name: [tensor.cpu().numpy() for tensor in tensors] for name, tensors in self._state().items()}
 
     def load_state_dict(self, state: State) -> None:
-        moments = {
-            # The fused step walks raw memory, so each moment must be laid out as its parameter is.
-            int(index): {name: _laid_out_as(self._parameters[int(index)], value) for name, value in values.items()}
-            for index, values in state.items()
-        }
-        self._torch.load_state_dict(self._torch.state_dict() | {"state": moments})
+        for name, tensors in self._state().items():
+            for tensor, array in zip(tensors, state[name], strict=True):
+                tensor.copy_(torch.tensor(array))
 
 
-def _laid_out_as(parameter: Tensor, array: Array) -> Tensor:
-    value = torch.tensor(array)
-    return torch.empty_like(parameter).copy_(value) if value.shape == parameter.shape else value
+def _total_norm(tensors: list[Tensor]) -> Tensor:
+    norm: Tensor = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(tensors)))
+    return norm
