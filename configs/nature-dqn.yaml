@@ -1,7 +1,7 @@
 # DQN (Mnih et al., 2015). Needs about 3 GB.
-# The other papers' presets build on this one, which sets every key so that no default of ours leaks into them.
+# The other papers' presets build on this one, which pins the keys that our own defaults tune.
 # Deviations, which they share:
-# - Rewards are clipped to ±1 and games capped at 27,000 steps, in evaluation too.
+# - Games are capped at 27,000 steps, in evaluation too.
 # - Frames are compressed in memory, and the arithmetic is bfloat16 where that is native.
 # - 16 games step together.
 # - Epsilon falls from step 0, not from the end of the warm-up.
@@ -10,6 +10,7 @@ steps: 50_000_000
 env: {id: PongNoFrameskip-v4, num_envs: 16, terminal_on_life_loss: true}
 network:
   torso: nature
+  head: scalar
   hidden: [512]
   dueling: false
   layer_norm: false
@@ -25,6 +26,7 @@ learner:
   learning_starts: 50_000
   update_every: 4
   target_every: 10_000
+  target_tau: 1
 optimizer: {name: rmsprop, lr: 2.5e-4, eps: 3.125e-3, clip_norm: null}
 exploration: {epsilon_start: 1.0, epsilon_end: 0.1, decay_steps: 1_000_000, max_repeat: 1}
 replay: {capacity: 1_000_000, compress: true, prioritized: false, alpha: 0.5, beta_start: 0.4}

@@ -16,6 +16,10 @@ class InputError(DqnError):
     exit_status = 2
 
 
+class LockedError(InputError):
+    """Another process holds the directory."""
+
+
 class RunError(DqnError):
     """Work began and could not go on."""
 

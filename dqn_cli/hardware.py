@@ -11,6 +11,13 @@ import psutil
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 
+_core_limits: list[int] = []
+
+
+def limit_cores(count: int) -> None:
+    """For a process that shares the machine with the other runs of an experiment."""
+    _core_limits.append(count)
+
 
 def usable_cores() -> int:
     """The cores in the affinity mask, cut down to any cgroup CPU quota."""
@@ -19,7 +26,7 @@ def usable_cores() -> int:
         quota = _words(group / "cpu.max") or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
         if len(quota) == 2 and quota[0].isdigit():
             cores = min(cores, math.ceil(int(quota[0]) / int(quota[1])))
-    return cores
+    return min([cores, *_core_limits])
 
 
 def physical_cores() -> int:

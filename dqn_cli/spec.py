@@ -66,6 +66,8 @@ class Part:
             raise ValueError(f"of shape {values.shape}{where}, but its space has {self.shape}")
         if values.dtype.kind == "f" and not np.isfinite(values).all():
             raise ValueError(f"with a NaN or an infinity{where}")
+        if self.dtype != "float32" and values.dtype != self.dtype and (values != values.astype(self.dtype)).any():
+            raise ValueError(f"with values{where} that its space's type, {self.space_dtype}, cannot hold")
         if self.kind == "categories":
             entries = zip(values.ravel().tolist(), self.starts, self.sizes, strict=True)
             if not all(start <= value < start + size for value, start, size in entries):
@@ -228,7 +230,7 @@ def flat_mask(actions: Choices | Bounds, mask: Any) -> Array:
     """
     assert isinstance(actions, Choices), "continuous actions have no mask"
     try:
-        if len(actions.sizes) > 1 and isinstance(mask, tuple) and tuple(map(np.size, mask)) == actions.sizes:
+        if len(actions.sizes) > 1 and isinstance(mask, tuple | list) and tuple(map(np.size, mask)) == actions.sizes:
             mask = reduce(np.multiply.outer, map(np.asarray, mask))
         allowed: Array = np.asarray(mask, float).ravel() != 0
     except (TypeError, ValueError):

@@ -10,7 +10,7 @@ import pytest
 import torch
 from helpers import QUICK, config_of, has_logged_past, outcome_of, read_csv, sets, spawn, wait_until
 
-from dqn_cli import load_config
+from dqn_cli import load_config, load_policy
 from dqn_cli.config import presets
 from dqn_cli.config.stored import read_stored
 from dqn_cli.envs import atari
@@ -266,10 +266,17 @@ def test_there_must_be_a_run_to_resume(dqn):
     assert not Path("absent").exists()
 
 
-def test_a_run_of_format_version_1_still_evaluates_and_resumes(dqn):
-    shutil.copytree(Path(__file__).parent / "fixtures/run-v1", "run")
-    assert dqn("eval", "--checkpoint", "run", "--episodes", 2, "--json").json["step"] == 120
+@pytest.mark.parametrize("name", ["atari", "naf", "dict"])
+def test_a_run_of_format_version_1_still_acts_as_it_did_evaluates_and_resumes(dqn, name):
+    fixtures = Path(__file__).parent / "fixtures/v1"
+    shutil.copytree(fixtures / name, "run")
+    policy = load_policy("run")
+    observation, _ = policy.make_env().reset(seed=0)
+    q_values = policy.q_values(observation, [0.5] if name == "naf" else None)
+    assert q_values == pytest.approx(json.loads((fixtures / "q_values.json").read_text())[name], abs=1e-4)
+    assert dqn("eval", "--checkpoint", "run", "--episodes", 1, "--json").json["step"] == 48
     episodes = read_csv(Path("run/episodes.csv"))
-    resumed = dqn("train", "--resume", "run", "--steps", 200, "--json")
-    assert (resumed.json["resumed_from_step"], resumed.json["updates"]) == (120, 40)
+    resumed = dqn("train", "--resume", "run", "--steps", 80, "--json")
+    assert (resumed.json["resumed_from_step"], resumed.json["updates"]) == (48, 16)
+    assert "did not replay" not in resumed.err
     assert read_csv(Path("run/episodes.csv"))[: len(episodes)] == episodes

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from helpers import QUICK, config_of, curves, loop_of, sets
 from hypothesis import given
 from hypothesis import strategies as st
@@ -14,6 +15,7 @@ from toy_envs import SPACES
 import dqn_cli
 from dqn_cli.agent.inputs import OneHot
 from dqn_cli.envs.factory import make_envs, probe_spec
+from dqn_cli.envs.spaces import observation_parts
 from dqn_cli.errors import RunError
 from dqn_cli.spec import Choices, Part, flat_mask
 
@@ -119,12 +121,36 @@ def test_each_combination_of_actions_is_offered_once():
         (env_of(more="image_size: 9"), "need images"),
         (env_of(more="eval_kwargs: {observations: grid}"), "env.eval_kwargs changes the spaces"),
         (env_of(more="wrappers: [ClipRewrd]"), "Did you mean ClipReward?"),
+        (env_of(more="wrappers: [NormalizeObservation]"), "set network.normalize: true"),
+        (env_of(more="action_mask: true, frame_skip: 2"), "would repeat an action"),
         (env_of(more="wrappers: [TimeLimit]"), "Cannot apply the wrapper TimeLimit"),
         (env_of(more="wrappers: [{TimeLimit: 3}]"), "write a wrapper as its name"),
     ],
 )
 def test_what_cannot_be_used_is_refused_by_name(dqn, env, message):
     assert message in dqn("train", *sets(env)).refusal
+
+
+@pytest.mark.parametrize("value", [0.5, 256, -1])
+def test_a_value_that_bytes_cannot_hold_is_not_stored_wrongly(value):
+    part = Part("image", (1, 1), "uint8", "uint8")
+    part.check(np.array([[255.0]]))
+    with pytest.raises(ValueError, match="cannot hold"):
+        part.check(np.array([[value]]))
+
+
+def test_only_real_bounds_scale_an_image():
+    spaces = (Box(0, 9, (6, 6, 2), np.int32), Box(-np.inf, np.inf, (6, 6, 2), np.int32))
+    assert [next(observation_parts(space, config_of().env)).scale for space in spaces] == [1 / 9, 1]
+
+
+def test_a_wrappers_shape_can_be_written_as_a_list():
+    config = config_of(env_of("hwc", more="wrappers: [{id: ResizeObservation, kwargs: {shape: [28, 30]}}]"))
+    assert probe_spec(config.env).frame_shape == (28, 30, 3)
+
+
+def test_a_presets_torso_gives_way_on_images_that_are_too_small_for_it():
+    assert dqn_cli.load_config("rainbow", [env_of("nested")]).network.torso == "compact"
 
 
 def test_one_hot_encodes_each_entry_from_its_start():

@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from helpers import QUICK, has_logged_past, outcome_of, sets, spawn, wait_until
+from helpers import QUICK, config_of, has_logged_past, outcome_of, sets, spawn, wait_until
 
 import dqn_cli
+from dqn_cli.config.code import env_code
 
 SOURCE = """
 import os
@@ -26,6 +27,8 @@ class MyEnv(gymnasium.Env):
 
     def __init__(self, fault=None):
         self.fault, self.steps = fault, 0
+        if isinstance(fault, list):
+            fault.remove("once")
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -49,6 +52,13 @@ from torch import nn
 class Mine(nn.Sequential):
     def __init__(self, shape):
         super().__init__(nn.Linear(shape[0], 5), nn.BatchNorm1d(5), nn.Tanh())
+
+class Viewing(nn.Conv2d):
+    def __init__(self, shape):
+        super().__init__(shape[0], 2, 3)
+
+    def forward(self, images):
+        return super().forward(images).view(len(images), -1)
 """
 JOB = """
 env: {id: ./my_env.py:MyEnv, wrappers: [./my_env.py:Doubled], log_info: [steps]}
@@ -123,6 +133,28 @@ def test_a_moved_file_is_relocated_with_set_and_an_edit_is_mentioned(dqn):
     assert (outcome.status, "its hash differs" in outcome.err) == (0, True)
 
 
+def test_another_file_with_the_same_class_is_another_run(dqn):
+    dqn(*TRAIN, "--run-dir", "run")
+    Path("other.py").write_text(SOURCE + "# edited")
+    assert "a run of other code" in dqn(*TRAIN, "--run-dir", "run", "--env", "./other.py:MyEnv").refusal
+
+
+def test_each_environment_gets_its_own_copy_of_the_kwargs(dqn):
+    assert dqn(*TRAIN, "--run-dir", "run", *sets("env.kwargs.fault=[once]")).status == 0
+    assert dqn_cli.load_config("run/config.yaml").env.kwargs == {"fault": ["once"]}
+
+
+def test_a_class_in_a_package_is_an_environment_that_needs_trust(dqn):
+    assert dqn("train", "--env", "toy_envs:Chain", "--steps", 8, *sets(*QUICK)).status == 0
+    assert "'toy_envs'" in dqn("eval").refusal
+    assert env_code(config_of("env=gymnasium:make")) == ["gymnasium:make"]
+
+
+def test_a_convolutional_torso_may_call_view(dqn):
+    settings = ("env={id: Spaces-v0, kwargs: {observations: grid}}", "network.torso=./project/my_torso.py:Viewing")
+    assert dqn("train", "--steps", 60, *sets(*QUICK, *settings), "--json").json["updates"] > 0
+
+
 def test_loading_or_exporting_a_policy_never_imports_its_environment(dqn):
     dqn(*TRAIN, "--run-dir", "run")
     shutil.rmtree("project")
@@ -145,7 +177,7 @@ def test_a_torso_of_ones_own_trains_resumes_exactly_and_needs_trust(dqn):
         assert dqn(*train, "--run-dir", folder, "--steps", steps).status == 0
     halves, whole = outcome_of("halves"), outcome_of("whole")
     np.testing.assert_equal(halves["loop"]["learner"]["online"], whole["loop"]["learner"]["online"])
-    assert whole["last"]["torso.bodies.0.0.1.num_batches_tracked"] == whole["loop"]["learner"]["updates"]
+    assert whole["last"]["torso.bodies.0.1.1.num_batches_tracked"] == whole["loop"]["learner"]["updates"]
     with pytest.raises(dqn_cli.InputError, match=r"my_torso\.py"):
         dqn_cli.load_policy("whole")
     Path("project").rename("moved")
@@ -158,6 +190,7 @@ def test_a_torso_of_ones_own_trains_resumes_exactly_and_needs_trust(dqn):
     [
         ("env.id=./project/my_env.py:MyEnf", "has no class MyEnf. Its classes are: Path, MyEnv, Doubled"),
         ("env.id=./project/my_torso.py:Mine", "is no gymnasium.Env"),
+        ("env.kwargs.fault=[]", "my_env.py:15). Check env.kwargs"),
         ("env.kwargs.colour=red", "Check env.kwargs"),
         ("network.torso=./project/my_env.py:MyEnv", "is no torch.nn.Module"),
     ],

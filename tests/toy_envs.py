@@ -2,6 +2,8 @@
 
 import copy
 import os
+import time
+from pathlib import Path
 from typing import ClassVar
 
 import gymnasium
@@ -84,6 +86,20 @@ class Unseeded(Counter):
         return observation + noise * (self.noisy == "observation"), reward + noise * (self.noisy == "reward"), *rest
 
 
+class Gated(Chain):
+    """Waits on its 60th step until a file exists."""
+
+    def __init__(self, gate):
+        super().__init__()
+        self.gate, self.steps = Path(gate), 0
+
+    def step(self, action):
+        self.steps += 1
+        while self.steps == 60 and not self.gate.exists():
+            time.sleep(0.05)
+        return super().step(action)
+
+
 class Gamble(Counter):
     """Two steps. On the second, action 0 pays 2 for sure, and action 1 pays -10 one time in four, else 10."""
 
@@ -159,5 +175,5 @@ class Spaces(gymnasium.Env):
         return np.zeros((8, 8, 3), np.uint8)
 
 
-for env_class in (Counter, RandomLength, Chain, Faulty, Unseeded, Gamble, Aim, Spaces):
+for env_class in (Counter, RandomLength, Chain, Faulty, Unseeded, Gated, Gamble, Aim, Spaces):
     gymnasium.register(f"{env_class.__name__}-v0", env_class)

@@ -1,7 +1,9 @@
 """Fits the networks' inputs and outputs to what training meets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
+
+import numpy as np
 
 from dqn_cli.agent.inputs import Pixels, RunningMoments, Vector
 from dqn_cli.agent.network import QNetwork
@@ -17,6 +19,8 @@ class WarmUp(Protocol):
 
 class Calibration:
     def __init__(self, config: NetworkConfig, networks: Sequence[QNetwork]) -> None:
+        self.pool: Callable[[Array], Array] = lambda rows: rows
+        """Adds the rows of the other ranks, so that all come to the same statistics."""
         self._networks = networks
         self._spec = networks[0].spec
         self._centers = config.center_pixels
@@ -31,7 +35,7 @@ class Calibration:
         if self._moments:
             parts = self._spec.split(observations[:, -1])
             for index, moments in self._moments.items():
-                moments.add(parts[index])
+                moments.add(self.pool(parts[index]))
                 for reader in self._readers(index):
                     assert isinstance(reader, Vector)
                     reader.normalize_by(moments)
@@ -42,12 +46,13 @@ class Calibration:
             return
         self._awaits_warm_up = False
         for index, mean in enumerate(warm_up.mean_parts()[: len(self._spec.observed_parts)] if self._centers else ()):
+            pooled = self.pool(np.asarray(mean)[None]).mean(axis=0)
             for reader in self._readers(index):
                 if isinstance(reader, Pixels):
-                    reader.center_on(mean)
+                    reader.center_on(pooled)
         for network in self._networks:
             if network.head.value_scale is not None:
-                network.head.value_scale.fill_(max(3 * warm_up.rms_reward(), 1))
+                network.head.value_scale.fill_(max(3 * float(self.pool(np.array([warm_up.rms_reward()])).mean()), 1))
 
     def freeze(self) -> None:
         """Keeps the statistics that the networks have now."""

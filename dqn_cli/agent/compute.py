@@ -34,9 +34,9 @@ class Compute:
 
 def choose_compute(config: Config, parameters: int) -> Compute:
     device = choose_device(config.device)
-    convolutional = config.network.torso not in ("mlp", "grid")
+    convolutional = config.network.is_large
     if config.precision == "auto":
-        bfloat16 = convolutional and has_native_bfloat16(device)
+        bfloat16 = convolutional and not config.network.has_custom_torso and has_native_bfloat16(device)
     else:
         bfloat16 = config.precision == "bf16"
     if config.threads != "auto":

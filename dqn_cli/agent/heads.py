@@ -102,7 +102,7 @@ class ImplicitHead(Head):
             fractions = to_device(rng.random((len(features), self._samples), np.float32), features.device)
         gates = self.embedding((fractions[..., None] * self.frequencies).cos()).relu()
         outputs = self.scaled(self.outputs.forward((features[:, None] * gates).flatten(0, 1), rng))
-        return DiscreteValues(outputs[..., 0].unflatten(0, (-1, fractions.shape[1])).mT, fractions=fractions)
+        return DiscreteValues(outputs.view(-1, fractions.shape[1], outputs.shape[1]).mT, fractions=fractions)
 
 
 class NafHead(Head):
@@ -131,7 +131,9 @@ class NafHead(Head):
             self.register_buffer(name, torch.tensor(array, dtype=torch.float32), persistent=False)
 
     def forward(self, features: Tensor, rng: Rng) -> QuadraticValues:
-        value, raw_mu, raw_lower = self.outputs.forward(features, rng).split([1, self._count, self._count**2], dim=1)
+        value, raw_mu, raw_lower = torch.split(
+            self.outputs.forward(features, rng), [1, self._count, self._count**2], dim=1
+        )
         entries = raw_lower.unflatten(1, (self._count, self._count))
         positive = entries.clamp(-LOG_DIAGONAL_LIMIT, LOG_DIAGONAL_LIMIT).exp()
         lower = positive * self.diagonal + entries * self.below_diagonal

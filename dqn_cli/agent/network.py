@@ -78,7 +78,7 @@ def build_network(config: NetworkConfig, spec: EnvSpec, rng: np.random.Generator
         network = QNetwork(config, spec)
     network.to(device)
     for layer in network.modules():
-        if isinstance(layer, nn.Conv2d):
+        if isinstance(layer, nn.Conv2d) and not config.has_custom_torso:
             layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     network.device = device
     return network

@@ -4,7 +4,7 @@ It calls torch's functional optimisers. The classes around them cost more than t
 and take seconds to import the compiler.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -21,6 +21,8 @@ class Optimizer:
     def __init__(self, config: OptimizerConfig, parameters: Sequence[Tensor]) -> None:
         final_rate = config.lr if config.lr_end is None else config.lr_end
         self.learning_rate = Linear(config.lr, final_rate, config.decay_steps or 0)
+        self.share_gradients: Callable[[list[Tensor]], None] | None = None
+        """Changes the gradients in place, before they are clipped."""
         self._config = config
         self._parameters = list(parameters)
         # The fused step walks raw memory, so each moment is laid out as its parameter is.
@@ -36,6 +38,8 @@ class Optimizer:
         with torch.no_grad():
             # A user's torso may have parameters that it does not use.
             gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self._parameters]
+            if self.share_gradients:
+                self.share_gradients(gradients)
             norm = self._clip(gradients)
             self._step(gradients, self.learning_rate.at(step))
         return norm

@@ -112,7 +112,7 @@ def _custom(reference: str, shape: Shape) -> tuple[nn.Module, int]:
         raise InputError(f"Cannot make {reference}: {error}. It is called with one argument, the shape.") from None
     if not isinstance(module, nn.Module):
         raise InputError(f"{reference} is no torch.nn.Module. Make it a subclass of that.")
-    body = nn.Sequential(module, Flatten()).eval()
+    body = nn.Sequential(Contiguous(), module, Flatten()).eval()
     with torch.no_grad():
         return body, body(torch.zeros(2, *shape)).shape[1]
 
@@ -126,6 +126,13 @@ class Residual(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         change: Tensor = self.second(self.first(maps.relu()).relu())
         return maps + change
+
+
+class Contiguous(nn.Module):
+    """A user's module may call `view`, which fails on channels-last images."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs.contiguous()
 
 
 class Flatten(nn.Module):

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dqn_cli.cli import check, config, evaluate, export, play, train
+from dqn_cli.cli import check, compare, config, evaluate, export, play, sweep, train, tune
 from dqn_cli.cli.streams import guarded_streams
 from dqn_cli.errors import DqnError
 from dqn_cli.messages import say
@@ -19,6 +19,9 @@ app.command("play")(play.command)
 app.command("config")(config.command)
 app.command("check")(check.command)
 app.command("export")(export.command)
+app.command("sweep")(sweep.command)
+app.command("tune")(tune.command)
+app.command("compare")(compare.command)
 
 
 def _print_version(asked: bool) -> None:

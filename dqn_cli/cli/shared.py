@@ -31,6 +31,11 @@ EpisodeSeed = Annotated[int, typer.Option(min=0, metavar="N", help="Picks the ep
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Import the Python code that a stored policy or run names.")
 ]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for all the runs.")]
+Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at a time. Left out: as many as fit.")]
+RayAddress = Annotated[
+    str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, auto or local.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JSON object.")]
 
 

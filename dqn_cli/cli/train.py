@@ -14,6 +14,7 @@ from dqn_cli.config.loading import read_sources
 from dqn_cli.errors import InputError
 from dqn_cli.messages import say, table
 from dqn_cli.signals import StopRequest, stop_signals
+from dqn_cli.training.team import Team, join_team
 
 if TYPE_CHECKING:
     from dqn_cli.training.job import Job, TrainResult
@@ -43,7 +44,13 @@ def command(
         raise InputError("Say what to train: --config pong.yaml, say, or --env CartPole-v1.")
     if resume and run_dir:
         raise InputError("--resume DIR names the run directory already. Leave --run-dir out.")
-    with stop_signals() as stop:
+    with stop_signals() as stop, join_team() as team:
+        if team.rank:
+            from dqn_cli.training.crew import follow
+
+            with results_only():
+                follow(team, stop)
+            return
         sources = read_sources(
             config_name, overrides or (), {"env": env, "seed": seed, "steps": steps, "device": device}
         )
@@ -57,8 +64,8 @@ def command(
         if result is None and dry_run:
             _rehearse(job, as_json)
             return
-        result = result or _train(job, stop, as_json)
-        _report(job, result, as_json)
+        result = result or _train(job, stop, team, as_json)
+        _report(job, result, team.size, as_json)
     raise typer.Exit(stop.exit_status if result.status == "interrupted" else 0)
 
 
@@ -86,7 +93,7 @@ def _rehearse(job: "Job", as_json: bool) -> None:
         )
 
 
-def _train(job: "Job", stop: StopRequest, as_json: bool) -> "TrainResult":
+def _train(job: "Job", stop: StopRequest, team: Team, as_json: bool) -> "TrainResult":
     from dqn_cli.training.launch import launch
 
     results = sys.stdout
@@ -96,16 +103,16 @@ def _train(job: "Job", stop: StopRequest, as_json: bool) -> "TrainResult":
             print_json(asdict(result), results)
 
     with results_only():
-        return launch(job, stop, on_failure=report_failure)
+        return launch(job, stop, on_failure=report_failure, team=team)
 
 
-def _report(job: "Job", result: "TrainResult", as_json: bool) -> None:
+def _report(job: "Job", result: "TrainResult", ranks: int, as_json: bool) -> None:
     from dqn_cli.cli.train_text import closing_words
 
     # After SIGHUP the terminal is gone, and the exit status must still say that the run was saved.
     with suppress(OSError):
         if as_json:
-            say(closing_words(job, result))
+            say(closing_words(job, result, ranks))
             print_json(asdict(result))
         else:
-            print(closing_words(job, result), flush=True)
+            print(closing_words(job, result, ranks), flush=True)

@@ -5,13 +5,17 @@ from dqn_cli.config.code import all_code
 from dqn_cli.training.job import Job, TrainResult
 
 
-def closing_words(job: Job, result: TrainResult) -> str:
+def closing_words(job: Job, result: TrainResult, ranks: int) -> str:
     outcome = result.status.replace("_target", " the target").capitalize()
     summary = (
         f"\n{outcome} after {result.steps:,} steps and {result.updates:,} updates, in {duration(result.seconds)} "
         f"({result.steps_per_second:,.0f} steps/s)."
     )
     run = quoted(job.directory.path) + (" --trust-code" if all_code(job.config) else "")
+    if result.status == "interrupted" and ranks > 1:
+        return (
+            f"{summary} The run is saved. To continue, give torchrun {ranks} ranks:\n  -m dqn_cli train --resume {run}"
+        )
     if result.status == "interrupted":
         return f"{summary} The run is saved. To continue:\n  {program('dqn')} train --resume {run}"
     return (

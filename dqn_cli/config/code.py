@@ -10,12 +10,15 @@ from dqn_cli.errors import InputError
 from dqn_cli.user_code import file_hash, file_of, source_of
 
 # Importing these runs nothing that dqn does not run anyway.
-_OWN_IMPORTS = ("", "ale_py", "gymnasium")
+_OWN_IMPORTS = ("ale_py", "gymnasium")
 
 
 def env_code(config: Config) -> list[str]:
     """The references that making the environment would import."""
-    env = [config.env.id] if source_of(config.env.id) not in _OWN_IMPORTS else []
+    source, _, name = config.env.id.rpartition(":")
+    # Without a version it may be no id, but any function of the package.
+    is_own = not source or (source in _OWN_IMPORTS and "-v" in name)
+    env = [] if is_own else [config.env.id]
     # Of Gymnasium's own wrappers, this one writes files where its arguments say.
     return env + [wrapper.id for wrapper in config.env.wrappers if source_of(wrapper.id) or "RecordVideo" in wrapper.id]
 

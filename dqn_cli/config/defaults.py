@@ -29,7 +29,13 @@ def default_layers(given: Config, spec: EnvSpec | None) -> list[Layer]:
 
 def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
     """The preset without what this environment cannot take, so that any preset works with `--env`."""
-    unfit: dict[str, tuple[str, ...]] = {} if spec is None or _has_screens(spec) else dict(_IMAGE_KEYS)
+    unfit: dict[str, tuple[str, ...]] = {}
+    network = preset.values.get("network", {})
+    side = max(SMALLEST_SIDES.get(network.get("torso"), 0), SMALLEST_SIDES["compact"])
+    if spec and not _has_images_of(spec, side):
+        unfit |= _IMAGE_KEYS
+    elif spec and any(image.scale != 1 / 255 for image in spec.images):
+        unfit["network"] = ("center_pixels",)
     if not is_atari(given.env.id):
         unfit["env"] = tuple(ATARI_ONLY)
     values = dict(preset.values)
@@ -39,8 +45,8 @@ def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
     return Layer(values, preset.origins)
 
 
-def _has_screens(spec: EnvSpec) -> bool:
-    return bool(spec.images) and all(min(image.sides) >= SMALLEST_SIDES["compact"] for image in spec.images)
+def _has_images_of(spec: EnvSpec, side: int) -> bool:
+    return bool(spec.images) and all(min(image.sides) >= side for image in spec.images)
 
 
 def _within(value: int, least: int, most: int) -> int:
@@ -77,10 +83,12 @@ def _for_vectors(given: Config) -> dict[str, Any]:
 
 
 def _for_images(given: Config, spec: EnvSpec) -> dict[str, Any]:
-    is_screen = _has_screens(spec)
+    is_screen = any(min(image.sides) >= SMALLEST_SIDES["compact"] for image in spec.images)
+    # Only Impala's padded layers take a screen and a small grid alike.
+    torso = "compact" if _has_images_of(spec, SMALLEST_SIDES["compact"]) else "impala" if is_screen else "grid"
     return {
         "network": {
-            "torso": "compact" if is_screen else "grid",
+            "torso": torso,
             "hidden": [256 if is_screen else 128],
             "layer_norm": True,
             "center_pixels": is_screen and all(image.scale == 1 / 255 for image in spec.images),

@@ -49,6 +49,8 @@ def env_conflicts(env: EnvConfig) -> Conflicts:
         for key in ("kwargs", "eval_kwargs")
         for name, value in getattr(env, key).items()
     }
+    if env.action_mask and (env.frame_skip or 1) > 1:
+        yield "env.frame_skip", "would repeat an action after env.action_mask has barred it. Remove one of the two."
     if not is_atari(env.id):
         for key, (name, _) in kwargs.items():
             if name == "max_episode_steps":
@@ -112,7 +114,10 @@ def space_conflicts(config: Config, spec: EnvSpec) -> Conflicts:
         if not spec.images:
             yield "network.torso", f"{network.torso} needs images, but {has}. Use mlp, or see env.layout."
         elif any(min(image.sides) < side for image in spec.images):
-            yield "network.torso", f"{network.torso} needs images of {side}×{side} or more, but {has}. Use grid."
+            yield (
+                "network.torso",
+                f"{network.torso} needs images of {side}×{side} or more, but {has}. Use a smaller torso.",
+            )
     if network.center_pixels and not (spec.images and all(image.scale == 1 / 255 for image in spec.images)):
         yield "network.center_pixels", f"needs images with values up to 255, but {has}. Set it to false."
     if config.learner.shift_pixels and not spec.images:

@@ -39,7 +39,8 @@ class EnvConfig(Section):
     """The environment and its preprocessing. `env: CartPole-v1` is short for `env: {id: CartPole-v1}`."""
 
     id: Annotated[str, Field(min_length=1)]
-    """A registered Gymnasium id, `package:Id-v0` to import the package that registers it, or `./file.py:Class`."""
+    """A registered Gymnasium id, `package:Id-v0` to import the package that registers it, or a class, as
+    `./file.py:Class` or `package.module:Class`."""
     num_envs: PositiveCount = 4
     """Copies that step together. It changes the speed, and no schedule."""
     kwargs: dict[str, JsonValue] = Field(default={})
@@ -127,6 +128,11 @@ class NetworkConfig(Section):
     scale_values: bool = False
     """Multiply the outputs by three times the warm-up's root-mean-square reward, if that is above 1, so that large
     returns are reached sooner. Q-values keep the rewards' units. The `categorical` head has no use for it."""
+
+    @property
+    def is_large(self) -> bool:
+        """Whether threads, bfloat16 and a GPU are likely to pay."""
+        return self.torso not in ("mlp", "grid")
 
     @property
     def has_custom_torso(self) -> bool:
@@ -278,8 +284,8 @@ class Config(Section):
     device: Device = "auto"
     """`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA if there is one, else the CPU."""
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
-    """Training arithmetic. `auto` is `bf16` for convolutional torsos where the hardware has it, else `fp32`.
-    Weights, the output layer and evaluation are always float32."""
+    """Training arithmetic. `auto` is `bf16` for the built-in torsos for large images where the hardware has it, else
+    `fp32`. Weights, the output layer and evaluation are always float32."""
     threads: Threads = "auto"
     """Threads for the network, never more than the cores that the process may use. `auto` is one for a small
     network."""

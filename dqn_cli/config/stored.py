@@ -32,7 +32,12 @@ def for_evaluation(config: Config, overrides: Sequence[str], device: str) -> Con
     """A policy's config with some of its environment's keys changed, for use on the given device."""
     changes = stack(read_overrides(overrides))
     for key, value in changes.values.items():
-        moves_torso = key == "network" and config.network.has_custom_torso and list(value) == ["torso"]
+        moves_torso = (
+            key == "network"
+            and config.network.has_custom_torso
+            and isinstance(value, dict)
+            and list(value) == ["torso"]
+        )
         if key != "env" and not moves_torso:
             raise InputError(locate(changes, (key,), "only env.* keys can be changed for a trained policy."))
     stored = config.model_dump(mode="json") | {"env": config.env.for_evaluation().model_dump(mode="json")}

@@ -52,13 +52,13 @@ def read_file(path: Path) -> Layer:
     return Layer(values or {}, reader.origins)
 
 
-def read_assignment(assignment: str) -> Layer:
+def read_assignment(assignment: str, flag: str = "--set") -> Layer:
     """The layer for one `--set KEY=VALUE`. The value is YAML, as it would be in a file."""
     key, equals, text = assignment.partition("=")
     path = tuple(key.strip().split("."))
     if not equals or not all(path):
-        raise InputError(f"--set {assignment}: write it as KEY=VALUE, such as --set optimizer.lr=1e-4.")
-    source = f"--set {assignment}"
+        raise InputError(f"{flag} {assignment}: write it as KEY=VALUE, such as {flag} optimizer.lr=1e-4.")
+    source = f"{flag} {assignment}"
     return single_setting(path, _Reader(source, numbered=False).read(text, path), source)
 
 

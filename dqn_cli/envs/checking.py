@@ -55,6 +55,12 @@ def check_env(config: EnvConfig) -> Report:
             report.warnings += _episode_warnings(config, report, rewards)
         except DqnError as error:
             report.problems.append(f"After {report.steps:,} steps: {error}")
+    for part in envs.spec.parts:
+        if part.kind == "vector" and len(part.shape) > 3:
+            report.warnings.append(
+                f"{part.name} has {len(part.shape)} axes, so it is flattened. If it is a stack of images, give single "
+                "frames and set env.frame_stack."
+            )
     if watched.outside:
         report.warnings.insert(0, f"{watched.outside} is outside its space. Correct the space or the values.")
     return report
@@ -94,7 +100,7 @@ def _seed_warnings(envs: GymEnvs, config: EnvConfig, opening: list[tuple[Array, 
         return []
     return [
         f"{config.id} ignores its seed: the same seed and actions gave other results, so a resume cannot be exact. "
-        "Call super().reset(seed=seed), draw all randomness from self.np_random, and reset all state."
+        "Call super().reset(seed=seed), draw all randomness from self.np_random, and reset all state, in wrappers too."
     ]
 
 

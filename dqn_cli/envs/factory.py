@@ -18,9 +18,14 @@ from dqn_cli.spec import EnvSpec
 FALLBACK_EPISODE_STEPS = 27_000
 
 
-def make_envs(config: EnvConfig, count: int, threads: int = 1) -> Envs:
+def is_native_atari(config: EnvConfig) -> bool:
+    """Whether ALE's vector env can do the job. It has threads of its own, and takes no workers."""
     needs_gymnasium = config.wrappers or config.log_info or config.action_mask or config.layout != "auto"
-    if is_atari(config.id) and not (needs_gymnasium or shows_ram(config)):
+    return is_atari(config.id) and not (needs_gymnasium or shows_ram(config))
+
+
+def make_envs(config: EnvConfig, count: int, threads: int = 1) -> Envs:
+    if is_native_atari(config):
         return AtariEnvs(config, count, threads)
     if config.workers:
         return WorkerEnvs(config, count)

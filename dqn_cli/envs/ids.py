@@ -23,8 +23,8 @@ def find_registration(env_id: str) -> Registration:
         raise InputError(f"Name the class too: {env_id}:MyEnv.")
     if user_code.file_of(env_id):
         return Registration("Custom-v0", user_code.load(env_id))
-    if source:
-        user_code.import_package(source)
+    if source and hasattr(user_code.import_package(source), name) and name not in gymnasium.registry:
+        return Registration("Custom-v0", user_code.load(env_id))
     if name not in gymnasium.registry:
         _register_plugin(name.partition("/")[0])
     registration = gymnasium.registry.get(name)

@@ -1,6 +1,9 @@
 """One Gymnasium environment from its config, with the user's wrappers and the preprocessing."""
 
+import copy
 import importlib.util
+import traceback
+from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -19,6 +22,10 @@ OLD_API = (
     "uses the old Gym API. Subclass gymnasium.Env, with reset(seed=, options=) returning (observation, info), "
     "and step returning five values."
 )
+_FORGETFUL_WRAPPERS = {
+    gymnasium.wrappers.NormalizeObservation: "network.normalize",
+    gymnasium.wrappers.NormalizeReward: "network.scale_values",
+}
 
 
 def make_env(config: EnvConfig, render: bool = False, registration: Registration | None = None) -> Env:
@@ -34,7 +41,7 @@ def make_env(config: EnvConfig, render: bool = False, registration: Registration
 def _make(config: EnvConfig, registration: Registration, render: bool) -> Env:
     limit = config.max_episode_steps and config.max_episode_steps * (config.frame_skip or 1)
     # The checker's warnings would repeat for every copy and every evaluation.
-    kwargs: dict[str, Any] = {"disable_env_checker": True, "max_episode_steps": limit, **config.kwargs}
+    kwargs: dict[str, Any] = {"disable_env_checker": True, "max_episode_steps": limit, **copy.deepcopy(config.kwargs)}
     if render:
         kwargs["render_mode"] = "rgb_array"
     creator = registration.entry_point
@@ -53,7 +60,7 @@ def _make(config: EnvConfig, registration: Registration, render: bool) -> Env:
         if not config.kwargs and not render and "required positional argument" not in reason:
             raise
         fix = "To be watched, it must take render_mode='rgb_array'." if "render_mode" in reason else "Check env.kwargs."
-        raise InputError(f"Cannot make {config.id}: {reason}. {fix}") from None
+        raise InputError(f"Cannot make {config.id}: {reason}{_place(error)}. {fix}") from None
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gymnasium.Space):
             raise InputError(f"{config.id} has no {name} from gymnasium.spaces. Set one in its __init__.")
@@ -62,13 +69,35 @@ def _make(config: EnvConfig, registration: Registration, render: bool) -> Env:
 
 def _wrapped(env: Env, config: EnvConfig) -> Env:
     for wrapper in config.wrappers:
+        # A copy, or an argument that is changed in place would be shared with every other environment.
+        kwargs: dict[str, Any] = copy.deepcopy(wrapper.kwargs)
+        # Gymnasium's wrappers insist on a tuple, which YAML cannot write.
+        if isinstance(kwargs.get("shape"), list):
+            kwargs["shape"] = tuple(kwargs["shape"])
         try:
-            env = _find_wrapper(wrapper)(env, **wrapper.kwargs)
+            env = _find_wrapper(wrapper)(env, **kwargs)
         except (TypeError, ValueError, AssertionError, gymnasium.error.Error) as error:
-            raise InputError(f"Cannot apply the wrapper {wrapper.id}: {error}. Check env.wrappers.") from None
+            raise InputError(
+                f"Cannot apply the wrapper {wrapper.id}: {error}{_place(error)}. Check env.wrappers."
+            ) from None
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"The wrapper {wrapper.id} did not return an environment. Check env.wrappers.")
+        for kind, key in _FORGETFUL_WRAPPERS.items():
+            if isinstance(env, kind):
+                raise InputError(
+                    f"The wrapper {wrapper.id} would start its statistics afresh in every evaluation. "
+                    f"Remove it, and set {key}: true."
+                )
     return env
+
+
+def _place(error: BaseException) -> str:
+    """Where in the user's code it was raised, if it was."""
+    # Gymnasium raises a constructor's TypeError anew.
+    frames = traceback.extract_tb((error.__context__ or error).__traceback__)
+    libraries = (Path(gymnasium.__file__).parent, Path(__file__).parent)
+    own = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, libraries))]
+    return f" (at {own[-1].filename}:{own[-1].lineno})" if own else ""
 
 
 def _find_wrapper(wrapper: Wrapper) -> Any:

@@ -18,6 +18,8 @@ Path = tuple[str | int, ...]
 # Each combination is an output of the network, and has to be tried to be learnt.
 MOST_COMBINATIONS = 4_096
 MOST_CATEGORIES = 1_000_000
+# People and Gymnasium write "no bound" as the largest number of a type.
+UNBOUNDED = 1e9
 # Below these sides an array is more likely a table of features than a picture.
 SMALLEST_GRID = 5
 SMALLEST_FLOAT_PLANE = 32
@@ -78,7 +80,7 @@ def _array_part(space: Box | MultiBinary, path: Path, layout: str) -> Part:
     shape = tuple(map(int, space.shape))
     is_bytes = isinstance(space, MultiBinary) or space.dtype in (np.uint8, np.bool_)
     largest = float(np.abs(np.array([space.low, space.high], float)).max(initial=0)) if isinstance(space, Box) else 1
-    scale = 1 / largest if 1 < largest < 1e30 else 1.0
+    scale = 1 / largest if 1 < largest < UNBOUNDED else 1.0
     channels_first = len(shape) == 3 and (
         _looks_channels_first(shape) if layout == "auto" else layout == "channels_first"
     )
@@ -117,8 +119,11 @@ def _actions(env: gymnasium.Env[Any, Any], env_id: str) -> Choices | Bounds:
         if space.dtype.kind != "f":
             raise InputError(f"{env_id} has a Box of whole numbers as its actions. Make it a MultiDiscrete.")
         low, high = (tuple(bound.ravel().tolist()) for bound in (space.low, space.high))
-        if not all(abs(bound) < 1e30 for bound in low + high):
-            raise InputError(f"{env_id} has unbounded actions, and NAF needs bounds. Give its Box finite ones.")
+        if not all(abs(bound) < UNBOUNDED for bound in low + high):
+            raise InputError(
+                f"{env_id} has unbounded actions, and NAF needs bounds. "
+                "Give its Box finite ones, and leave out the ClipAction wrapper."
+            )
         return Bounds(low, high, shape, str(space.dtype))
     sizes, starts = ranges(space)
     if len(sizes) > 1 and math.prod(sizes) > MOST_COMBINATIONS:

@@ -4,6 +4,7 @@ import csv
 import math
 import statistics
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 
 from dqn_cli.experience import Episode
@@ -29,6 +30,7 @@ def interval_95(scores: Sequence[float]) -> tuple[float, float]:
     return mean - half_width, mean + half_width
 
 
+@cache
 def t_critical_95(degrees: int) -> float:
     """The t with P(|T| < t) = 0.95. SciPy has it, but would be a large dependency for one number."""
     # With t = √degrees · tan(angle), the angle's density is proportional to cos(angle) ** (degrees - 1).

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -50,8 +51,12 @@ class Checkpoint:
         path = self.path / BEST_POLICY_FILE
         return path.read_bytes() if path.exists() else None
 
-    def state(self) -> State:
-        return read_state(self.path)
+    @property
+    def ranks(self) -> int:
+        return 1 + len(_rank_folders(self.path))
+
+    def state(self, rank: int = 0) -> State:
+        return read_state(self.path / f"rank-{rank}" if rank else self.path)
 
     def set_aside(self) -> Path:
         names = (f"damaged-{self.path.name}{f'-{copy}' if copy > 1 else ''}" for copy in itertools.count(1))
@@ -82,12 +87,21 @@ class Checkpoints:
             )
         return None, damaged
 
-    def save(self, state: State, policy: StoredPolicy, best_policy: Path, keep: int) -> None:
+    def save(
+        self,
+        state: State,
+        policy: StoredPolicy,
+        best_policy: Path,
+        keep: int,
+        add_ranks: Callable[[Path], object] = lambda _: None,
+    ) -> None:
+        """`add_ranks` returns once the other ranks have called `write_rank_state` on the folder that it is given."""
         final = self.path / f"step-{policy.step}"
         scratch, replaced = self.path / f".{final.name}{PARTIAL}", self.path / f"{final.name}.replaced"
         scratch.mkdir(parents=True)
         try:
             write_state(scratch, state)
+            add_ranks(scratch)
             write_policy(scratch / POLICY_FILE, policy)
             if best_policy.exists():
                 shutil.copyfile(best_policy, scratch / BEST_POLICY_FILE)
@@ -108,8 +122,24 @@ class Checkpoints:
         for old in self.newest_first()[keep:]:
             _discard(old.path)
 
+    def discard_all(self) -> None:
+        for checkpoint in self.newest_first():
+            _discard(checkpoint.path)
+
     def bytes_on_disk(self) -> int:
-        return sum(file.stat().st_size for checkpoint in self.newest_first() for file in checkpoint.path.glob("*"))
+        return sum(file.stat().st_size for checkpoint in self.newest_first() for file in checkpoint.path.rglob("*"))
+
+
+def write_rank_state(scratch: Path, rank: int, state: State) -> None:
+    folder = scratch / f"rank-{rank}"
+    folder.mkdir()
+    write_state(folder, state)
+    for path in (*folder.iterdir(), folder):
+        sync(path)
+
+
+def _rank_folders(checkpoint: Path) -> list[Path]:
+    return sorted(checkpoint.glob("rank-*"))
 
 
 def _discard(folder: Path) -> None:
@@ -120,7 +150,8 @@ def _discard(folder: Path) -> None:
 
 def _checksums(folder: Path) -> dict[str, str]:
     checksums = {}
-    for name in (STRUCTURE_FILE, ARRAYS_FILE, POLICY_FILE, BEST_POLICY_FILE):
+    of_ranks = (f"{rank.name}/{name}" for rank in _rank_folders(folder) for name in (STRUCTURE_FILE, ARRAYS_FILE))
+    for name in (STRUCTURE_FILE, ARRAYS_FILE, POLICY_FILE, BEST_POLICY_FILE, *of_ranks):
         if (folder / name).exists():
             with (folder / name).open("rb") as file:
                 checksums[name] = hashlib.file_digest(file, "sha256").hexdigest()

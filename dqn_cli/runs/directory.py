@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import to_yaml
-from dqn_cli.errors import InputError
+from dqn_cli.errors import InputError, LockedError
 from dqn_cli.files import PARTIAL, write_atomically
 from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints, damage_in
 from dqn_cli.runs.versions import FORMAT_VERSION, check_version
@@ -96,7 +96,9 @@ class RunDirectory:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()
         except Timeout:
-            raise InputError(f"Another dqn is training in {self.path}. Stop it, or choose another --run-dir.") from None
+            raise LockedError(
+                f"Another dqn is training in {self.path}. Stop it, or choose another --run-dir."
+            ) from None
         except OSError as error:
             raise self.unusable(error) from None
         try:

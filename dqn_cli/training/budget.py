@@ -55,14 +55,20 @@ def packed_frame_bytes(config: Config, spec: EnvSpec) -> int:
     return min(math.ceil(statistics.fmean(sizes) * PACKING_MARGIN), spec.frame_bytes)
 
 
-def check_memory(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int) -> Need:
+def memory_by_key(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int) -> dict[str, int]:
+    """The bytes that each of these keys decides."""
     frame_bytes = packed_bytes + PACKED_OVERHEAD_BYTES if config.replay.compress else spec.frame_bytes
     batch_values = config.learner.batch_size * (math.prod(spec.observation_shape) + sum(config.network.hidden))
-    by_key = {
+    return {
         "replay.capacity": config.replay.capacity * (frame_bytes + BOOKKEEPING_BYTES + spec.actions.blank(1).nbytes),
         "network.hidden": parameters * BYTES_PER_PARAMETER,
         "learner.batch_size": batch_values * BYTES_PER_BATCH_VALUE,
     }
+
+
+def check_memory(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int, copies: int) -> Need:
+    """For this many ranks on this machine."""
+    by_key = {key: copies * size for key, size in memory_by_key(config, spec, parameters, packed_bytes).items()}
     in_use = psutil.Process().memory_info().rss
     need = Need(in_use + sum(by_key.values()), in_use + hardware.available_memory_bytes())
     if need.needed > need.available:
@@ -77,14 +83,20 @@ def check_memory(config: Config, spec: EnvSpec, parameters: int, packed_bytes: i
     return need
 
 
-def check_disk(config: Config, spec: EnvSpec, directory: RunDirectory, parameters: int, packed_bytes: int) -> Need:
+def disk_bytes(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int) -> int:
     frames = min(config.replay.capacity, config.steps)
     checkpoint_bytes = (
         frames * (packed_bytes + BOOKKEEPING_BYTES + spec.actions.blank(1).nbytes) + parameters * BYTES_PER_PARAMETER
     )
     # A new checkpoint is written before the oldest goes.
     kept = min(config.checkpoint.keep, config.steps // (config.checkpoint.every or config.steps) + 2)
-    need = Need((kept + 1) * checkpoint_bytes, directory.free_bytes())
+    return (kept + 1) * checkpoint_bytes
+
+
+def check_disk(
+    config: Config, spec: EnvSpec, directory: RunDirectory, parameters: int, packed_bytes: int, copies: int
+) -> Need:
+    need = Need(copies * disk_bytes(config, spec, parameters, packed_bytes), directory.free_bytes())
     if need.needed > need.available:
         raise InputError(
             f"Not enough disk for checkpoints in {directory.path}: {need}. "

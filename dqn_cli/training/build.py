@@ -13,9 +13,12 @@ from dqn_cli.experience import Array
 from dqn_cli.replay.buffer import Replay
 from dqn_cli.seeding import Stream, generator
 from dqn_cli.training.loop import Loop
+from dqn_cli.training.team import ALONE, Team
 
 
-def build_loop(config: Config, compute: Compute, initial_weights: dict[str, Array] | None = None) -> Loop:
+def build_loop(
+    config: Config, compute: Compute, initial_weights: dict[str, Array] | None = None, team: Team = ALONE
+) -> Loop:
     """The caller closes the loop's environments."""
     torch.set_num_threads(compute.threads)
     keep_freed_memory()
@@ -24,13 +27,14 @@ def build_loop(config: Config, compute: Compute, initial_weights: dict[str, Arra
         network = build_network(config.network, envs.spec, generator(config.seed, Stream.NETWORK), compute.device)
         if initial_weights:
             network.load_weights(initial_weights)
-        learner = Learner(config, network, compute, generator(config.seed, Stream.LEARNER))
+        learner = Learner(config, network, compute, generator(config.seed, Stream.LEARNER, *team.seed_index))
         if initial_weights:
             # These weights were learnt against the statistics that came with them.
             learner.calibration.freeze()
-        explorer = make_explorer(config, envs.spec, generator(config.seed, Stream.EXPLORATION))
-        replay = Replay(config, envs.spec, generator(config.seed, Stream.REPLAY))
+        learner.optimizer.share_gradients, learner.calibration.pool = team.averager(compute.device), team.pool
+        explorer = make_explorer(config, envs.spec, generator(config.seed, Stream.EXPLORATION, *team.seed_index))
+        replay = Replay(config, envs.spec, generator(config.seed, Stream.REPLAY, *team.seed_index))
     except BaseException:
         envs.close()
         raise
-    return Loop(config, envs, explorer, replay, learner)
+    return Loop(config, envs, explorer, replay, learner, team)

@@ -1,7 +1,7 @@
 """The plan of a run, in the words that it opens with."""
 
 from dqn_cli.config.schema import Config
-from dqn_cli.envs.factory import protocol
+from dqn_cli.envs.factory import is_native_atari, protocol
 from dqn_cli.messages import describe_protocol
 from dqn_cli.training.plan import Plan
 
@@ -10,11 +10,13 @@ def describe_plan(plan: Plan) -> dict[str, str]:
     config, compute = plan.job.config, plan.compute
     options = [key.replace("_", " ") for key, value in config.network if value is True]
     network = [f"{config.network.torso} torso", f"hidden {list(config.network.hidden)}", f"{config.network.head} head"]
-    workers = f" in {min(config.env.workers, config.env.num_envs)} worker(s)" if config.env.workers else ""
+    processes = 0 if is_native_atari(config.env) else min(config.env.workers, config.env.num_envs)
+    workers = f" in {processes} worker(s)" if processes else ""
+    ranks = f" on each of {plan.team.size} ranks" if plan.team.size > 1 else ""
     target = "" if config.eval.stop_at is None else f", or until an evaluation reaches {config.eval.stop_at:g}"
     continued = f", from its checkpoint of step {plan.checkpoint.step:,}" if plan.checkpoint else ""
     return {
-        "Environment": f"{config.env.id} × {config.env.num_envs}{workers}: {plan.spec.describe()}",
+        "Environment": f"{config.env.id} × {config.env.num_envs}{workers}{ranks}: {plan.spec.describe()}",
         "Protocol": describe_protocol(protocol(config.env)),
         "Network": f"{', '.join(network + options)}: {plan.parameters:,} parameters",
         **({"Weights from": str(plan.init_from)} if plan.initial_weights else {}),

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from dqn_cli.config.code import all_code, require_trust
-from dqn_cli.config.loading import Sources, resolve
+from dqn_cli.config.code import all_code, changed_files, require_trust
+from dqn_cli.config.loading import Probe, Sources, resolve
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import for_continuing, not_named_in, read_stored
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.errors import InputError
+from dqn_cli.errors import InputError, LockedError
 from dqn_cli.runs.directory import Record, RunDirectory, Status, new_run_path
+from dqn_cli.runs.policy_file import read_policy
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Job:
     def check_unchanged(self) -> None:
         """To be called with the lock held: another job may have come and gone since this one was defined."""
         if self.directory.read_record() != self.record:
-            raise InputError(f"Another dqn has just written to {self.directory.path}. Run the command again.")
+            raise LockedError(f"Another dqn has just written to {self.directory.path}. Run the command again.")
 
     def result_if_done(self) -> TrainResult | None:
         record, config = self.record, self.config
@@ -78,13 +79,14 @@ def define_job(
     init_from: Path | None = None,
     must_exist: bool = False,
     trust_code: bool = False,
+    probe: Probe = probe_spec,
 ) -> Job:
     directory = RunDirectory(run_dir) if run_dir else None
     if directory and (stored := _stored_config(directory)):
         return _continued(stored, sources, directory, init_from, trust_code)
     if must_exist:
         raise InputError(f"{run_dir} holds no run to resume. Give the folder that has config.yaml and checkpoints/.")
-    config = resolve(sources, probe_spec)
+    config = resolve(sources, probe)
     directory = directory or RunDirectory(new_run_path(config))
     record = directory.read_record()
     return Job(config, directory, record is not None, record, sources.preset_name, init_from)
@@ -115,6 +117,13 @@ def _continued(
         )
     written = sources.stacked()
     require_trust(not_named_in(written, all_code(config)), directory.config, trust_code)
+    moved = [reference for reference in all_code(config) if reference not in all_code(stored)]
+    if moved and directory.last_policy.exists():
+        for file in changed_files(read_policy(directory.last_policy).code_hashes, moved):
+            raise InputError(
+                f"{directory.path} holds a run of other code: {file} has neither its path nor its content. "
+                "Give an unchanged copy, or choose a new --run-dir."
+            )
     if record and (record.checkpoint_step is not None or not init_from):
         # It matters only to a run that was killed before its first checkpoint.
         init_from = Path(record.init_from) if record.init_from else None

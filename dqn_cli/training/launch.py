@@ -9,6 +9,7 @@ from dqn_cli.messages import say, table
 from dqn_cli.signals import StopRequest
 from dqn_cli.training.callbacks import Callback
 from dqn_cli.training.job import Job, TrainResult
+from dqn_cli.training.team import ALONE, Team
 
 
 def prepare(job: Job, sources: Sources) -> TrainResult | None:
@@ -30,6 +31,7 @@ def launch(
     stop: StopRequest,
     callbacks: Sequence[Callback] = (),
     on_failure: Callable[[TrainResult], object] = lambda _: None,
+    team: Team = ALONE,
 ) -> TrainResult:
     with ExitStack() as stack:
         # A run is locked before its checkpoints are read. A new folder is made only once the plan has passed.
@@ -41,7 +43,7 @@ def launch(
         from dqn_cli.training.plan import make_plan
         from dqn_cli.training.run import Run
 
-        plan = make_plan(job)
+        plan = make_plan(job, team)
         if not job.continues:
             stack.enter_context(job.directory.locked())
         job.check_unchanged()

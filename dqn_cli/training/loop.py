@@ -10,17 +10,24 @@ from dqn_cli.replay.buffer import Replay
 from dqn_cli.schedules import Every, Linear
 from dqn_cli.seeding import Stream, env_seed, generator
 from dqn_cli.training.callbacks import Hooks
+from dqn_cli.training.team import Team
 
 
 class Loop:
-    def __init__(self, config: Config, envs: Envs, explorer: Explorer, replay: Replay, learner: Learner) -> None:
+    def __init__(
+        self, config: Config, envs: Envs, explorer: Explorer, replay: Replay, learner: Learner, team: Team
+    ) -> None:
         self.config = config
         self.envs = envs
         self.explorer = explorer
         self.replay = replay
         self.learner = learner
         self.beta = Linear(config.replay.beta_start, config.replay.beta_end, config.replay.beta_steps or 0)
+        self.team = team
         self.step = 0
+        self.stride = config.env.num_envs * team.size
+        """The steps that one call of `advance` takes, over all ranks."""
+        self._has_a_batch = False
         self.hooks: Hooks | None = None
         self._warm_up_ends = 0
         self._scorekeeper = Scorekeeper(config.env.num_envs, config.env.log_info)
@@ -29,7 +36,7 @@ class Loop:
 
     def start(self) -> None:
         """Begins a new episode in every environment, and the warm-up."""
-        rng = generator(self.config.seed, Stream.TRAINING_ENVS, self.step)
+        rng = generator(self.config.seed, Stream.TRAINING_ENVS, self.step, *self.team.seed_index)
         seeds = [env_seed(rng, Stream.TRAINING_ENVS) for _ in range(self.config.env.num_envs)]
         self.replay.start(self.envs.reset(seeds))
         self._warm_up_ends = self.step + self.config.learner.learning_starts
@@ -39,8 +46,10 @@ class Loop:
         self.learner.calibration.observe(self.envs.observations)
         actions = self.explorer.act(self.learner.greedy, self.envs.observations, self.step)
         self.envs.send(actions)
+        if not self._has_a_batch:
+            self._has_a_batch = self.team.all(self.replay.transitions_seen >= self.config.learner.batch_size)
         # The emulator works meanwhile. Counting one step at a time keeps the schedule free of `num_envs`.
-        for _ in actions:
+        for _ in range(self.stride):
             self.step += 1
             self._learn_what_is_due()
         outcome = self.envs.recv()
@@ -49,7 +58,7 @@ class Loop:
         return self._scorekeeper.add(outcome)
 
     def _learn_what_is_due(self) -> None:
-        if self.step > self._warm_up_ends and self.replay.transitions_seen >= self.config.learner.batch_size:
+        if self.step > self._warm_up_ends and self._has_a_batch:
             for _ in range(self._updates.due(self.step - 1, self.step)):
                 self._update()
         if self._target_refreshes.due(self.step - 1, self.step):
@@ -66,6 +75,12 @@ class Loop:
         # Reading them makes the host wait for a GPU, so a uniform replay does not.
         if self.config.replay.prioritized:
             self.replay.prioritize(batch.slots, update.priorities.cpu().numpy())
+
+    def take_scalars(self) -> dict[str, float]:
+        """What to log: the schedules, and the learner's means since the last call."""
+        values = self.learner.take_statistics() | self.explorer.scalars(self.step)
+        values["lr"] = self.learner.optimizer.learning_rate.at(self.step)
+        return values | ({"beta": self.beta.at(self.step)} if self.config.replay.prioritized else {})
 
     def state_dict(self, with_replay: bool = True) -> State:
         state: State = {"step": self.step, "learner": self.learner.state_dict(), "explorer": self.explorer.state_dict()}

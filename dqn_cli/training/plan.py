@@ -18,6 +18,7 @@ from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.spec import EnvSpec
 from dqn_cli.training.budget import Need, check_disk, check_memory, packed_frame_bytes
 from dqn_cli.training.job import Job
+from dqn_cli.training.team import ALONE, Team
 
 
 @dataclass(frozen=True)
@@ -34,16 +35,31 @@ class Plan:
     init_from: Path | None
     initial_weights: dict[str, Array] | None
     code_hashes: dict[str, str]
+    team: Team
 
 
-def make_plan(job: Job) -> Plan:
+def make_plan(job: Job, team: Team = ALONE) -> Plan:
     config = job.config
     spec = probe_spec(config.env)
-    if config.env.eval_kwargs and (other := probe_spec(config.env.for_evaluation())).describe() != spec.describe():
-        raise InputError(f"env.eval_kwargs changes the spaces, from {spec.describe()} to {other.describe()}.")
+    if config.env.eval_kwargs:
+        other = probe_spec(config.env.for_evaluation())
+        if (other.describe(), other.actions) != (spec.describe(), spec.actions):
+            remark = " with other bounds or meanings" * (other.describe() == spec.describe())
+            raise InputError(
+                f"env.eval_kwargs changes the spaces, from {spec.describe()} to {other.describe()}{remark}."
+            )
     parameters = count_parameters(config.network, spec)
     compute = _choose_compute(job, parameters)
     checkpoint, damaged = _find_checkpoint(job, spec)
+    if checkpoint and checkpoint.ranks != team.size:
+        raise InputError(
+            f"{job.directory.path} was trained by {checkpoint.ranks} rank(s), each with a replay of its own, and this "
+            f"job has {team.size}. Use {checkpoint.ranks}, or start a new run with --init-from {job.directory.path}."
+        )
+    if team.size > 1 and config.device.startswith("cuda:"):
+        raise InputError(
+            f"The device is {config.device}, but each rank takes a GPU of its own. Set it to cuda or auto."
+        )
     init_from, initial_weights = job.init_from, None
     if init_from and not checkpoint:
         init_from = find_policy(init_from)
@@ -51,10 +67,12 @@ def make_plan(job: Job) -> Plan:
         check_fit(init_from, stored, config, spec)
         initial_weights = stored.weights
     packed_bytes = packed_frame_bytes(config, spec)
-    memory = check_memory(config, spec, parameters, packed_bytes)
-    disk = check_disk(config, spec, job.directory, parameters, packed_bytes)
+    memory = check_memory(config, spec, parameters, packed_bytes, team.local_size)
+    disk = check_disk(config, spec, job.directory, parameters, packed_bytes, team.size)
     hashes = code_hashes(all_code(config))
-    return Plan(job, spec, compute, parameters, memory, disk, checkpoint, damaged, init_from, initial_weights, hashes)
+    return Plan(
+        job, spec, compute, parameters, memory, disk, checkpoint, damaged, init_from, initial_weights, hashes, team
+    )
 
 
 def _choose_compute(job: Job, parameters: int) -> Compute:

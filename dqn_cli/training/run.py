@@ -19,8 +19,8 @@ from dqn_cli.runs.policy_file import StoredPolicy, write_policy
 from dqn_cli.schedules import Every
 from dqn_cli.seeding import Stream
 from dqn_cli.signals import StopRequest
-from dqn_cli.training.build import build_loop
 from dqn_cli.training.callbacks import Callback, Hooks
+from dqn_cli.training.crew import Crew
 from dqn_cli.training.job import TrainResult, has_met_target
 from dqn_cli.training.machine import arithmetic_changes, describe_setup
 from dqn_cli.training.plan import Plan
@@ -51,7 +51,8 @@ class Run:
         self._setup = describe_setup(plan.compute)
         self._logs, self._evaluations = Every(LOG_EVERY_STEPS), Every(self._config.eval.every)
         self._checkpoints = Every(self._config.checkpoint.every)
-        self._loop = build_loop(self._config, plan.compute, plan.initial_weights)
+        self._crew = Crew(plan, stop)
+        self._loop = self._crew.loop
         self._hooks = self._loop.hooks = Hooks(callbacks, plan.spec, stop) if callbacks else None
 
     def execute(self) -> None:
@@ -81,7 +82,7 @@ class Run:
         self._logged_step = loop.step
         self._evaluate_if_owed()
         while (status := self._outcome()) == "running":
-            episodes = loop.advance()
+            episodes = self._crew.advance()
             self._metrics.episodes(loop.step, episodes, self._seconds())
             self._progress.advance(loop.step, episodes)
             if self._hooks:
@@ -103,7 +104,7 @@ class Run:
         return "interrupted" if self._stop.is_made() else "running"
 
     def _has_just_come(self, event: Every) -> bool:
-        return event.due(self._loop.step - self._config.env.num_envs, self._loop.step) > 0
+        return event.due(self._loop.step - self._loop.stride, self._loop.step) > 0
 
     def _is_checkpoint_due(self) -> bool:
         period = self._config.checkpoint.every_seconds
@@ -116,12 +117,8 @@ class Run:
 
     def _log(self) -> None:
         loop, now = self._loop, time.monotonic()
-        values = loop.learner.take_statistics()
-        values |= loop.explorer.scalars(loop.step) | {"lr": loop.learner.optimizer.learning_rate.at(loop.step)}
-        if self._config.replay.prioritized:
-            values["beta"] = loop.beta.at(loop.step)
         speed = {"speed/steps_per_second": (loop.step - self._logged_step) / (now - self._logged_at)}
-        self._metrics.scalars(loop.step, {f"train/{name}": value for name, value in values.items()} | speed)
+        self._metrics.scalars(loop.step, self._crew.take_scalars() | speed)
         if self._hooks:
             self._log_extra(self._hooks.take_update_metrics())
         self._logged_step, self._logged_at = loop.step, now
@@ -190,7 +187,9 @@ class Run:
         }
         # Older checkpoints hold replays too, so they go with it.
         keep = self._config.checkpoint.keep if with_replay else 1
-        self._directory.checkpoints.save(state, policy, self._directory.best_policy, keep)
+        self._directory.checkpoints.save(
+            state, policy, self._directory.best_policy, keep, lambda scratch: self._crew.save(scratch, with_replay)
+        )
         self._checkpoint_step, self._saved_at = policy.step, time.monotonic()
         self._write_record()
 
@@ -200,14 +199,14 @@ class Run:
         if checkpoint is None:
             if self._plan.job.continues:
                 say("The run stopped before its first checkpoint, so it starts again from step 0.")
-            self._loop.start()
+            self._crew.start()
             return None
         say(f"Resuming from step {checkpoint.step:,} ({checkpoint.path}).")
         try:
             state = checkpoint.state()
         except (ValueError, KeyError, TypeError) as error:
             raise InputError(f"{checkpoint.path} was not written by dqn: {error}.") from None
-        reasons = arithmetic_changes(state["setup"], self._setup) + self._loop.load_state_dict(state["loop"])
+        reasons = arithmetic_changes(state["setup"], self._setup) + self._crew.restore(checkpoint, state["loop"])
         if reasons:
             say(f"This resume is not exact (not bit-exact with an unbroken run): {'; '.join(reasons)}.")
         self._earlier_seconds = state["seconds"]

@@ -1,0 +1,74 @@
+"""`dqn sweep`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from dqn_cli.cli.shared import ConfigName, EnvId, Jobs, Out, Overrides, RayAddress, TrustCode, program, quoted
+from dqn_cli.cli.streams import results_only
+from dqn_cli.config.loading import read_sources
+from dqn_cli.errors import InputError
+from dqn_cli.messages import say
+from dqn_cli.signals import stop_signals
+
+MOST_SEEDS = 10_000
+
+
+def command(
+    out: Out,
+    config_name: ConfigName = None,
+    env: EnvId = None,
+    grid: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=A,B", help="Try each value. It may be repeated.")
+    ] = None,
+    ablate: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME,NAME",
+            help="Add a variant without each of: double, dueling, prioritized, n_step, noisy, munchausen.",
+        ),
+    ] = None,
+    seeds: Annotated[str, typer.Option(metavar="0-4", help="Numbers and ranges, with commas between.")] = "0-4",
+    overrides: Overrides = None,
+    jobs: Jobs = None,
+    ray: RayAddress = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Train every variant on every seed. Running it again skips what is finished and resumes what is not."""
+    sources = read_sources(config_name, overrides or (), {"env": env})
+    seed_list, parts = parse_seeds(seeds), [name.strip() for names in ablate or () for name in names.split(",")]
+    with stop_signals() as stop, results_only():
+        from dqn_cli.experiments.planning import Planner
+        from dqn_cli.experiments.session import locked_folder, open_session
+        from dqn_cli.experiments.sweeping import plan_sweep
+
+        runs = plan_sweep(Planner(sources, trust_code), out, grid or (), parts, seed_list)
+        to_do = [run for run in runs if not run.is_done]
+        if len(to_do) < len(runs):
+            say(f"{len(runs) - len(to_do)} of {len(runs)} runs are finished already, and are skipped.")
+        endings = []
+        if to_do:
+            with locked_folder(out), open_session(to_do, 1, out, jobs, ray, stop) as session:
+                endings = list(session.work_through(iter(to_do), len(to_do), session.executor.jobs))
+    failed = [ending for ending in endings if ending.error]
+    unfinished = len(to_do) - sum(ending.score is not None for ending in endings)
+    print(f"{len(runs) - unfinished} of {len(runs)} runs are finished.")
+    for ending in failed:
+        print(f"Failed: {ending.run.task.name} (see {ending.run.task.log_file})")
+    if unfinished > len(failed):
+        print("The others are saved or not begun. Run the same command to continue.")
+    else:
+        print(f"Next:\n  {program('dqn')} compare {quoted(out)} --plot {quoted(out / 'curves.png')}")
+    raise typer.Exit((stop.exit_status or 1) if unfinished else 0)
+
+
+def parse_seeds(text: str) -> list[int]:
+    seeds: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?", part)
+        span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
+        if not 0 < len(span) <= MOST_SEEDS:
+            raise InputError(f"--seeds {text}: write numbers and rising ranges, such as 0-4 or 1,5,10-12.")
+        seeds += span
+    return list(dict.fromkeys(seeds))

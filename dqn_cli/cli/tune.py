@@ -1,0 +1,66 @@
+"""`dqn tune`."""
+
+import json
+import statistics
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dqn_cli.cli.shared import ConfigName, EnvId, Jobs, Out, Overrides, RayAddress, TrustCode, program, quoted
+from dqn_cli.cli.streams import results_only
+from dqn_cli.config.loading import read_sources
+from dqn_cli.errors import missing_extra
+from dqn_cli.messages import table
+from dqn_cli.signals import stop_signals
+
+
+def command(
+    out: Out,
+    space: Annotated[Path, typer.Option(metavar="FILE", help="YAML: for each key, its choices or its range.")],
+    trials: Annotated[
+        int, typer.Option(min=1, max=100_000, metavar="N", help="Configs to try in all. Raise it to search on.")
+    ],
+    config_name: ConfigName = None,
+    env: EnvId = None,
+    overrides: Overrides = None,
+    jobs: Jobs = None,
+    ray: RayAddress = None,
+    trust_code: TrustCode = False,
+) -> None:
+    """Search for a better config, and confirm it on fresh seeds. Running it again continues the search."""
+    if not find_spec("optuna"):
+        raise missing_extra("dqn tune", "tune")
+    sources = read_sources(config_name, overrides or (), {"env": env})
+    with stop_signals() as stop, results_only():
+        from dqn_cli.experiments.search_space import SearchSpace
+
+        search_space = SearchSpace(space)
+
+        from dqn_cli.experiments.planning import Planner
+        from dqn_cli.experiments.session import locked_folder, open_session
+        from dqn_cli.experiments.tuning import CONFIRMING_SEEDS, Tuner
+
+        tuner = Tuner(Planner(sources, trust_code), search_space, out)
+        largest = tuner.largest_run()
+        with locked_folder(out):
+            tuner.open_study()
+            with open_session(
+                [largest], tuner.trials_left(trials) + 2 * CONFIRMING_SEEDS, out, jobs, ray, stop
+            ) as session:
+                outcome = tuner.confirm(session) if tuner.search(session, trials) else None
+    if outcome is None:
+        print("The search is saved. Run the same command to continue.")
+        raise typer.Exit(stop.exit_status or 1)
+    rows = {key: json.dumps(value) for key, value in outcome.values.items()}
+    rows["In the search"] = f"{outcome.search_score:,.6g}, which is optimistic: it is the best of many"
+    for label, scores in (("On fresh seeds", outcome.scores["best"]), ("The given config", outcome.scores["given"])):
+        each = ", ".join(f"{score:,.6g}" for score in scores)
+        rows[label] = f"{statistics.fmean(scores):,.6g} (the mean of {each})" if scores else "failed"
+    print(table(rows))
+    if outcome.scores["given"] and statistics.fmean(outcome.scores["best"]) <= statistics.fmean(
+        outcome.scores["given"]
+    ):
+        print("The fresh seeds do not confirm it: the given config did as well or better.")
+    print(f"Next:\n  {program('dqn')} train --config {quoted(out / 'best.yaml')}")

@@ -1,0 +1,1 @@
+"""Many runs: sweeps, tuning, where they execute, and the statistics over them."""

@@ -1,0 +1,96 @@
+"""From settings to tasks: everything about a run that is checked before any run starts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from dqn_cli.agent.network import count_parameters
+from dqn_cli.config.loading import Sources, stack
+from dqn_cli.config.schema import Config, EnvConfig
+from dqn_cli.config.yaml_io import Layer, to_yaml
+from dqn_cli.envs.factory import probe_spec
+from dqn_cli.errors import InputError
+from dqn_cli.experiments.tasks import Task
+from dqn_cli.files import write_atomically
+from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.spec import EnvSpec
+from dqn_cli.training import budget
+from dqn_cli.training.job import Job, define_job
+
+# Python, torch and the environments, before any replay or network.
+PROCESS_BYTES = 500_000_000
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    task: Task
+    job: Job
+    disk_while_running: int
+    disk_when_finished: int
+
+    @property
+    def is_done(self) -> bool:
+        return self.job.result_if_done() is not None
+
+    def write_config(self) -> None:
+        """Resolved, so that editing the user's file changes no run that is waiting. `extends` only names the preset."""
+        preset = {"extends": self.job.preset} if self.job.preset else {}
+        self.task.run_dir.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.task.config_file, to_yaml(preset | self.job.config.model_dump(mode="json")).encode())
+
+
+class Planner:
+    """Makes each distinct environment once, however many runs use it."""
+
+    def __init__(self, sources: Sources, trust_code: bool) -> None:
+        self.sources = sources
+        self._trust_code = trust_code
+        self._specs: dict[str, EnvSpec] = {}
+        self._packed_bytes: dict[str, int] = {}
+
+    def probe(self, env: EnvConfig) -> EnvSpec:
+        if (key := env.model_dump_json()) not in self._specs:
+            self._specs[key] = probe_spec(env)
+        return self._specs[key]
+
+    def with_settings(self, layers: Sequence[Layer]) -> Sources:
+        return Sources(self.sources.presets, [*self.sources.written, *layers], self.sources.preset_name)
+
+    def plan(self, name: str, run_dir: Path, layers: Sequence[Layer]) -> PlannedRun:
+        sources = self.with_settings(layers)
+        checkpoint = stack(sources.written).values.get("checkpoint")
+        if not (isinstance(checkpoint, dict) and "keep_replay" in checkpoint):
+            sources = self.with_settings([Layer({"checkpoint": {"keep_replay": False}}), *layers])
+        job = define_job(sources, run_dir.absolute(), trust_code=self._trust_code, probe=self.probe)
+        job.directory.check_usable()
+        config, spec = job.config, self.probe(job.config.env)
+        if not config.eval.every:
+            raise InputError("eval.every is 0, so the run would have no score to compare. Set it to steps or less.")
+        if config.device.startswith("cuda:"):
+            raise InputError(
+                f"The device is {config.device}, but the GPUs are shared out here. Set it to cuda or auto."
+            )
+        if (key := config.env.model_dump_json()) not in self._packed_bytes:
+            self._packed_bytes[key] = budget.packed_frame_bytes(config, spec)
+        costs = (config, spec, count_parameters(config.network, spec), self._packed_bytes[key])
+        memory = PROCESS_BYTES * (1 + config.env.workers) + sum(budget.memory_by_key(*costs).values())
+        wants_gpu = config.device == "cuda" or (config.device == "auto" and config.network.is_large)
+        task = Task(name, job.directory.path, _cores(config), wants_gpu, config.device == "cuda", memory)
+        while_running = budget.disk_bytes(*costs)
+        when_finished = while_running if config.checkpoint.keep_replay else 2 * costs[2] * budget.BYTES_PER_PARAMETER
+        return PlannedRun(task, job, while_running, when_finished)
+
+
+def check_disk(runs: Sequence[PlannedRun], at_once: int, out: Path, repeats: int = 1) -> budget.Need:
+    """Each of `runs` stands for `repeats` of its size."""
+    while_running = sorted([run.disk_while_running for run in runs] * repeats)[-at_once:]
+    needed = sum(while_running) + repeats * sum(run.disk_when_finished for run in runs)
+    on_disk = sum(run.job.directory.checkpoints.bytes_on_disk() for run in runs)
+    need = budget.Need(needed, RunDirectory(out).free_bytes() + on_disk)
+    if need.needed > need.available:
+        raise InputError(f"Not enough disk in {out}: {need}. Free some space, or lower --jobs or replay.capacity.")
+    return need
+
+
+def _cores(config: Config) -> int:
+    return (1 if config.threads == "auto" else config.threads) + config.env.workers

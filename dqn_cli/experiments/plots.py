@@ -1,0 +1,95 @@
+"""Learning curves with bands, for `dqn compare --plot`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from dqn_cli.errors import InputError
+from dqn_cli.experience import Array
+from dqn_cli.experiments import statistics
+from dqn_cli.experiments.comparing import Comparison, StoredRun
+from dqn_cli.experiments.reading import read_table
+from dqn_cli.files import replacing
+
+POINTS = 40
+BAND_RESAMPLES = 2_000
+# Okabe and Ito's colours, which stay apart for colour-blind readers. The dashes keep them apart in print.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+DASHES = ("-", "--", "-.", ":")
+# Text stays text, fonts are embedded as publishers ask, and a `$` in a name is no formula.
+STYLE: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "text.parse_math": False, "font.size": 9}
+
+
+def draw_curves(comparison: Comparison, path: Path, against_time: bool, evaluations: bool) -> None:
+    with rc_context(STYLE):
+        figure = Figure(figsize=(5.5, 3.4 + 0.09 * len(comparison.groups)), dpi=200, layout="constrained")
+        axes = figure.subplots()
+        for index, (name, runs) in enumerate(comparison.groups.items()):
+            series = [(run, points) for run in runs if len(points := _points(run, against_time, evaluations))]
+            # A run that has only just begun would cut the whole group's curve short.
+            series = [(run, points) for run, points in series if run.score is not None] or series
+            if not series:
+                continue
+            grid, curves = _on_one_grid([points for _, points in series], smooth=not evaluations)
+            games, colour = comparison.by_game([run for run, _ in series], curves), COLOURS[index % len(COLOURS)]
+            label = f"{name} ({len(series)} run{'s' * (len(series) > 1)})"
+            marker = "o" if len(grid) == 1 else ""
+            axes.plot(
+                grid,
+                statistics.interquartile_mean(games),
+                DASHES[index % len(DASHES)],
+                marker=marker,
+                color=colour,
+                label=label,
+            )
+            if len(series) > len(games):
+                band = statistics.interval_95(games, statistics.interquartile_mean, BAND_RESAMPLES)
+                axes.fill_between(grid, *band, color=colour, alpha=0.15, linewidth=0)
+        if not axes.lines:
+            raise InputError(f"No run has logged an {'evaluation' if evaluations else 'episode'} to plot yet.")
+        envs = {run.config.env.id.rpartition(":")[2] for runs in comparison.groups.values() for run in runs}
+        source = "evaluation" if evaluations else "training"
+        axes.set_title(envs.pop() if len(envs) == 1 else f"{len(envs)} environments")
+        axes.set_xlabel("Minutes" if against_time else "Agent steps")
+        axes.set_ylabel(
+            f"{'Human-normalised ' + source if comparison.across_games else source.capitalize()} score"
+            + (" (IQM, 95% interval)" if axes.collections else "")
+        )
+        if not against_time:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set_xlim(left=0)
+        axes.grid(alpha=0.25, linewidth=0.5)
+        axes.spines[["top", "right"]].set_visible(False)
+        is_short = max(map(len, comparison.groups)) < 32
+        figure.legend(loc="outside lower center", ncols=2 if is_short else 1, frameon=False)
+        with replacing(path) as scratch:
+            figure.savefig(scratch, format=path.suffix[1:].lower(), bbox_inches="tight")
+
+
+def _points(run: StoredRun, against_time: bool, evaluations: bool) -> Array:
+    """Rows of a place on the x-axis and a score."""
+    table, column = (run.directory.evaluations, "mean") if evaluations else (run.directory.episodes, "return")
+    points = np.array(read_table(table, "seconds" if against_time else "step", column)).reshape(-1, 2)
+    return points / [60, 1] if against_time else points
+
+
+def _on_one_grid(series: Sequence[Array], smooth: bool) -> tuple[Array, list[Array]]:
+    """Only where every run has data: nothing is extrapolated, and no curve jumps as runs drop out."""
+    end = min(points[-1, 0] for points in series)
+    if smooth:
+        series = [_bin_means(points, max(end, 1e-9) / POINTS) for points in series]
+    start, end = max(points[0, 0] for points in series), min(points[-1, 0] for points in series)
+    grid = np.unique(
+        np.linspace(min(start, end), end, POINTS) if smooth else np.concatenate(series)[:, 0].clip(min(start, end), end)
+    )
+    return grid, [np.interp(grid, *points.T) for points in series]
+
+
+def _bin_means(points: Array, width: float) -> Array:
+    _, bins, counts = np.unique(points[:, 0] // width, return_inverse=True, return_counts=True)
+    return np.stack([np.bincount(bins, column) / counts for column in points.T], axis=1)

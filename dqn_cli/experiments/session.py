@@ -1,0 +1,130 @@
+"""Keeping an executor busy, and showing how its runs are going."""
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from tqdm import tqdm
+
+from dqn_cli.errors import InputError
+from dqn_cli.experiments.executors import Executor, LocalExecutor
+from dqn_cli.experiments.planning import PlannedRun, check_disk
+from dqn_cli.experiments.reading import closing_score, logged_step
+from dqn_cli.experiments.tasks import Task
+from dqn_cli.messages import say
+from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.signals import StopRequest
+
+SECONDS_BETWEEN_LOOKS = 0.2
+SECONDS_BETWEEN_LINES = 15
+
+
+@dataclass(frozen=True)
+class Ending:
+    run: PlannedRun
+    error: str | None
+    score: float | None
+    """Its closing evaluation. None if it failed or was stopped."""
+
+
+@contextmanager
+def locked_folder(out: Path) -> Iterator[None]:
+    folder = RunDirectory(out)
+    if folder.holds_run():
+        raise InputError(f"{out} is one run's directory. Choose another --out.")
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(folder.locked())
+        except InputError as error:
+            raise InputError(str(error).replace("--run-dir", "--out")) from None
+        yield
+
+
+@contextmanager
+def open_session(
+    samples: Sequence[PlannedRun], repeats: int, out: Path, jobs: int | None, ray: str | None, stop: StopRequest
+) -> Iterator["Session"]:
+    """For `repeats` times as many runs as `samples`, of their sizes."""
+    tasks, count = [run.task for run in samples], len(samples) * repeats
+    executor: Executor
+    if ray:
+        from dqn_cli.experiments.ray_executor import RayExecutor
+
+        executor = RayExecutor(ray, tasks, jobs, count, out)
+    else:
+        executor = LocalExecutor(tasks, jobs)
+    with closing(executor):
+        at_once = min(executor.jobs, executor.slots, count)
+        if jobs and at_once < min(jobs, count):
+            say(f"--jobs {jobs} would oversubscribe the cores, memory or GPUs, so it is lowered.")
+        say(f"{count} run(s) to do, {at_once} at a time. Disk: {check_disk(samples, at_once, out, repeats)}.")
+        stop.defer()
+        with closing(Session(executor, stop)) as session:
+            yield session
+
+
+class Session:
+    def __init__(self, executor: Executor, stop: StopRequest) -> None:
+        self.executor = executor
+        self.running: dict[Task, PlannedRun] = {}
+        self._stop = stop
+        self._stopping: set[Task] = set()
+        self._ended = self._expected = 0
+        self._bar = tqdm(
+            total=0, disable=None, dynamic_ncols=True, bar_format="{percentage:3.0f}%|{bar}| {desc}, {remaining} left"
+        )
+        self._line_time = time.monotonic()
+
+    def work_through(
+        self,
+        runs: Iterator[PlannedRun],
+        count: int,
+        at_once: int,
+        watch: Callable[[PlannedRun], object] = lambda _: None,
+    ) -> Iterator[Ending]:
+        """Takes each of about `count` runs only when there is room for it. After a stop signal, all save and end."""
+        self._expected = self._ended + count
+        while True:
+            while len(self.running) < at_once and not self._stop.is_made() and (run := next(runs, None)):
+                run.write_config()
+                self.running[run.task] = run
+                self.executor.start(run.task)
+            if not self.running:
+                return
+            time.sleep(SECONDS_BETWEEN_LOOKS)
+            for run in self.running.values():
+                (self.halt if self._stop.is_made() else watch)(run)
+            for task, error in self.executor.collect().items():
+                yield self._end(self.running.pop(task), error)
+            self._show_progress()
+
+    def halt(self, run: PlannedRun) -> None:
+        if run.task not in self._stopping:
+            self._stopping.add(run.task)
+            self.executor.stop(run.task)
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _end(self, run: PlannedRun, error: str | None) -> Ending:
+        self._ended += 1
+        score = None if error else closing_score(run.job.directory)
+        if error:
+            say(f"{run.task.name} failed: {error.splitlines()[0]} Its log is {run.task.log_file}.")
+        else:
+            say(f"{run.task.name} {'was stopped' if score is None else f'finished with a score of {score:,.6g}'}.")
+        return Ending(run, error, score)
+
+    def _show_progress(self) -> None:
+        if self._bar.disable and time.monotonic() - self._line_time < SECONDS_BETWEEN_LINES:
+            return
+        shares = [min(logged_step(run.job.directory) / run.job.config.steps, 1) for run in self.running.values()]
+        status = f"{self._ended}/{self._expected} runs ended, {sum(share > 0 for share in shares)} under way"
+        if self._bar.disable:
+            self._line_time = time.monotonic()
+            say(f"{(self._ended + sum(shares)) / max(self._expected, 1):.0%}: {status}")
+        else:
+            self._bar.total, self._bar.n = self._expected, min(self._ended + sum(shares), self._expected)
+            self._bar.set_description_str(status)

@@ -1,0 +1,105 @@
+"""`dqn sweep`: every combination of a grid, with any ablations, on several seeds."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+from dqn_cli.config.code import anchor_files
+from dqn_cli.config.loading import resolve
+from dqn_cli.config.messages import did_you_mean
+from dqn_cli.config.yaml_io import Layer, read_assignment, single_setting
+from dqn_cli.errors import InputError
+from dqn_cli.experiments.planning import PlannedRun, Planner
+from dqn_cli.experiments.tasks import folder_name
+
+MOST_RUNS = 10_000
+ABLATIONS: dict[str, tuple[str, object]] = {
+    "double": ("learner.double", False),
+    "dueling": ("network.dueling", False),
+    "prioritized": ("replay.prioritized", False),
+    "n_step": ("learner.n_step", 1),
+    "noisy": ("network.noisy", False),
+    "munchausen": ("learner.munchausen", False),
+}
+
+
+@dataclass(frozen=True)
+class Variant:
+    words: tuple[str, ...]
+    layers: tuple[Layer, ...]
+
+    @property
+    def name(self) -> str:
+        return ",".join(self.words) or "base"
+
+
+def plan_sweep(
+    planner: Planner, out: Path, grid: Sequence[str], ablate: Sequence[str], seeds: Sequence[int]
+) -> list[PlannedRun]:
+    """Seed by seed, so that a sweep that is cut short has some of every variant."""
+    axes = [_axis(assignment) for assignment in grid]
+    keys = [assignment.partition("=")[0].strip() for assignment in grid]
+    if repeated := {key for key in keys if keys.count(key) > 1}:
+        raise InputError(f"--grid names {repeated.pop()} twice. Give all its values in one, with commas between.")
+    if (count := reduce(lambda total, axis: total * len(axis), axes, len(seeds) * (1 + len(ablate)))) > MOST_RUNS:
+        raise InputError(
+            f"That is {count:,} runs, and a sweep takes up to {MOST_RUNS:,}. Use fewer values, or dqn tune."
+        )
+    points = [
+        Variant(tuple(word for word, _ in point), tuple(layer for _, layer in point))
+        for point in itertools.product(*axes)
+    ]
+    variants = points + [variant for name in dict.fromkeys(ablate) for variant in _ablated(planner, points, name)]
+    runs = []
+    for seed, variant in itertools.product(seeds, variants):
+        layers = [*variant.layers, single_setting(("seed",), seed, "--seeds")]
+        try:
+            runs.append(
+                planner.plan(f"{variant.name} seed {seed}", out / folder_name(variant.name) / f"seed-{seed}", layers)
+            )
+        except InputError as error:
+            raise InputError(f"In {variant.name}: {str(error).replace('--run-dir', '--out')}") from None
+    return runs
+
+
+def _axis(assignment: str) -> list[tuple[str, Layer]]:
+    key, _, text = (part.strip() for part in assignment.partition("="))
+    values = list(dict.fromkeys(_split_at_outer_commas(text)))
+    if not key or not all(values):
+        raise InputError(f"--grid {assignment}: write it as KEY=A,B, such as --grid optimizer.lr=1e-4,1e-3.")
+    if key == "seed":
+        raise InputError("Give seeds with --seeds, such as --seeds 0-4.")
+    layers = [read_assignment(f"{key}={value}", flag="--grid") for value in values]
+    for layer in layers:
+        anchor_files(layer.values, Path())
+    return [(f"{key}={value}", layer) for value, layer in zip(values, layers, strict=True)]
+
+
+def _split_at_outer_commas(text: str) -> list[str]:
+    values, depth = [""], 0
+    for token in re.findall(r'"[^"]*"|\'[^\']*\'|.', text, re.DOTALL):
+        depth += (token in "[{") - (token in "]}")
+        if token == "," and not depth:
+            values.append("")
+        else:
+            values[-1] += token
+    return [value.strip() for value in values]
+
+
+def _ablated(planner: Planner, points: Sequence[Variant], name: str) -> list[Variant]:
+    if name not in ABLATIONS:
+        raise InputError(f"--ablate takes {', '.join(ABLATIONS)}, not {name!r}.{did_you_mean(name, ABLATIONS)}")
+    key, off = ABLATIONS[name]
+    layer = single_setting(tuple(key.split(".")), off, f"--ablate {name}")
+    configs = (resolve(planner.with_settings(point.layers), planner.probe) for point in points)
+    variants = [
+        Variant((*point.words, f"no-{name}"), (*point.layers, layer))
+        for point, config in zip(points, configs, strict=True)
+        if reduce(getattr, key.split("."), config) != off
+    ]
+    if not variants:
+        raise InputError(f"--ablate {name}: it is off already. Turn {key} on in the config, or leave it out.")
+    return variants

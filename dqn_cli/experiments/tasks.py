@@ -1,0 +1,84 @@
+"""One run of an experiment, as something that any process on any node can carry out."""
+
+import hashlib
+import os
+import re
+import sys
+import time
+import traceback
+from dataclasses import dataclass
+from pathlib import Path
+
+from dqn_cli import hardware
+from dqn_cli.config.loading import read_sources
+from dqn_cli.errors import DqnError, LockedError
+from dqn_cli.messages import say
+from dqn_cli.signals import stop_signals
+from dqn_cli.training.job import define_job
+from dqn_cli.training.launch import launch, prepare
+
+# A run's last holder may be on a node that has only just died.
+SECONDS_TO_WAIT_FOR_LOCK = 60
+LONGEST_FOLDER_NAME = 100
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    run_dir: Path
+    """Absolute. Its resolved config and its log lie beside it."""
+    cores: int
+    wants_gpu: bool
+    """Whether it takes a GPU if there is one."""
+    needs_gpu: bool
+    memory_bytes: int
+
+    @property
+    def config_file(self) -> Path:
+        return self.run_dir.with_name(f"{self.run_dir.name}.yaml")
+
+    @property
+    def log_file(self) -> Path:
+        return self.run_dir.with_name(f"{self.run_dir.name}.log")
+
+
+def folder_name(name: str) -> str:
+    """The name as one harmless path component. Names that had to be changed are kept apart by a hash."""
+    safe = re.sub(r"[^A-Za-z0-9_.=,+-]+|^[.-]", "_", name)[:LONGEST_FOLDER_NAME]
+    return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:6]}"
+
+
+def carry_out(task: Task, has_gpu: bool) -> str | None:
+    """Starts or continues the run, and returns why it failed, if it did. It takes over the whole process."""
+    with task.log_file.open("ab") as log:
+        for stream in (1, 2):
+            os.dup2(log.fileno(), stream)
+    sys.stdout = sys.stderr = os.fdopen(2, "w", buffering=1, errors="backslashreplace", closefd=False)
+    if not has_gpu:
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    hardware.limit_cores(task.cores)
+    try:
+        _train_once_unlocked(task)
+    except DqnError as error:
+        say(f"Error: {error}")
+        return str(error)
+    except Exception as error:
+        traceback.print_exc()
+        return f"{type(error).__name__}: {error}"
+    return None
+
+
+def _train_once_unlocked(task: Task) -> None:
+    deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_LOCK
+    while True:
+        try:
+            with stop_signals(owns_process=False) as stop:
+                sources = read_sources(task.config_file)
+                job = define_job(sources, task.run_dir)
+                if prepare(job, sources) is None:
+                    launch(job, stop)
+            return
+        except LockedError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(1)

@@ -1,0 +1,195 @@
+"""`dqn tune`: Optuna proposes configs and prunes on their evaluations, and the best is confirmed on fresh seeds."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import optuna
+from optuna.storages import JournalStorage
+from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
+from optuna.trial import TrialState
+
+from dqn_cli.config.loading import resolve, stack
+from dqn_cli.config.yaml_io import Layer, single_setting, to_yaml
+from dqn_cli.errors import InputError, RunError
+from dqn_cli.experiments.planning import PlannedRun, Planner
+from dqn_cli.experiments.reading import closing_score, read_table
+from dqn_cli.experiments.search_space import SearchSpace
+from dqn_cli.experiments.session import Session
+from dqn_cli.files import write_atomically
+from dqn_cli.messages import say
+
+RANDOM_TRIALS = 6
+CONFIRMING_SEEDS = 3
+# Trial N has the config's seed plus N, so these are fresh.
+FIRST_CONFIRMING_SEED = 1_000_000
+
+
+@dataclass(frozen=True)
+class Outcome:
+    values: dict[str, Any]
+    search_score: float
+    scores: dict[str, list[float]]
+    """On the fresh seeds, of the `best` config and of the `given` one."""
+
+
+class Tuner:
+    def __init__(self, planner: Planner, space: SearchSpace, out: Path) -> None:
+        self._planner, self._space, self._out = planner, space, out
+        self._base = resolve(planner.sources, planner.probe)
+        self._trials: dict[str, optuna.Trial] = {}
+        self._reported: dict[str, int] = {}
+        self._pruned: set[str] = set()
+
+    def largest_run(self) -> PlannedRun:
+        """Checks the edges of the space, and returns a run that needs as much as any of them."""
+        points = self._space.extremes()
+        runs = [self._planner.plan("a trial", self._out / "trials/new", self._space.layers(point)) for point in points]
+        needs = ("cores", "wants_gpu", "needs_gpu", "memory_bytes")
+        task = replace(runs[0].task, **{need: max(getattr(run.task, need) for run in runs) for need in needs})
+        return replace(max(runs, key=lambda run: run.disk_while_running), task=task)
+
+    def open_study(self) -> None:
+        """The caller holds the folder's lock."""
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        journal = str(self._out / "study.jsonl")
+        # Optuna's own lock outlives a killed process.
+        Path(f"{journal}.lock").unlink(missing_ok=True)
+        storage = JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal)))
+        pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=self._base.steps // 3)
+        self._study = optuna.create_study(
+            study_name="dqn", storage=storage, pruner=pruner, direction="maximize", load_if_exists=True
+        )
+        search = {
+            "space": {
+                key: optuna.distributions.distribution_to_json(values)
+                for key, values in self._space.distributions.items()
+            },
+            "settings": [self._planner.sources.preset_name, _written_settings(self._planner)],
+        }
+        if self._study.user_attrs.get("search", search) != search:
+            raise InputError(
+                f"{self._out} holds a search with another config or space. Restore them, or choose a new --out."
+            )
+        self._study.set_user_attr("search", search)
+        # Seeded by how far it has come, or a continued search would propose its first trials again.
+        seed = (self._base.seed + 1_000 * len(self._study.trials)) % 2**32
+        self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)
+        for trial in self._study.get_trials(states=[TrialState.RUNNING]):
+            # Optuna cannot take a trial up again, so a new one inherits its values and its run.
+            if "index" in trial.user_attrs:
+                self._study.enqueue_trial(trial.params, {"index": trial.user_attrs["index"]})
+            self._study.tell(trial.number, state=TrialState.FAIL)
+
+    def trials_left(self, wanted: int) -> int:
+        return max(
+            wanted - len({trial.user_attrs["index"] for trial in self._study.trials if "ended" in trial.user_attrs}), 0
+        )
+
+    def search(self, session: Session, wanted: int) -> bool:
+        """Returns whether it got to the end."""
+        left = self.trials_left(wanted)
+        # Asking for every trial at once would leave the sampler nothing to learn from.
+        at_once = min(session.executor.jobs, session.executor.slots)
+        for ending in session.work_through(self._new_runs(left), left, at_once, lambda run: self._watch(run, session)):
+            name = ending.run.task.name
+            if ending.score is not None or ending.error or name in self._pruned:
+                state = (
+                    TrialState.COMPLETE
+                    if ending.score is not None
+                    else TrialState.FAIL
+                    if ending.error
+                    else TrialState.PRUNED
+                )
+                self._report(ending.run)
+                self._end(self._trials[name], state, ending.score)
+            if name in self._pruned and ending.score is None:
+                ending.run.job.directory.checkpoints.discard_all()
+        return not self.trials_left(wanted)
+
+    def confirm(self, session: Session) -> Outcome | None:
+        """None if it was stopped."""
+        if not self._study.get_trials(states=[TrialState.COMPLETE]):
+            raise RunError(f"No trial finished. Their logs are in {self._out / 'trials'}.")
+        best = self._study.best_trial
+        layers = {"best": self._space.layers(best.params), "given": []}
+        folders = {"best": f"trial-{best.user_attrs['index']}", "given": "given"}
+        first_seed = self._base.seed + FIRST_CONFIRMING_SEED
+        runs = {
+            which: [
+                self._planner.plan(
+                    f"The {which} config, seed {seed}",
+                    self._out / "confirm" / folders[which] / f"seed-{seed}",
+                    [*layers[which], _seed(seed)],
+                )
+                for seed in range(first_seed, first_seed + CONFIRMING_SEEDS)
+            ]
+            for which in layers
+        }
+        to_do = [run for group in runs.values() for run in group if not run.is_done]
+        endings = list(session.work_through(iter(to_do), len(to_do), session.executor.jobs))
+        if sum(ending.score is not None or bool(ending.error) for ending in endings) < len(to_do):
+            return None
+        found = {which: [closing_score(run.job.directory) for run in group] for which, group in runs.items()}
+        if None in found["best"]:
+            raise RunError(
+                f"The best config failed on a fresh seed, so it is not written. See {self._out / 'confirm'}."
+            )
+        config = resolve(self._planner.with_settings(layers["best"]), self._planner.probe)
+        write_atomically(self._out / "best.yaml", to_yaml(config.model_dump(mode="json")).encode())
+        scores = {which: [score for score in group if score is not None] for which, group in found.items()}
+        return Outcome(self._space.values(best.params), self._study.best_value, scores)
+
+    def _new_runs(self, count: int) -> Iterator[PlannedRun]:
+        for _ in range(count):
+            trial = self._study.ask(self._space.distributions)
+            if "index" not in trial.user_attrs:
+                trial.set_user_attr("index", 1 + max(other.user_attrs.get("index", -1) for other in self._study.trials))
+            index = trial.user_attrs["index"]
+            layers = [*self._space.layers(trial.params), _seed(self._base.seed + index)]
+            say(f"Trial {index}: {json.dumps(self._space.values(trial.params))}")
+            try:
+                run = self._planner.plan(f"Trial {index}", self._out / "trials" / f"trial-{index}", layers)
+            except InputError as error:
+                say(f"Trial {index} cannot run: {error}")
+                self._end(trial, TrialState.FAIL)
+                continue
+            self._trials[run.task.name] = trial
+            yield run
+
+    def _watch(self, run: PlannedRun, session: Session) -> None:
+        name = run.task.name
+        if self._report(run) and name not in self._pruned and self._trials[name].should_prune():
+            say(f"{name} is pruned: it is below the median of the finished trials.")
+            self._pruned.add(name)
+            session.halt(run)
+
+    def _report(self, run: PlannedRun) -> bool:
+        """Tells Optuna of the run's new evaluations, and returns whether there were any."""
+        name, period = run.task.name, run.job.config.eval.every
+        # By the step at which each fell due, which does not depend on `num_envs`.
+        means = {
+            int(step) // period * period: mean
+            for step, mean in reversed(read_table(run.job.directory.evaluations, "step", "mean"))
+        }
+        new = sorted(step for step in means if step > self._reported.get(name, -1))
+        for step in new:
+            self._trials[name].report(means[step], step)
+            self._reported[name] = step
+        return bool(new)
+
+    def _end(self, trial: optuna.Trial, state: TrialState, score: float | None = None) -> None:
+        trial.set_user_attr("ended", True)
+        self._study.tell(trial, score, state)
+
+
+def _seed(seed: int) -> Layer:
+    return single_setting(("seed",), seed, "the trial's seed")
+
+
+def _written_settings(planner: Planner) -> Any:
+    """What the user wrote, less what a run may change."""
+    written = json.loads(json.dumps(stack(planner.sources.written).values))
+    return {key: value for key, value in written.items() if key not in ("device", "precision", "threads", "checkpoint")}

@@ -1,0 +1,127 @@
+"""`dqn tune`, with its runs in threads of this process so that there can be many."""
+
+import os
+import signal
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+from helpers import QUICK, sets
+
+import dqn_cli
+from dqn_cli.experiments import session
+from dqn_cli.experiments.search_space import SearchSpace
+from dqn_cli.runs.directory import RunDirectory
+
+# Each step pays the reward that is being tuned, so the best config is known.
+BASE = (
+    *QUICK,
+    "env={id: Counter-v0, kwargs: {length: 2, reward: 0}}",
+    "device=cpu",
+    "steps=48",
+    "eval={every: 16, episodes: 1}",
+)
+TUNE = ("tune", "--out", "out", "--space", "space.yaml", *sets(*BASE))
+
+
+class InThreads(dqn_cli.Callback):
+    """One run at a time. Each waits after an evaluation until the tuner has had a look."""
+
+    jobs = slots = 1
+
+    def __init__(self, *_):
+        self.pool, self.futures, self.looks, self.stopping = ThreadPoolExecutor(1), {}, threading.Semaphore(0), False
+
+    def start(self, task):
+        self.stopping = False
+        self.futures[task] = self.pool.submit(dqn_cli.train, task.config_file, task.run_dir, [self])
+
+    def on_evaluation(self, view):
+        self.looks = threading.Semaphore(0)
+        assert self.looks.acquire(timeout=60) and self.looks.acquire(timeout=60)
+        if self.stopping:
+            view.stop()
+
+    def stop(self, task):
+        self.stopping = True
+
+    def collect(self):
+        self.looks.release()
+        return {
+            task: self.futures.pop(task).result() and None for task in list(self.futures) if self.futures[task].done()
+        }
+
+    def close(self):
+        self.pool.shutdown()
+
+
+@pytest.fixture(autouse=True)
+def _quick(_in_scratch_folder, monkeypatch):
+    monkeypatch.setattr(session, "LocalExecutor", InThreads)
+    monkeypatch.setattr(session, "SECONDS_BETWEEN_LOOKS", 0.005)
+    Path("space.yaml").write_text("env.kwargs.reward: {low: 1.0, high: 9}\nnetwork:\n  hidden: [[4], [4, 4]]")
+
+
+def statuses():
+    return {
+        path.parent.name: RunDirectory(path.parent).read_record().status
+        for path in Path("out/trials").glob("*/run.json")
+    }
+
+
+def test_it_prunes_writes_the_best_config_and_confirms_it_on_fresh_seeds(dqn):
+    outcome = dqn(*TUNE, "--trials", 9)
+    trials = {name: dqn_cli.load_config(f"out/trials/{name}.yaml") for name in statuses()}
+    best = dqn_cli.load_config("out/best.yaml")
+    assert (outcome.status, len(trials)) == (0, 9)
+    assert best.env.kwargs["reward"] == max(config.env.kwargs["reward"] for config in trials.values())
+    assert f"On fresh seeds     {2 * best.env.kwargs['reward']:.6g} " in outcome.out
+    assert "The given config   0 " in outcome.out
+    pruned = [name for name, status in statuses().items() if status == "interrupted"]
+    assert len(pruned) == outcome.err.count("is pruned") > 0
+    assert [file for name in pruned for file in Path("out/trials", name, "checkpoints").iterdir()] == []
+    fresh = {dqn_cli.load_config(path).seed for path in Path("out/confirm").glob("*/*.yaml")}
+    assert (len(fresh), fresh & {config.seed for config in trials.values()}) == (3, set())
+
+
+def test_a_stopped_search_resumes_its_trial_and_does_not_repeat_itself(dqn, monkeypatch):
+    start = InThreads.start
+
+    def start_and_interrupt(self, task):
+        start(self, task)
+        if task.name == "Trial 1":
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(InThreads, "start", start_and_interrupt)
+        assert dqn(*TUNE, "--trials", 3).status == 143
+    assert statuses() == {"trial-0": "finished", "trial-1": "interrupted"}
+    assert "Resuming from step 16" in dqn(*TUNE, "--trials", 3).err
+    assert statuses() == dict.fromkeys(["trial-0", "trial-1", "trial-2"], "finished")
+    assert len({dqn_cli.load_config(f"out/trials/{name}.yaml").env.kwargs["reward"] for name in statuses()}) == 3
+    assert "another config or space" in dqn(*TUNE, "--trials", 3, *sets("learner.gamma=0.5")).refusal
+
+
+def test_a_range_is_of_whole_numbers_where_its_key_is():
+    Path("space.yaml").write_text("learner: {gamma: {low: 0, high: 1}, target_every: {low: 1e2, high: 1e4, log: true}}")
+    kinds = [type(each).__name__ for each in SearchSpace(Path("space.yaml")).distributions.values()]
+    assert kinds == ["FloatDistribution", "IntDistribution"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "names no key"),
+        ("optimizer.lr: 0.1", "space.yaml:1: optimizer.lr: give a list of choices"),
+        ("optimizer.lr: {low: 1, high: 0}", "low below high"),
+        ("optimizer.lr: {low: 0, high: 1, log: true}", "a low above 0"),
+        ("\nlearner.gama: [0.9]", "space.yaml:2: learner.gama: unknown key. Did you mean learner.gamma?"),
+        ("learner.gamma: {low: 0.5, high: 2}", "less than or equal to 1"),
+        ("seed: [1, 2]", "a lucky seed"),
+    ],
+)
+def test_a_bad_space_is_refused_before_anything_starts(dqn, text, message):
+    Path("space.yaml").write_text(text)
+    assert message in dqn(*TUNE, "--trials", 1).refusal
+    assert not Path("out").exists()
