@@ -36,7 +36,7 @@ def draw_curves(runs: list[RunDirectory]) -> None:
     axes = figure.subplots()
     for run in runs:
         games, evaluations = (
-            np.genfromtxt(path, delimiter=",", skip_header=1) for path in (run.episodes, run.evaluations)
+            np.genfromtxt(path, delimiter=",", skip_header=1, ndmin=2) for path in (run.episodes, run.evaluations)
         )
         means = np.convolve(games[:, 1], np.ones(GAMES_AVERAGED) / GAMES_AVERAGED, mode="valid")
         (line,) = axes.plot(games[GAMES_AVERAGED - 1 :, 3] / 60, means, label=f"seed {load_config(run.config).seed}")

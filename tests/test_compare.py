@@ -19,7 +19,7 @@ def games(*scores):
     return [np.array(each, float) for each in scores]
 
 
-def write_runs(folder, scores, *overrides, status="finished", first_seed=0):
+def write_runs(folder, scores, *overrides, status="finished", first_seed=0, ranks=1):
     """Runs whose best evaluation is 1,000 and whose closing ones are `scores`."""
     for seed, score in enumerate(scores, first_seed):
         config, run = (
@@ -29,7 +29,7 @@ def write_runs(folder, scores, *overrides, status="finished", first_seed=0):
         run.path.mkdir(parents=True)
         run.write_config(config)
         facts = {"step": 100, "updates": 1, "seconds": 1, "env": config.env.id, "protocol": protocol(config.env)}
-        machine = {"device": "cpu", "precision": "fp32", "threads": 1, "versions": {}, "hardware": {}}
+        machine = {"device": "cpu", "precision": "fp32", "threads": 1, "ranks": ranks, "versions": {}, "hardware": {}}
         run.write_record(
             Record(status=status, **facts, **machine, checkpoint_step=100, target_met=None, preset=None, init_from=None)
         )
@@ -98,6 +98,14 @@ def test_runs_are_grouped_by_what_differs_and_judged_by_their_closing_evaluation
     assert dqn("compare", "a", "b").out.splitlines()[2].split()[:3] == ["learner.n_step=1", "5", "5.00"]
 
 
+def test_runs_on_several_ranks_are_a_group_of_their_own(dqn):
+    write_runs("a", [1])
+    write_runs("b", [1], ranks=4)
+    Path("links").mkdir()
+    Path("links/b").symlink_to("../b/0")
+    assert [group["name"] for group in dqn("compare", "a", "links", "--json").json["groups"]] == ["ranks=1", "ranks=4"]
+
+
 def test_an_ablations_variants_are_named_by_what_each_lacks(dqn):
     for folder, setting in (("a", "learner.n_step=1"), ("b", "seed=0"), ("c", "learner.double=false")):
         write_runs(f"sweep/{folder}", [1], setting)
@@ -112,6 +120,7 @@ def test_atari_games_are_pooled_as_human_normalised_scores(dqn):
     outcome = dqn("compare", ".", "--json", "--plot", "a.png")
     (group,) = outcome.json["groups"]
     assert (group["runs"], group["mean"], outcome.json["human_normalized"]) == (2, pytest.approx(0.5), True)
+    assert dqn("compare", ".").out.split()[-1] == "none"
     assert "no human score for ALE/Tetris-v5" in outcome.err
 
 

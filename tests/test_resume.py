@@ -149,6 +149,7 @@ def test_five_resumes_leave_the_resolved_config_as_it_was(dqn):
     for steps in range(200, 700, 100):
         assert dqn("train", "--resume", "run", "--steps", steps, "--json").json["resumed_from_step"] == steps - 100
         assert Path("run/config.yaml").read_text() == before.replace("\nsteps: 100\n", f"\nsteps: {steps}\n")
+    assert "learning rate is 0 from step 100 on" in dqn("train", "--resume", "run", "--steps", 700).err
 
 
 def test_a_finished_run_is_left_alone_and_init_from_is_ignored(dqn):

@@ -6,6 +6,7 @@ import signal
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 from helpers import QUICK, has_logged_past, outcome_of, sets, spawn, wait_until
 
@@ -51,6 +52,18 @@ def test_each_ablation_turns_one_part_off():
     ]
     assert parts == [[True] * 5, *(np.eye(5) == 0).tolist()]
     assert [run.task.run_dir.parent.name for run in runs][:2] == ["base", "no-double"]
+
+
+def test_a_config_that_two_variants_arrive_at_runs_once():
+    assert len(planned(grid=["learner.double=true,false"], ablate=["double"])) == 2
+
+
+def test_a_new_seed_gets_the_schedules_that_its_variant_began_with(capsys):
+    dqn_cli.train(dqn_cli.load_config(None, [*SMALL, "steps=20"]), "out/base/seed-0")
+    assert [(c.seed, c.steps, c.optimizer.decay_steps) for c in (run.job.config for run in planned(seeds=[1]))] == [
+        (1, 200, 20)
+    ]
+    assert "optimizer.decay_steps would be 200, but the run has 20" in capsys.readouterr().err
 
 
 def test_finished_runs_drop_their_replay_unless_told_otherwise():
@@ -109,7 +122,7 @@ def test_jobs_never_oversubscribe_cores_memory_or_gpus(monkeypatch, cores, memor
     monkeypatch.setattr(hardware, "available_memory_bytes", lambda: memory_gb * GB)
     monkeypatch.setattr(executors, "_visible_gpus", lambda: gpus)
     task = Task("a", Path("a"), cores=2, wants_gpu=True, needs_gpu=False, memory_bytes=2 * GB)
-    assert LocalExecutor([task], asked).jobs == jobs
+    assert [LocalExecutor([task], asked, count).jobs for count in (99, 1)] == [jobs, 1]
 
 
 def test_a_failed_run_is_reported_and_the_rest_go_on_and_are_skipped_next_time(dqn):
@@ -152,10 +165,17 @@ def test_ctrl_c_saves_every_run_and_the_same_command_ends_as_plain_runs_do(dqn):
     started = [f"out/base/seed-{seed}" for seed in range(min(hardware.usable_cores(), 2))]
     wait_until(lambda: all(has_logged_past(run, 60) for run in started), process)
     assert "Another dqn" in dqn(*command, *sets("steps=1e6")).refusal
+    # A run that someone else stops is started again.
+    psutil.Process(process.pid).children()[0].terminate()
+    wait_until(lambda: any("Resuming" in Path(f"{run}.log").read_text() for run in started), process)
+    wait_until(
+        lambda: all(json.loads(Path(run, "run.json").read_text())["status"] == "running" for run in started), process
+    )
     process.send_signal(signal.SIGINT)
     assert "same command" in process.communicate()[0]
     records = [json.loads(Path(run, "run.json").read_text()) for run in started]
     assert (process.returncode, {record["status"] for record in records}) == (130, {"interrupted"})
+    assert "past this budget" in dqn(*command, *sets("steps=8")).refusal
     steps = f"steps={max(record['step'] for record in records) + 100}"
     assert dqn(*command, *sets(steps)).status == 0
     assert "Resuming from step" in Path("out/base/seed-0.log").read_text()

@@ -80,7 +80,7 @@ def _as_table(summaries: list["Summary"], heading: str) -> str:
         for value, (low, high) in ((summary.mean, summary.mean_ci95), (summary.iqm, summary.ci95)):
             rows[-1] += [
                 f"{value:,.{digits}f}",
-                f"{low:,.{digits}f} to {high:,.{digits}f}" if summary.runs > 1 else "none",
+                f"{low:,.{digits}f} to {high:,.{digits}f}" if summary.runs > summary.games else "none",
             ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)

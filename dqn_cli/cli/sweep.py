@@ -8,6 +8,7 @@ import typer
 from dqn_cli.cli.shared import ConfigName, EnvId, Jobs, Out, Overrides, RayAddress, TrustCode, program, quoted
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
+from dqn_cli.config.resolving import cautions
 from dqn_cli.errors import InputError
 from dqn_cli.messages import say
 from dqn_cli.signals import stop_signals
@@ -47,6 +48,8 @@ def command(
         to_do = [run for run in runs if not run.is_done]
         if len(to_do) < len(runs):
             say(f"{len(runs) - len(to_do)} of {len(runs)} runs are finished already, and are skipped.")
+        for caution in dict.fromkeys(caution for run in to_do for caution in cautions(run.job.config)):
+            say(f"Warning: {caution}")
         endings = []
         if to_do:
             with locked_folder(out), open_session(to_do, 1, out, jobs, ray, stop) as session:

@@ -62,21 +62,21 @@ def command(
             job = define_job(sources, resume or run_dir, init_from, must_exist=bool(resume), trust_code=trust_code)
         result = prepare(job, sources)
         if result is None and dry_run:
-            _rehearse(job, as_json)
+            _rehearse(job, team, as_json)
             return
         result = result or _train(job, stop, team, as_json)
         _report(job, result, team.size, as_json)
     raise typer.Exit(stop.exit_status if result.status == "interrupted" else 0)
 
 
-def _rehearse(job: "Job", as_json: bool) -> None:
+def _rehearse(job: "Job", team: Team, as_json: bool) -> None:
     from dqn_cli.cli.train_text import duration
     from dqn_cli.training.budget import estimate_seconds
     from dqn_cli.training.describing import describe_plan
     from dqn_cli.training.plan import make_plan
 
     with results_only():
-        plan = make_plan(job)
+        plan = make_plan(job, team)
         seconds = estimate_seconds(job.config, plan.compute, plan.checkpoint.step if plan.checkpoint else 0)
     if as_json:
         costs = {

@@ -131,5 +131,10 @@ def cautions(config: Config) -> Iterator[str]:
             f"The warm-up (learner.learning_starts: {config.learner.learning_starts:,}) takes the whole run "
             f"(steps: {config.steps:,}), so nothing will be learnt. Shorten it or raise steps."
         )
+    if config.optimizer.lr_end == 0 and (config.optimizer.decay_steps or 0) < config.steps:
+        yield (
+            f"The learning rate is 0 from step {config.optimizer.decay_steps:,} on, so the later steps learn nothing. "
+            "To train on, start a new run with --init-from."
+        )
     if config.eval.stop_at is not None and not config.eval.every:
         yield "eval.stop_at has no effect while eval.every is 0."

@@ -47,6 +47,7 @@ class Summary:
     mean_ci95: tuple[float, float]
     iqm: float
     ci95: tuple[float, float]
+    games: int
 
 
 @dataclass(frozen=True)
@@ -79,6 +80,7 @@ class Comparison:
                     (float(mean_low), float(mean_high)),
                     float(iqm(games)),
                     (float(low), float(high)),
+                    len(games),
                 )
 
 
@@ -90,7 +92,7 @@ def compare(folders: Sequence[Path]) -> Comparison:
         runs = [run for run in runs if run.config.env.id not in unrated]
     if not runs:
         raise InputError("\n".join([*warnings, "That leaves no run to compare."]))
-    settings = [_settings(run.config, across_games) for run in runs]
+    settings = [_settings(run, across_games) for run in runs]
     groups = defaultdict(list)
     for run, name in zip(runs, _names(settings), strict=True):
         groups[name or ("all games" if across_games else run.config.env.id)].append(run)
@@ -102,7 +104,11 @@ def compare(folders: Sequence[Path]) -> Comparison:
 def _find_runs(folders: Sequence[Path]) -> tuple[list[StoredRun], list[str]]:
     runs, warnings, seen = [], [], set()
     for folder in folders:
-        records = sorted(folder.rglob("run.json"), key=lambda path: (len(path.parts), path)) if folder.is_dir() else []
+        records = (
+            sorted({*folder.rglob("run.json"), *folder.glob("*/run.json")}, key=lambda path: (len(path.parts), path))
+            if folder.is_dir()
+            else []
+        )
         if not records:
             raise InputError(f"{folder} holds no run. Give run directories, or the folder of a sweep.")
         for directory in (RunDirectory(path.parent) for path in records if path.resolve() not in seen):
@@ -118,11 +124,13 @@ def _find_runs(folders: Sequence[Path]) -> tuple[list[StoredRun], list[str]]:
     return runs, warnings
 
 
-def _settings(config: Config, across_games: bool) -> dict[str, str]:
-    flat = {}
-    for section, values in config.model_dump(mode="json").items():
+def _settings(run: StoredRun, across_games: bool) -> dict[str, str]:
+    flat = {"ranks": str(run.record.ranks), "init_from": json.dumps(run.record.init_from is not None)}
+    for section, values in run.config.model_dump(mode="json").items():
         for key, value in values.items() if isinstance(values, dict) else [("", values)]:
-            flat[f"{section}.{key}".rstrip(".")] = value if isinstance(value, str) else json.dumps(value)
+            flat[f"{section}.{key}".rstrip(".")] = (
+                value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+            )
     ignored = (*_INCIDENTAL, *(["env.id"] if across_games else []))
     return {key: value for key, value in flat.items() if not key.startswith(ignored)}
 

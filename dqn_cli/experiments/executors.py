@@ -36,7 +36,7 @@ class Executor(Protocol):
 class LocalExecutor:
     """A process for each task, with an equal share of the cores and a GPU of its own if it wants one."""
 
-    def __init__(self, tasks: Sequence[Task], jobs: int | None) -> None:
+    def __init__(self, tasks: Sequence[Task], jobs: int | None, count: int) -> None:
         self._free_gpus = _visible_gpus() if any(task.wants_gpu for task in tasks) else []
         if not self._free_gpus and any(task.needs_gpu for task in tasks):
             raise InputError("The device is cuda, but torch finds no CUDA GPU. Set device to auto.")
@@ -45,14 +45,18 @@ class LocalExecutor:
             raise InputError(f"Not enough memory for one run: {memory}. Lower replay.capacity, or compress the replay.")
         by_cores = max(hardware.usable_cores() // max(task.cores for task in tasks), 1)
         self.slots = min(by_cores, memory.available // memory.needed, len(self._free_gpus) or by_cores)
-        self.jobs = min(jobs or self.slots, self.slots)
+        self.jobs = min(jobs or self.slots, self.slots, count)
         self._running: dict[Task, tuple[subprocess.Popen[str], str | None]] = {}
 
     def start(self, task: Task) -> None:
         gpu = self._free_gpus.pop(0) if task.wants_gpu and self._free_gpus else None
         cores = max(hardware.usable_cores() // self.jobs, 1)
         fields = json.dumps(asdict(replace(task, cores=cores)), default=str)
-        environment = os.environ | {"OMP_NUM_THREADS": str(cores)} | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
+        environment = (
+            os.environ
+            | {"OMP_NUM_THREADS": str(cores), "PYTHONPATH": os.pathsep.join(sys.path)}
+            | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
+        )
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", "dqn_cli.experiments.worker", fields, "gpu" if gpu else "cpu"],
             stdin=subprocess.PIPE,

@@ -10,6 +10,7 @@ from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.config.yaml_io import Layer, to_yaml
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.errors import InputError
+from dqn_cli.experiments.reading import closing_score
 from dqn_cli.experiments.tasks import Task
 from dqn_cli.files import write_atomically
 from dqn_cli.runs.directory import RunDirectory
@@ -63,6 +64,8 @@ class Planner:
             sources = self.with_settings([Layer({"checkpoint": {"keep_replay": False}}), *layers])
         job = define_job(sources, run_dir.absolute(), trust_code=self._trust_code, probe=self.probe)
         job.directory.check_usable()
+        if job.result_if_done() and closing_score(job.directory) is None:
+            raise InputError(f"{run_dir} is past this budget, and has no closing evaluation. Raise steps again.")
         config, spec = job.config, self.probe(job.config.env)
         if not config.eval.every:
             raise InputError("eval.every is 0, so the run would have no score to compare. Set it to steps or less.")

@@ -84,9 +84,10 @@ def _on_one_grid(series: Sequence[Array], smooth: bool) -> tuple[Array, list[Arr
     if smooth:
         series = [_bin_means(points, max(end, 1e-9) / POINTS) for points in series]
     start, end = max(points[0, 0] for points in series), min(points[-1, 0] for points in series)
-    grid = np.unique(
-        np.linspace(min(start, end), end, POINTS) if smooth else np.concatenate(series)[:, 0].clip(min(start, end), end)
-    )
+    start = min(start, end)
+    grid = np.unique(np.concatenate(series)[:, 0].clip(start, end))
+    if smooth or len(grid) > POINTS:
+        grid = np.unique(np.linspace(start, end, POINTS))
     return grid, [np.interp(grid, *points.T) for points in series]
 
 

@@ -11,10 +11,8 @@ from unittest import mock
 
 from dqn_cli import hardware
 from dqn_cli.errors import InputError, missing_extra
-from dqn_cli.experiments.tasks import Task, carry_out
+from dqn_cli.experiments.tasks import MOST_RETRIES, Task, carry_out
 
-# A run that kills its worker every time, by exhausting the memory say, has to end.
-MOST_RETRIES = 20
 SECONDS_FOR_CHECKS = 120
 
 
@@ -44,7 +42,8 @@ class RayExecutor:
             self.close()
             raise
         self.jobs = min(jobs or most_at_once, most_at_once)
-        self.slots = max(int(sum(node["Resources"]["CPU"] for node in nodes)) // max(task.cores for task in tasks), 1)
+        room = (sum(self._room(task, node) for node in nodes) for task in tasks)
+        self.slots = min(room) if nodes else jobs or 1
 
     def start(self, task: Task) -> None:
         needs = self._needs(task)
@@ -79,11 +78,15 @@ class RayExecutor:
         gpus = int(task.needs_gpu or (task.wants_gpu and self._has_gpus))
         return {"CPU": task.cores, "GPU": gpus, "memory": task.memory_bytes}
 
+    def _room(self, task: Task, node: Any) -> int:
+        """How many such tasks the node can hold."""
+        return min(int(node["Resources"].get(key, 0) // need) for key, need in self._needs(task).items() if need)
+
     def _check_sizes(self, tasks: Sequence[Task], nodes: list[Any]) -> None:
         """Ray would keep such a task waiting for ever. A cluster with no workers yet is taken to scale up."""
         for task in tasks if nodes else ():
-            needs = self._needs(task)
-            if not any(all(node["Resources"].get(key, 0) >= need for key, need in needs.items()) for node in nodes):
+            if not any(self._room(task, node) for node in nodes):
+                needs = self._needs(task)
                 raise InputError(
                     f"No node of the Ray cluster has the {needs['CPU']} core(s), {needs['GPU']} GPU(s) and "
                     f"{task.memory_bytes / 1e9:.1f} GB that {task.name} needs. Add a larger one, or shrink the run."

@@ -1,6 +1,7 @@
 """Keeping an executor busy, and showing how its runs are going."""
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from dqn_cli.errors import InputError
 from dqn_cli.experiments.executors import Executor, LocalExecutor
 from dqn_cli.experiments.planning import PlannedRun, check_disk
 from dqn_cli.experiments.reading import closing_score, logged_step
-from dqn_cli.experiments.tasks import Task
+from dqn_cli.experiments.tasks import MOST_RETRIES, Task
 from dqn_cli.messages import say
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.signals import StopRequest
@@ -54,7 +55,7 @@ def open_session(
 
         executor = RayExecutor(ray, tasks, jobs, count, out)
     else:
-        executor = LocalExecutor(tasks, jobs)
+        executor = LocalExecutor(tasks, jobs, count)
     with closing(executor):
         at_once = min(executor.jobs, executor.slots, count)
         if jobs and at_once < min(jobs, count):
@@ -71,6 +72,7 @@ class Session:
         self.running: dict[Task, PlannedRun] = {}
         self._stop = stop
         self._stopping: set[Task] = set()
+        self._restarts: Counter[Task] = Counter()
         self._ended = self._expected = 0
         self._bar = tqdm(
             total=0, disable=None, dynamic_ncols=True, bar_format="{percentage:3.0f}%|{bar}| {desc}, {remaining} left"
@@ -97,7 +99,10 @@ class Session:
             for run in self.running.values():
                 (self.halt if self._stop.is_made() else watch)(run)
             for task, error in self.executor.collect().items():
-                yield self._end(self.running.pop(task), error)
+                if error is None and self._should_restart(task):
+                    self.executor.start(task)
+                else:
+                    yield self._end(self.running.pop(task), error)
             self._show_progress()
 
     def halt(self, run: PlannedRun) -> None:
@@ -107,6 +112,13 @@ class Session:
 
     def close(self) -> None:
         self._bar.close()
+
+    def _should_restart(self, task: Task) -> bool:
+        """Whether someone else stopped it, as the eviction of its node does. It has saved, and can go on elsewhere."""
+        if self._stop.is_made() or task in self._stopping or closing_score(RunDirectory(task.run_dir)) is not None:
+            return False
+        self._restarts[task] += 1
+        return self._restarts[task] <= MOST_RETRIES
 
     def _end(self, run: PlannedRun, error: str | None) -> Ending:
         self._ended += 1

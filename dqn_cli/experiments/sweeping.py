@@ -10,10 +10,13 @@ from pathlib import Path
 from dqn_cli.config.code import anchor_files
 from dqn_cli.config.loading import resolve
 from dqn_cli.config.messages import did_you_mean
+from dqn_cli.config.stored import fixed_differences, read_stored
 from dqn_cli.config.yaml_io import Layer, read_assignment, single_setting
 from dqn_cli.errors import InputError
 from dqn_cli.experiments.planning import PlannedRun, Planner
 from dqn_cli.experiments.tasks import folder_name
+from dqn_cli.messages import say
+from dqn_cli.runs.directory import RunDirectory
 
 MOST_RUNS = 10_000
 ABLATIONS: dict[str, tuple[str, object]] = {
@@ -53,16 +56,40 @@ def plan_sweep(
         for point in itertools.product(*axes)
     ]
     variants = points + [variant for name in dict.fromkeys(ablate) for variant in _ablated(planner, points, name)]
-    runs = []
-    for seed, variant in itertools.product(seeds, variants):
-        layers = [*variant.layers, single_setting(("seed",), seed, "--seeds")]
+    runs: dict[str, list[PlannedRun]] = {}
+    for variant in variants:
         try:
-            runs.append(
-                planner.plan(f"{variant.name} seed {seed}", out / folder_name(variant.name) / f"seed-{seed}", layers)
-            )
+            planned = _plan_variant(planner, out / folder_name(variant.name), variant, seeds)
         except InputError as error:
             raise InputError(f"In {variant.name}: {str(error).replace('--run-dir', '--out')}") from None
-    return runs
+        # A grid and an ablation can arrive at the same config.
+        runs.setdefault(planned[0].job.config.model_dump_json(), planned)
+    return [run for one_seed in zip(*runs.values(), strict=True) for run in one_seed]
+
+
+def _plan_variant(planner: Planner, folder: Path, variant: Variant, seeds: Sequence[int]) -> list[PlannedRun]:
+    """All its seeds get the settings that its first run began with, though a raised budget or an upgrade has since
+    changed what follows by default.
+    """
+    layers = list(variant.layers)
+    begun = (RunDirectory(path.parent) for path in sorted(folder.glob("seed-*/config.yaml")))
+    if first := next(begun, None):
+        stored = read_stored(first.config)
+        own_seed = single_setting(("seed",), stored.seed, "--seeds")
+        kept = planner.plan(variant.name, first.path, [*layers, own_seed]).job.config
+        fresh = resolve(planner.with_settings([*layers, own_seed]), planner.probe)
+        if differences := fixed_differences(kept, fresh):
+            listed = "; ".join(f"{key} would be {text}" for key, text in differences.items())
+            say(f"Warning: {variant.name} keeps its first settings ({listed}). For the new ones, use another --out.")
+            layers.append(Layer(kept.model_dump(mode="json")))
+    return [
+        planner.plan(
+            f"{variant.name} seed {seed}",
+            folder / f"seed-{seed}",
+            [*layers, single_setting(("seed",), seed, "--seeds")],
+        )
+        for seed in seeds
+    ]
 
 
 def _axis(assignment: str) -> list[tuple[str, Layer]]:

@@ -17,8 +17,10 @@ from dqn_cli.signals import stop_signals
 from dqn_cli.training.job import define_job
 from dqn_cli.training.launch import launch, prepare
 
-# A run's last holder may be on a node that has only just died.
-SECONDS_TO_WAIT_FOR_LOCK = 60
+# A run's last holder may be on a node that has only just died, whose lock NFS keeps for a lease of 90 s or so.
+SECONDS_TO_WAIT_FOR_LOCK = 300
+# A run that kills its worker every time, by exhausting the memory say, has to end.
+MOST_RETRIES = 20
 LONGEST_FOLDER_NAME = 100
 
 

@@ -69,11 +69,13 @@ class Tuner:
             },
             "settings": [self._planner.sources.preset_name, _written_settings(self._planner)],
         }
-        if self._study.user_attrs.get("search", search) != search:
+        if self._study.trials and self._study.user_attrs["search"] != search:
             raise InputError(
                 f"{self._out} holds a search with another config or space. Restore them, or choose a new --out."
             )
         self._study.set_user_attr("search", search)
+        if self._base.eval.stop_at is not None:
+            say("Warning: trials that reach eval.stop_at end there, and tie. To tell them apart, set it to null.")
         # Seeded by how far it has come, or a continued search would propose its first trials again.
         seed = (self._base.seed + 1_000 * len(self._study.trials)) % 2**32
         self._study.sampler = optuna.samplers.TPESampler(n_startup_trials=RANDOM_TRIALS, seed=seed)

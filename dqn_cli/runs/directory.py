@@ -45,6 +45,7 @@ class Record(BaseModel):
     device: str
     precision: str
     threads: int
+    ranks: int
     versions: dict[str, str]
     hardware: dict[str, Any]
 

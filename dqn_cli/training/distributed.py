@@ -16,8 +16,8 @@ from dqn_cli.errors import InputError, RunError
 from dqn_cli.experience import Array
 from dqn_cli.training.team import Team
 
-# The other ranks wait while rank 0 evaluates. A rank that dies is noticed at once, whatever this is.
-LONGEST_WAIT = timedelta(hours=24)
+# The other ranks wait while rank 0 evaluates. A process that dies is noticed at once, and a lost host only now.
+LONGEST_WAIT = timedelta(hours=3)
 SHORT_MESSAGE_BYTES = 1_024
 
 
@@ -55,7 +55,7 @@ class DistributedTeam(Team):
             raise InputError(
                 f"{self.local_size} ranks on this machine need a GPU each. Start fewer, or use --device cpu."
             )
-        group = distributed.new_group(backend="nccl", timeout=LONGEST_WAIT) if device.type == "cuda" else None
+        group = distributed.new_group(backend="nccl") if device.type == "cuda" else None
 
         def average(tensors: list[Tensor]) -> None:
             # One message: each costs far more than its bytes do.

@@ -63,7 +63,7 @@ class Job:
             is_done = record.step >= config.steps or has_met_target(config, record.target_met)
             return self.result(record, record.step) if is_done else None
         # Closing a run that is past a lowered budget could drop its replay, so it is left as it is.
-        if (record.checkpoint_step or 0) >= config.steps + config.env.num_envs:
+        if (record.checkpoint_step or 0) >= config.steps + config.env.num_envs * record.ranks:
             return self.result(record.model_copy(update={"status": "finished"}), record.checkpoint_step)
         return None
 

@@ -261,6 +261,7 @@ class Run:
             target_met=self._target_met,
             env=self._config.env.id,
             protocol=protocol(self._config.env),
+            ranks=self._plan.team.size,
             preset=self._plan.job.preset,
             init_from=str(init_from.absolute()) if init_from else None,
             **self._setup,
