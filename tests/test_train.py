@@ -150,6 +150,10 @@ def test_a_warm_up_longer_than_the_run_is_warned_about(dqn):
     assert outcome.json["updates"] == 0
 
 
+def test_a_soft_update_that_is_too_rare_is_warned_about(dqn):
+    assert "hardly moves" in dqn(*CARTPOLE, *sets("learner.target_tau=0.005")).err
+
+
 def test_a_dry_run_prints_the_plan_and_writes_nothing(dqn):
     outcome = dqn(*CARTPOLE, "--dry-run")
     assert all(word in outcome.out for word in ("Memory", "Time", "about"))

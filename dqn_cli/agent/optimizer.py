@@ -16,6 +16,10 @@ from dqn_cli.config.schema import OptimizerConfig
 from dqn_cli.experience import State
 from dqn_cli.schedules import Linear
 
+_ADAM: dict[str, Any] = {"fused": True, "amsgrad": False, "beta1": 0.9, "beta2": 0.999}
+# Torch has no fused RMSProp.
+_RMSPROP: dict[str, Any] = {"foreach": True, "alpha": 0.95, "momentum": 0, "centered": True}
+
 
 class Optimizer:
     def __init__(self, config: OptimizerConfig, parameters: Sequence[Tensor]) -> None:
@@ -58,37 +62,12 @@ class Optimizer:
         return raw_norm
 
     def _step(self, gradients: list[Tensor], rate: float) -> None:
-        parameters, means, squares, counts = self._parameters, self._means, self._squares, self._counts
-        shared: dict[str, Any] = {"lr": rate, "eps": self._config.eps, "weight_decay": 0, "maximize": False}
+        weights, means, squares, counts = self._parameters, self._means, self._squares, self._counts
+        settings: dict[str, Any] = {"lr": rate, "eps": self._config.eps, "weight_decay": 0, "maximize": False}
         if self._config.name == "adam":
-            adam(
-                parameters,
-                gradients,
-                means,
-                squares,
-                [],
-                counts,
-                fused=True,
-                amsgrad=False,
-                beta1=0.9,
-                beta2=0.999,
-                **shared,
-            )
+            adam(weights, gradients, means, squares, [], counts, **settings, **_ADAM)
         else:
-            # Torch has no fused RMSProp.
-            rmsprop(
-                parameters,
-                gradients,
-                squares,
-                means,
-                [],
-                counts,
-                foreach=True,
-                alpha=0.95,
-                momentum=0,
-                centered=True,
-                **shared,
-            )
+            rmsprop(weights, gradients, squares, means, [], counts, **settings, **_RMSPROP)
 
     def moments(self) -> list[Tensor]:
         return self._means + self._squares

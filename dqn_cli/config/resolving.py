@@ -131,6 +131,11 @@ def cautions(config: Config) -> Iterator[str]:
             f"The warm-up (learner.learning_starts: {config.learner.learning_starts:,}) takes the whole run "
             f"(steps: {config.steps:,}), so nothing will be learnt. Shorten it or raise steps."
         )
+    if config.learner.target_tau < 1 and config.learner.target_every / config.learner.target_tau > config.steps / 4:
+        yield (
+            f"With learner.target_tau {config.learner.target_tau:g} only every {config.learner.target_every:,} steps, "
+            "the target network hardly moves in this run. Lower learner.target_every, or raise target_tau."
+        )
     if config.optimizer.lr_end == 0 and (config.optimizer.decay_steps or 0) < config.steps:
         yield (
             f"The learning rate is 0 from step {config.optimizer.decay_steps:,} on, so the later steps learn nothing. "

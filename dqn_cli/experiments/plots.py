@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -29,46 +30,42 @@ def draw_curves(comparison: Comparison, path: Path, against_time: bool, evaluati
     with rc_context(STYLE):
         figure = Figure(figsize=(5.5, 3.4 + 0.09 * len(comparison.groups)), dpi=200, layout="constrained")
         axes = figure.subplots()
-        for index, (name, runs) in enumerate(comparison.groups.items()):
+        for name, runs in comparison.groups.items():
             series = [(run, points) for run in runs if len(points := _points(run, against_time, evaluations))]
             # A run that has only just begun would cut the whole group's curve short.
-            series = [(run, points) for run, points in series if run.score is not None] or series
-            if not series:
-                continue
-            grid, curves = _on_one_grid([points for _, points in series], smooth=not evaluations)
-            games, colour = comparison.by_game([run for run, _ in series], curves), COLOURS[index % len(COLOURS)]
-            label = f"{name} ({len(series)} run{'s' * (len(series) > 1)})"
-            marker = "o" if len(grid) == 1 else ""
-            axes.plot(
-                grid,
-                statistics.interquartile_mean(games),
-                DASHES[index % len(DASHES)],
-                marker=marker,
-                color=colour,
-                label=label,
-            )
-            if len(series) > len(games):
-                band = statistics.interval_95(games, statistics.interquartile_mean, BAND_RESAMPLES)
-                axes.fill_between(grid, *band, color=colour, alpha=0.15, linewidth=0)
+            if series := [(run, points) for run, points in series if run.score is not None] or series:
+                grid, curves = _on_one_grid([points for _, points in series], smooth=not evaluations)
+                _draw_group(axes, name, grid, comparison.by_game([run for run, _ in series], curves))
         if not axes.lines:
             raise InputError(f"No run has logged an {'evaluation' if evaluations else 'episode'} to plot yet.")
-        envs = {run.config.env.id.rpartition(":")[2] for runs in comparison.groups.values() for run in runs}
-        source = "evaluation" if evaluations else "training"
-        axes.set_title(envs.pop() if len(envs) == 1 else f"{len(envs)} environments")
-        axes.set_xlabel("Minutes" if against_time else "Agent steps")
-        axes.set_ylabel(
-            f"{'Human-normalised ' + source if comparison.across_games else source.capitalize()} score"
-            + (" (IQM, 95% interval)" if axes.collections else "")
-        )
-        if not against_time:
-            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.set_xlim(left=0)
-        axes.grid(alpha=0.25, linewidth=0.5)
-        axes.spines[["top", "right"]].set_visible(False)
-        is_short = max(map(len, comparison.groups)) < 32
-        figure.legend(loc="outside lower center", ncols=2 if is_short else 1, frameon=False)
+        _label(axes, comparison, against_time, "evaluation" if evaluations else "training")
+        has_short_names = max(map(len, comparison.groups)) < 32
+        figure.legend(loc="outside lower center", ncols=2 if has_short_names else 1, frameon=False)
         with replacing(path) as scratch:
             figure.savefig(scratch, format=path.suffix[1:].lower(), bbox_inches="tight")
+
+
+def _draw_group(axes: Axes, name: str, grid: Array, games: list[Array]) -> None:
+    runs = sum(curves.shape[-1] for curves in games)
+    colour, dashes = COLOURS[len(axes.lines) % len(COLOURS)], DASHES[len(axes.lines) % len(DASHES)]
+    label = f"{name} ({runs} run{'s' * (runs > 1)})"
+    axes.plot(grid, statistics.interquartile_mean(games), dashes if len(grid) > 1 else "o", color=colour, label=label)
+    if runs > len(games):
+        band = statistics.interval_95(games, statistics.interquartile_mean, BAND_RESAMPLES)
+        axes.fill_between(grid, *band, color=colour, alpha=0.15, linewidth=0)
+
+
+def _label(axes: Axes, comparison: Comparison, against_time: bool, source: str) -> None:
+    envs = {run.config.env.id.rpartition(":")[2] for runs in comparison.groups.values() for run in runs}
+    axes.set_title(envs.pop() if len(envs) == 1 else f"{len(envs)} environments")
+    score = f"{'human-normalised ' * comparison.across_games}{source} score".capitalize()
+    axes.set_ylabel(f"{score}\n(IQM and 95% interval)" if axes.collections else score)
+    axes.set_xlabel("Minutes" if against_time else "Agent steps")
+    if not against_time:
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.set_xlim(left=0)
+    axes.grid(alpha=0.25, linewidth=0.5)
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def _points(run: StoredRun, against_time: bool, evaluations: bool) -> Array:

@@ -86,9 +86,8 @@ class Tuner:
             self._study.tell(trial.number, state=TrialState.FAIL)
 
     def trials_left(self, wanted: int) -> int:
-        return max(
-            wanted - len({trial.user_attrs["index"] for trial in self._study.trials if "ended" in trial.user_attrs}), 0
-        )
+        ended = {trial.user_attrs["index"] for trial in self._study.trials if "ended" in trial.user_attrs}
+        return max(wanted - len(ended), 0)
 
     def search(self, session: Session, wanted: int) -> bool:
         """Returns whether it got to the end."""
@@ -97,17 +96,13 @@ class Tuner:
         at_once = min(session.executor.jobs, session.executor.slots)
         for ending in session.work_through(self._new_runs(left), left, at_once, lambda run: self._watch(run, session)):
             name = ending.run.task.name
-            if ending.score is not None or ending.error or name in self._pruned:
-                state = (
-                    TrialState.COMPLETE
-                    if ending.score is not None
-                    else TrialState.FAIL
-                    if ending.error
-                    else TrialState.PRUNED
-                )
-                self._report(ending.run)
-                self._end(self._trials[name], state, ending.score)
-            if name in self._pruned and ending.score is None:
+            self._report(ending.run)
+            if ending.score is not None:
+                self._end(self._trials[name], TrialState.COMPLETE, ending.score)
+            elif ending.error:
+                self._end(self._trials[name], TrialState.FAIL)
+            elif name in self._pruned:
+                self._end(self._trials[name], TrialState.PRUNED)
                 ending.run.job.directory.checkpoints.discard_all()
         return not self.trials_left(wanted)
 
