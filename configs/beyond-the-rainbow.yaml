@@ -1,4 +1,4 @@
-# Beyond the Rainbow (Clark et al., 2025). Needs about 6 GB, and a GPU in practice.
+# Beyond the Rainbow (Clark et al., 2025). Needs about 1 to 4 GB, and a GPU in practice.
 # Deviations: those of nature-dqn.yaml and prioritized-dqn.yaml. The schedules of epsilon and beta, and the noise's
 # first size, are not checked against the author's code. The priority is the TD error of the mean return, and
 # evaluation has no noise.

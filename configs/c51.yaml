@@ -1,4 +1,4 @@
-# C51 (Bellemare et al., 2017). Needs about 3 GB.
+# C51 (Bellemare et al., 2017). Needs about 1 to 3 GB, by the game.
 # Deviations: those of nature-dqn.yaml, and the gradient's norm is clipped, as in dqn_zoo.
 extends: nature-dqn
 network: {head: categorical, atoms: 51}

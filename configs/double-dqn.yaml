@@ -1,4 +1,4 @@
-# Double DQN (van Hasselt et al., 2016), in its tuned version. Needs about 3 GB.
+# Double DQN (van Hasselt et al., 2016), in its tuned version. Needs about 1 to 3 GB, by the game.
 # Deviations: those of nature-dqn.yaml, and each action has an output bias of its own.
 extends: nature-dqn
 learner: {double: true, target_every: 30_000}

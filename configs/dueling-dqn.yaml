@@ -1,4 +1,4 @@
-# Dueling Double DQN (Wang et al., 2016). Needs about 3 GB.
+# Dueling Double DQN (Wang et al., 2016). Needs about 1 to 3 GB, by the game.
 # Deviations: those of double-dqn.yaml, and the gradient into the torso is not scaled by 1/√2.
 extends: double-dqn
 network: {dueling: true, separate_streams: true}

@@ -1,4 +1,4 @@
-# Munchausen DQN (Vieillard et al., 2020). Needs about 3 GB.
+# Munchausen DQN (Vieillard et al., 2020). Needs about 1 to 3 GB, by the game.
 # Deviations: those of nature-dqn.yaml.
 extends: nature-dqn
 env: {id: ALE/Pong-v5, terminal_on_life_loss: false}

@@ -1,4 +1,4 @@
-# DQN (Mnih et al., 2015). Needs about 3 GB.
+# DQN (Mnih et al., 2015). Needs about 1 to 3 GB, by the game.
 # The other papers' presets build on this one, which pins the keys that our own defaults tune.
 # Deviations, which they share:
 # - Games are capped at 27,000 steps, in evaluation too.

@@ -1,4 +1,4 @@
-# Double DQN with proportional prioritized replay (Schaul et al., 2016). Needs about 3 GB.
+# Double DQN with proportional prioritized replay (Schaul et al., 2016). Needs about 1 to 3 GB, by the game.
 # Deviations: those of double-dqn.yaml, and importance weights are scaled by the batch's largest, not the replay's.
 extends: double-dqn
 optimizer: {lr: 6.25e-5, eps: 7.8125e-4}

@@ -1,4 +1,4 @@
-# QR-DQN (Dabney, Rowland et al., 2018). Needs about 3 GB.
+# QR-DQN (Dabney, Rowland et al., 2018). Needs about 1 to 3 GB, by the game.
 # Deviations: those of nature-dqn.yaml, and the gradient's norm is clipped, as in dqn_zoo.
 extends: nature-dqn
 network: {head: quantile, atoms: 200}

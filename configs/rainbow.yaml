@@ -1,4 +1,4 @@
-# Rainbow (Hessel et al., 2018). Needs about 3 GB.
+# Rainbow (Hessel et al., 2018). Needs about 1 to 3 GB, by the game.
 # Deviations: those of nature-dqn.yaml and prioritized-dqn.yaml. The noise starts at 0.1, as in the reference
 # implementations, where the paper has 0.5. The warm-up is random, and evaluation has no noise.
 extends: nature-dqn

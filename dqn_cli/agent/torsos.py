@@ -27,9 +27,9 @@ CONVOLUTIONS = {
     "nature": (Convolution(32, 8, 4), Convolution(64, 4, 2), Convolution(64, 3, 1)),
     "compact": (Convolution(32, 4, 4), Convolution(32, 3, 2), Convolution(32, 3, 2)),
     "data_efficient": (Convolution(32, 5, 5), Convolution(64, 5, 5)),
-    "grid": (Convolution(16, 3, 1),),
 }
 IMPALA_CHANNELS = (16, 32, 32)
+GRID_CHANNELS = (16, 32)
 
 
 class Torso(nn.Module):
@@ -75,7 +75,7 @@ def _body(config: NetworkConfig, shape: Shape) -> tuple[nn.Module, int]:
         return _custom(config.torso, shape)
     layers: list[nn.Module] = []
     if config.torso != "mlp":
-        layers, shape = (_impala if config.torso == "impala" else _plain)(config, shape)
+        layers, shape = {"impala": _impala, "grid": _grid}.get(config.torso, _plain)(config, shape)
     if config.pool_to:
         layers.append(nn.AdaptiveMaxPool2d(config.pool_to))
         shape = (shape[0], config.pool_to, config.pool_to)
@@ -98,6 +98,19 @@ def _impala(config: NetworkConfig, shape: Shape) -> tuple[list[nn.Module], Shape
         layers += [Residual(channels, config.spectral_norm) for _ in range(2)]
         shape = (channels, *((side + 1) // 2 for side in shape[1:]))
     return [*layers, nn.ReLU(inplace=True)], shape
+
+
+def _grid(config: NetworkConfig, shape: Shape) -> tuple[list[nn.Module], Shape]:
+    """Two convolutions and a maximum over the whole grid, so that what is learnt in one place holds in all.
+
+    A bias for each cell, which starts at 0, lets it learn where that is not so.
+    """
+    first, second = (_widened(channels, config) for channels in GRID_CHANNELS)
+    layers = [nn.Conv2d(shape[0], first, 3, padding=1), CellBias((first, *shape[1:])), nn.ReLU(inplace=True)]
+    layers += [nn.Conv2d(first, second, 3, padding=1)]
+    if config.pool_to:
+        return [*layers, nn.ReLU(inplace=True)], (second, *shape[1:])
+    return [*layers, nn.MaxPool2d((shape[1], shape[2])), nn.ReLU(inplace=True)], (second, 1, 1)
 
 
 def _widened(channels: int, config: NetworkConfig) -> int:
@@ -126,6 +139,16 @@ class Residual(nn.Module):
     def forward(self, maps: Tensor) -> Tensor:
         change: Tensor = self.second(self.first(maps.relu()).relu())
         return maps + change
+
+
+class CellBias(nn.Module):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        # Stored in the order in which the feature maps lie in memory.
+        self.bias = nn.Parameter(torch.zeros(*shape[1:], shape[0]))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return maps + self.bias.permute(2, 0, 1)
 
 
 class Contiguous(nn.Module):

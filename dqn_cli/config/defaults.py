@@ -83,20 +83,24 @@ def _for_vectors(given: Config) -> dict[str, Any]:
 
 
 def _for_images(given: Config, spec: EnvSpec) -> dict[str, Any]:
-    is_screen = any(min(image.sides) >= SMALLEST_SIDES["compact"] for image in spec.images)
-    # Only Impala's padded layers take a screen and a small grid alike.
-    torso = "compact" if _has_images_of(spec, SMALLEST_SIDES["compact"]) else "impala" if is_screen else "grid"
+    is_screen = _has_images_of(spec, SMALLEST_SIDES["compact"])
     return {
+        "env": {"num_envs": 16},
         "network": {
-            "torso": torso,
+            "torso": "compact" if is_screen else "grid",
             "hidden": [256 if is_screen else 128],
+            "dueling": not isinstance(spec.actions, Bounds),
             "layer_norm": True,
             "center_pixels": is_screen and all(image.scale == 1 / 255 for image in spec.images),
             "normalize": True,
         },
-        "learner": {"update_every": 8 if is_screen else 4, "target_every": 1_000},
-        "optimizer": _decaying(given, 5e-4 if is_screen else 1e-3),
-        "replay": {"capacity": _within(given.steps, 10_000, 100_000), "compress": spec.frame_bytes > 10_000},
+        "learner": {"gamma": 0.99 if is_screen else 0.97, "update_every": 8, "target_every": 1_000},
+        "optimizer": _decaying(given, 5e-4 if is_screen else 2e-3),
+        "replay": {
+            "capacity": _within(given.steps, 10_000, 100_000),
+            "prioritized": True,
+            "compress": spec.frame_bytes > 10_000,
+        },
     }
 
 

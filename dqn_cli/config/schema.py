@@ -97,7 +97,7 @@ class NetworkConfig(Section):
     spectral_norm: bool = False
     """`impala` only: normalise the convolutions of its residual blocks by their largest singular value."""
     pool_to: Annotated[PositiveCount, Field(le=512)] | None = None
-    """Max-pool the torso's last feature maps to a square of this side."""
+    """Max-pool the torso's last feature maps to a square of this side. Without it, `grid` pools them to one cell."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
     """Widths of the fully connected layers after the torso."""
     head: Annotated[Literal["scalar", "categorical", "quantile", "implicit", "naf"], AnyCase] = "scalar"
