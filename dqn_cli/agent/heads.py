@@ -134,7 +134,7 @@ class NafHead(Head):
         value, raw_mu, raw_lower = torch.split(
             self.outputs.forward(features, rng), [1, self._count, self._count**2], dim=1
         )
-        entries = raw_lower.unflatten(1, (self._count, self._count))
+        entries = raw_lower.reshape(-1, self._count, self._count)
         positive = entries.clamp(-LOG_DIAGONAL_LIMIT, LOG_DIAGONAL_LIMIT).exp()
         lower = positive * self.diagonal + entries * self.below_diagonal
         if self.value_scale is not None:
