@@ -21,12 +21,14 @@ from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
 
 STEPS_PER_CHECKPOINT = 200
+# Every horizon is given, since the killed run begins with another budget than the unbroken one.
 SETTINGS = f"""
 device: cpu
 threads: 1
 env: {{num_envs: 4, max_episode_steps: 150}}
 network: {{hidden: [32]}}
 learner: {{n_step: 3, batch_size: 16, learning_starts: 100, update_every: 4, target_every: 300}}
+optimizer: {{decay_steps: 20_000}}
 exploration: {{decay_steps: 5_000}}
 replay: {{capacity: 2_000, prioritized: true, beta_steps: 20_000}}
 eval: {{every: 500, episodes: 2}}

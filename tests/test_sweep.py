@@ -38,8 +38,11 @@ def test_a_grid_is_every_combination_and_commas_in_brackets_or_quotes_do_not_spl
         seeds=[3, 4],
     )
     found = [(c.seed, c.network.hidden, c.env.kwargs["render_mode"]) for c in (run.job.config for run in runs)]
-    assert found == [(seed, hidden, mode) for seed in (3, 4) for hidden in ((4, 4), (8,)) for mode in ("a,b", None)]
+    assert found == [
+        (seed, hidden, mode) for seed in (3, 4) for hidden in ((4, 4), (8,)) for mode in ("rgb_array", None)
+    ]
     assert len({run.task.run_dir for run in runs}) == 8
+    assert {run.job.config.env.log_info for run in runs} == {("a,b",)}
 
 
 def test_each_ablation_turns_one_part_off():
