@@ -1,52 +1,42 @@
 """Values and events as functions of the agent step. They hold no state, so there is nothing to save."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Protocol
-
-
-class Schedule(Protocol):
-    def at(self, step: int) -> float: ...
 
 
 @dataclass(frozen=True)
-class Linear:
-    """Moves from `start` at step 0 to `end` at step `steps`, and stays there."""
+class Schedule(ABC):
+    """Goes from `start` at step 0 to `end` at step `steps`, and stays there."""
 
     start: float
     end: float
     steps: int
 
     def at(self, step: int) -> float:
-        if step >= self.steps:
-            return self.end
+        return self.end if step >= self.steps else self._on_the_way(step)
+
+    @abstractmethod
+    def _on_the_way(self, step: int) -> float: ...
+
+
+class Linear(Schedule):
+    def _on_the_way(self, step: int) -> float:
         return self.start + (self.end - self.start) * step / self.steps
 
 
-@dataclass(frozen=True)
-class Exponential:
-    """As `Linear`, but by the same factor at each step. Both ends must be above 0."""
+class Exponential(Schedule):
+    """By the same factor at each step. Both ends must be above 0."""
 
-    start: float
-    end: float
-    steps: int
-
-    def at(self, step: int) -> float:
-        if step >= self.steps:
-            return self.end
+    def _on_the_way(self, step: int) -> float:
         return float(self.start * (self.end / self.start) ** (step / self.steps))
 
 
-@dataclass(frozen=True)
-class Jump:
-    """`start` before step `steps`, and `end` from then on."""
+class Jump(Schedule):
+    """All at once, at the end."""
 
-    start: float
-    end: float
-    steps: int
-
-    def at(self, step: int) -> float:
-        return self.end if step >= self.steps else self.start
+    def _on_the_way(self, step: int) -> float:
+        return self.start
 
 
 class Every:

@@ -43,35 +43,37 @@ class Part:
         """An image's height and width."""
         return self.shape[-2:] if self.channels_first else self.shape[:2]
 
+    @property
+    def _where(self) -> str:
+        return f" at {self.name}" if self.path else ""
+
     def pick(self, observation: Any) -> Array:
         """This part of an observation. The ValueError for a wrong one completes the words "an observation"."""
-        where = f" at {self.name}" if self.path else ""
         try:
             for key in self.path:
                 observation = observation[key]
         except (LookupError, TypeError):
-            raise ValueError(f"with nothing{where}") from None
+            raise ValueError(f"with nothing{self._where}") from None
         try:
             values = np.asarray(observation, np.float32 if self.dtype == "float32" else None)
         except (TypeError, ValueError):
             values = np.asarray(None)
         if values.dtype.kind not in "biuf":
-            raise ValueError(f"that is a {type(observation).__name__}{where}, not an array of numbers")
+            raise ValueError(f"that is a {type(observation).__name__}{self._where}, not an array of numbers")
         return values
 
     def check(self, values: Array) -> None:
-        where = f" at {self.name}" if self.path else ""
         # Assignment would broadcast a wrong shape without a word.
         if values.shape != self.shape:
-            raise ValueError(f"of shape {values.shape}{where}, but its space has {self.shape}")
+            raise ValueError(f"of shape {values.shape}{self._where}, but its space has {self.shape}")
         if values.dtype.kind == "f" and not np.isfinite(values).all():
-            raise ValueError(f"with a NaN or an infinity{where}")
+            raise ValueError(f"with a NaN or an infinity{self._where}")
         if self.dtype != "float32" and values.dtype != self.dtype and (values != values.astype(self.dtype)).any():
-            raise ValueError(f"with values{where} that its space's type, {self.space_dtype}, cannot hold")
+            raise ValueError(f"with values{self._where} that its space's type, {self.space_dtype}, cannot hold")
         if self.kind == "categories":
             entries = zip(values.ravel().tolist(), self.starts, self.sizes, strict=True)
             if not all(start <= value < start + size for value, start, size in entries):
-                raise ValueError(f"of {values.tolist()}{where}, which is outside its space")
+                raise ValueError(f"of {values.tolist()}{self._where}, which is outside its space")
 
     def describe(self) -> str:
         shape = "×".join(map(str, self.shape)) or "1"
@@ -202,13 +204,17 @@ class EnvSpec:
     def is_stacked(self, part: Part) -> bool:
         return self.frame_stack > 1 and part.kind != "mask"
 
+    def masks(self, observations: Array) -> Array:
+        """For each observation of a masked environment, a flag for each action."""
+        return observations[..., -1, self._byte_ranges[-1]]
+
     def random_actions(self, observations: Array, rng: np.random.Generator) -> Array:
         """For each observation, an action drawn evenly from those allowed."""
         actions, count = self.actions, len(observations)
         if isinstance(actions, Bounds):
             return rng.uniform(actions.low, actions.high, (count, actions.count)).astype(np.float32)
         if self.is_masked:
-            allowed = observations[:, -1, self._byte_ranges[-1]]
+            allowed = self.masks(observations)
             return np.asarray(np.where(allowed, rng.random(allowed.shape), -1).argmax(axis=1))
         return rng.integers(actions.count, size=count)
 

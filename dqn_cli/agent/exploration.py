@@ -69,7 +69,7 @@ class PersistentEpsilonGreedy(EpsilonGreedy):
     def act(self, greedy: Greedy, observations: Array, step: int) -> Array:
         count = len(observations)
         if self._spec.is_masked:
-            self._steps_left *= self._spec.unstacked(observations)[-1][np.arange(count), self._held]
+            self._steps_left *= self._spec.masks(observations)[np.arange(count), self._held]
         chances, lengths = self._rng.random((2, count))
         begins = (self._steps_left == 0) & (chances < self._epsilon.at(step))
         self._held[begins] = self._spec.random_actions(observations, self._rng)[begins]

@@ -90,7 +90,7 @@ def _seed_warnings(envs: GymEnvs, config: EnvConfig, opening: list[tuple[Array, 
     """The used environment has to repeat its first steps, which also shows state that outlives a reset."""
     envs.reset([0])
     for actions, before in opening:
-        if envs.spec.is_masked and not envs.spec.split(envs.observations[0, -1])[-1][actions[0]]:
+        if envs.spec.is_masked and not envs.spec.masks(envs.observations)[0, actions[0]]:
             break
         envs.send(actions)
         now = envs.recv()

@@ -82,7 +82,7 @@ class GymEnvs:
         log, observation, total_reward = self._logs[index], self._begin(index), 0.0
         for action in log.actions:
             # An environment that has strayed may not survive an action that it now forbids.
-            if self.spec.is_masked and not self.spec.split(observation[-1])[-1][action]:
+            if self.spec.is_masked and not self.spec.masks(observation)[action]:
                 return False
             outcome = self._step(index, action, observation)
             total_reward += outcome.reward
