@@ -44,6 +44,11 @@ class Batch:
     weights: NDArray[np.float32]
     slots: NDArray[np.int64]
 
+    def split(self, count: int) -> list["Batch"]:
+        """Equal runs of rows, as views."""
+        arrays = (array.reshape(count, -1, *array.shape[1:]) for array in vars(self).values())
+        return [Batch(*rows) for rows in zip(*arrays, strict=True)]
+
 
 @dataclass(frozen=True)
 class Episode:

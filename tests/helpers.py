@@ -35,6 +35,7 @@ CPU = Compute(torch.device("cpu"), bfloat16=False, threads=1)
 VECTOR = EnvSpec((Part("vector", (1,), "float32", "float32"),), 1, choices(2))
 CONTINUOUS = EnvSpec((Part("vector", (3,), "float32", "float32"),), 1, Bounds((-2.0, 0.0), (2.0, 5.0), (2,)))
 PIXELS = image_spec((84, 84))
+SMALL_IMAGES = image_spec((16, 16))
 QUICK = (
     "env.num_envs=4",
     "learner.update_every=2",

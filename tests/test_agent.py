@@ -6,7 +6,18 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import CONTINUOUS, CPU, PIXELS, VECTOR, batch_of, config_of, image_spec, learner_of, needs_cuda
+from helpers import (
+    CONTINUOUS,
+    CPU,
+    PIXELS,
+    SMALL_IMAGES,
+    VECTOR,
+    batch_of,
+    config_of,
+    image_spec,
+    learner_of,
+    needs_cuda,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
@@ -17,7 +28,6 @@ from dqn_cli.agent.network import count_parameters
 from dqn_cli.runs.state_files import read_state, write_state
 
 IMAGE_NETWORK = "network={torso: compact, hidden: [16], dueling: true, layer_norm: true, center_pixels: true}"
-SMALL_IMAGES = image_spec((16, 16))
 EVERYTHING = (
     "network={torso: impala, width: 0.25, spectral_norm: true, pool_to: 3, noisy: true, dueling: true}",
     "learner={munchausen: true, shift_pixels: 2}",
@@ -151,7 +161,7 @@ def test_updates_match_the_formulas_written_out(spec, settings):
                 parameter.data -= rate * g / ((v - m**2).sqrt() + 0.01)
             moments[index] = (m, v)
 
-        assert learner.update(batch, step=count).priorities.tolist() == pytest.approx(errors, abs=1e-3)
+        assert learner.update(batch, count).priorities.tolist() == pytest.approx(errors, abs=1e-3)
         assert learner.take_statistics()["loss"] == pytest.approx(loss.item(), rel=1e-3)
         torch.testing.assert_close(learner.online.state_dict(), online.state_dict(), atol=2e-5, rtol=0)
 

@@ -89,7 +89,8 @@ def test_two_ranks_learn_hold_the_same_weights_and_resume_exactly_after_a_signal
 
 def test_gradients_are_shared_before_they_are_clipped():
     learner = learner_of(VECTOR, "optimizer={clip_norm: 1}")
-    learner.optimizer.share_gradients = lambda gradients: [gradient.fill_(5) for gradient in gradients]
+    shared = []
+    learner.optimizer.share_gradients = lambda gradients: shared.extend(gradient.fill_(5) for gradient in gradients)
     learner.update(batch_of(VECTOR), 0)
-    gradients = torch.cat([weight.grad.flatten() for weight in learner.online.parameters()])
+    gradients = torch.cat([gradient.flatten() for gradient in shared])
     assert gradients.tolist() == pytest.approx([len(gradients) ** -0.5] * len(gradients))

@@ -88,9 +88,10 @@ def test_naf_acts_within_its_bounds_and_peaks_at_its_value(scale):
 @pytest.mark.parametrize(("spec", "head"), [(VECTOR, "scalar"), (CONTINUOUS, "naf")])
 def test_the_value_bonus_subtracts_its_multiple_of_the_mean_prediction(spec, head):
     plain, with_bonus = (
-        learner_of(spec, f"network.head={head}", f"learner.value_bonus={bonus}").update(batch_of(spec), 0)
+        learner_of(spec, f"network.head={head}", f"learner.value_bonus={bonus}").fitter.fits(batch_of(spec), 1)
         for bonus in (0, 0.5)
     )
+    (plain, _), (with_bonus, _) = next(plain), next(with_bonus)
     assert with_bonus.loss.item() == pytest.approx((plain.loss - 0.5 * plain.q_values.mean()).item())
 
 

@@ -82,4 +82,4 @@ def test_updates_run_while_the_environments_step_with_annealed_beta_and_set_prio
         spy_on(part, name)
     finish(loop)
     assert [name for name, _ in calls[-4:]] == ["send", "sample", "prioritize", "recv"]
-    assert calls[-7][1] == (8, pytest.approx(0.7))
+    assert calls[-7][1] == (8, pytest.approx(0.7), 1)

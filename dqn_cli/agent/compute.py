@@ -23,6 +23,16 @@ class Compute:
     device: torch.device
     bfloat16: bool
     threads: int
+    has_two_lanes: bool = False
+    """Whether the threads work as two halves, side by side."""
+
+    @property
+    def side_threads(self) -> int:
+        return self.threads // 2 if self.has_two_lanes else 0
+
+    @property
+    def main_threads(self) -> int:
+        return self.side_threads or self.threads
 
     @property
     def precision(self) -> str:
@@ -45,7 +55,9 @@ def choose_compute(config: Config, parameters: int) -> Compute:
         threads = min(hardware.physical_cores(), MOST_AUTO_THREADS)
     else:
         threads = 1
-    return Compute(device, bfloat16, min(threads, hardware.usable_cores()))
+    # A user's torso may not be safe to run in two threads at once.
+    has_two_lanes = device.type == "cpu" and convolutional and not config.network.has_custom_torso
+    return Compute(device, bfloat16, min(threads, hardware.usable_cores()), has_two_lanes)
 
 
 def choose_device(name: str) -> torch.device:

@@ -57,7 +57,8 @@ class Pixels(nn.Module):
         height, width = part.sides
         self.shape = (frame_stack * part.size // (height * width), height, width)
         if centered:
-            self.register_buffer("mean", torch.zeros(1, *self.shape))
+            # Laid out as the images are, or subtracting it takes five times as long.
+            self.register_buffer("mean", torch.zeros(1, *self.shape).to(memory_format=torch.channels_last))
 
     def center_on(self, mean_frame: Array) -> None:
         # Whole numbers up to 255, and their differences, are exact in bfloat16.
@@ -69,7 +70,9 @@ class Pixels(nn.Module):
         is_autocast = device != "meta" and torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if is_autocast else torch.float32
         images = self._planes(stacks).to(dtype, memory_format=torch.channels_last, copy=True)
-        return images.sub_(self.mean.to(dtype)).mul_(1 / 64) if self._centered else images.mul_(self._part.scale)
+        if self._centered:
+            return torch.add((self.mean / -64).to(dtype), images, alpha=1 / 64, out=images)
+        return images.mul_(self._part.scale)
 
     def _planes(self, stacks: Tensor) -> Tensor:
         if stacks.ndim == 4:

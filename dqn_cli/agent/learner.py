@@ -1,7 +1,10 @@
-"""The online and target networks, and one update of them."""
+"""The online and target networks, and their updates."""
 
 import copy
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -9,12 +12,10 @@ from torch import Tensor
 
 from dqn_cli.agent.calibration import Calibration
 from dqn_cli.agent.compute import Compute
-from dqn_cli.agent.inputs import to_device
-from dqn_cli.agent.losses import POINT_LOSSES
+from dqn_cli.agent.fitting import Fit, Fitter
+from dqn_cli.agent.mlp_fitting import MlpFitter, is_plain_mlp
 from dqn_cli.agent.network import QNetwork
 from dqn_cli.agent.optimizer import Optimizer
-from dqn_cli.agent.targets import greedy_returns, munchausen_reward, soft_returns
-from dqn_cli.agent.values import DiscreteValues, Returns
 from dqn_cli.config.schema import Config
 from dqn_cli.errors import RunError
 from dqn_cli.experience import Array, Batch, State
@@ -24,14 +25,19 @@ DIVERGED = "Learning diverged: the loss or its gradient is NaN or infinite. Lowe
 
 
 @dataclass(frozen=True)
-class Update:
-    """What a gradient step saw, from before it. All is still on the device."""
+class Updates:
+    """What the gradient steps saw, each from before it, with a row for each transition. All is still on the device."""
 
-    loss: Tensor
     q_values: Tensor
     """Of the actions taken."""
     targets: Tensor
     priorities: Tensor
+
+
+class Watcher(Protocol):
+    def update_start(self, step: int, batch: Batch) -> None: ...
+
+    def update_end(self, step: int, batch: Batch, fit: Fit) -> None: ...
 
 
 class Learner:
@@ -39,14 +45,16 @@ class Learner:
         self.online = network
         self.target = copy.deepcopy(network).requires_grad_(False)
         self.updates = 0
-        self.optimizer = Optimizer(
-            config.optimizer, [weight for weight in network.parameters() if weight.requires_grad]
-        )
+        self.optimizer = Optimizer(config.optimizer, network.learnt_parameters())
         self.calibration = Calibration(config.network, (self.online, self.target))
+        self.fitter = (
+            MlpFitter(config, network, self.target)
+            if is_plain_mlp(config, network.spec, compute)
+            else Fitter(config, network, self.target, compute, rng)
+        )
         self._config = config
         self._compute = compute
         self._rng = rng
-        self._loss = network.head.loss or POINT_LOSSES[config.learner.loss]
         self._weight_pairs = list(zip(self.target.parameters(), network.parameters(), strict=True))
         # Summed on the device, so that an update never waits for it.
         self._statistic_sums = torch.zeros(len(STATISTICS), device=compute.device)
@@ -56,52 +64,34 @@ class Learner:
         """With whatever noise the network has."""
         return self.online.greedy(observations, self._compute.bfloat16, self._rng)
 
-    def update(self, batch: Batch, step: int) -> Update:
-        settings, device = self._config.learner, self._compute.device
-        inputs = self.online.inputs(batch.observations, settings.shift_pixels, self._rng)
-        actions = to_device(batch.actions, device)
-        with torch.no_grad():
-            target = self._target(batch, inputs, actions)
-        predicted = self._predict(inputs, actions)
-        losses = self._loss(predicted, target)
-        loss = (losses * to_device(batch.weights, device)).mean()
-        if settings.value_bonus:
-            loss = loss - settings.value_bonus * predicted.mean().mean()
-        grad_norm = self.optimizer.descend(loss, step)
-        with torch.no_grad():
-            q_values, targets = predicted.mean().detach(), target.mean()
-            td_errors = (targets - q_values).abs()
-            self._statistic_sums += torch.stack([loss, q_values.mean(), td_errors.mean(), grad_norm])
+    def update(self, drawn: Batch, *steps: int, watcher: Watcher | None = None) -> Updates:
+        """Takes an update for each step. `drawn` holds their batches, one after another."""
+        pending = self.fitter.fits(drawn, len(steps))
+        batches = drawn.split(len(steps)) if watcher else []
+        fits, grad_norms = [], []
+        for index, step in enumerate(steps):
+            if watcher:
+                watcher.update_start(step, batches[index])
+            fit, gradients = next(pending)
+            fits.append(fit)
+            grad_norms.append(self.optimizer.descend(gradients, step))
+            if watcher:
+                watcher.update_end(step, batches[index], fit)
+        return self._sum_up(fits, grad_norms)
+
+    def _sum_up(self, fits: Sequence[Fit], grad_norms: list[Tensor]) -> Updates:
+        loss, losses, q_values, targets = map(torch.stack, zip(*fits, strict=True))
+        td_errors = (targets - q_values).abs()
+        columns = [loss, q_values.mean(dim=1), td_errors.mean(dim=1), torch.stack(grad_norms)]
+        self._statistic_sums += torch.stack(columns).sum(dim=1)
         # Looking makes the host wait for a GPU, which priorities are about to do anyway.
-        if (device.type == "cpu" or self._config.replay.prioritized) and not self._statistic_sums.isfinite().all():
+        looks = self._compute.device.type == "cpu" or self._config.replay.prioritized
+        if looks and not all(map(math.isfinite, self._statistic_sums.tolist())):
             raise RunError(DIVERGED)
-        self._updates_summed += 1
-        self.updates += 1
-        priorities = losses.detach() if self._config.replay.priority == "loss" else td_errors
-        return Update(loss.detach(), q_values, targets, priorities)
-
-    def _predict(self, inputs: list[Tensor], actions: Tensor) -> Returns:
-        # Only this pass may move a spectral norm's estimate or a user's batch statistics.
-        has_state = self._config.network.spectral_norm or self._config.network.has_custom_torso
-        if has_state:
-            self.online.torso.train()
-        values = self.online.forward(inputs, self._compute.bfloat16, self._rng)
-        if has_state:
-            self.online.torso.eval()
-        return values.returns_of(actions)
-
-    def _target(self, batch: Batch, inputs: list[Tensor], actions: Tensor) -> Returns:
-        settings, bfloat16, rng = self._config.learner, self._compute.bfloat16, self._rng
-        rewards, discounts = (to_device(array, self._compute.device) for array in (batch.returns, batch.discounts))
-        next_inputs = self.online.inputs(batch.next_observations, settings.shift_pixels, rng)
-        target = self.target.forward(next_inputs, bfloat16, rng)
-        selector = self.online.forward(next_inputs, bfloat16, rng) if settings.double else target
-        if not settings.munchausen:
-            return greedy_returns(selector, target).backed_up(rewards, discounts)
-        assert isinstance(selector, DiscreteValues) and isinstance(target, DiscreteValues), "the config was checked"
-        q_values, temperature = self.target.forward(inputs, bfloat16, rng).q_values(), settings.munchausen_tau
-        bonus = munchausen_reward(q_values, actions, temperature, settings.munchausen_alpha, settings.munchausen_floor)
-        return soft_returns(selector, target, temperature).backed_up(rewards + bonus, discounts)
+        self._updates_summed += len(fits)
+        self.updates += len(fits)
+        priorities = losses if self._config.replay.priority == "loss" else td_errors
+        return Updates(q_values.flatten(), targets.flatten(), priorities.flatten())
 
     def refresh_target(self) -> None:
         tau = self._config.learner.target_tau

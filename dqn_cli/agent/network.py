@@ -61,6 +61,9 @@ class QNetwork(nn.Module):
     def q_values(self, observations: Array, bfloat16: bool = False) -> Array:
         return self.values(observations, bfloat16).q_values().cpu().numpy()
 
+    def learnt_parameters(self) -> list[Tensor]:
+        return [parameter for parameter in self.parameters() if parameter.requires_grad]
+
     def weights(self) -> dict[str, Array]:
         return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}
 

@@ -1,7 +1,7 @@
 """The gradient step: clipping, the learning rate's schedule, and the optimiser's state.
 
-It calls torch's functional optimisers. The classes around them cost more than the step itself for a small network,
-and take seconds to import the compiler.
+It calls torch's fused Adam and functional RMSProp directly. What torch wraps them in costs more than the step itself
+for a small network, and takes seconds to import the compiler.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,14 +9,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 from torch.optim.rmsprop import rmsprop
 
 from dqn_cli.config.schema import OptimizerConfig
 from dqn_cli.experience import State
 from dqn_cli.schedules import Linear
 
-_ADAM: dict[str, Any] = {"fused": True, "amsgrad": False, "beta1": 0.9, "beta2": 0.999}
+_ADAM: dict[str, Any] = {"amsgrad": False, "beta1": 0.9, "beta2": 0.999}
 # Torch has no fused RMSProp.
 _RMSPROP: dict[str, Any] = {"foreach": True, "alpha": 0.95, "momentum": 0, "centered": True}
 
@@ -28,24 +27,19 @@ class Optimizer:
         self.share_gradients: Callable[[list[Tensor]], None] | None = None
         """Changes the gradients in place, before they are clipped."""
         self._config = config
-        self._parameters = list(parameters)
+        self._parameters = [parameter.detach() for parameter in parameters]
         # The fused step walks raw memory, so each moment is laid out as its parameter is.
         self._means = [torch.zeros_like(parameter) for parameter in parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in parameters]
-        self._counts = [parameter.new_zeros(()) for parameter in parameters]
+        self._all_counts, self._one = parameters[0].new_zeros(len(parameters)), parameters[0].new_ones(())
+        self._counts = list(self._all_counts)
 
-    def descend(self, loss: Tensor, step: int) -> Tensor:
-        """Returns the gradient's norm from before any clipping."""
-        for parameter in self._parameters:
-            parameter.grad = None
-        loss.backward()  # type: ignore[no-untyped-call]
-        with torch.no_grad():
-            # A user's torso may have parameters that it does not use.
-            gradients = [torch.zeros_like(each) if each.grad is None else each.grad for each in self._parameters]
-            if self.share_gradients:
-                self.share_gradients(gradients)
-            norm = self._clip(gradients)
-            self._step(gradients, self.learning_rate.at(step))
+    def descend(self, gradients: list[Tensor], step: int) -> Tensor:
+        """Returns the gradients' norm from before any clipping."""
+        if self.share_gradients:
+            self.share_gradients(gradients)
+        norm = self._clip(gradients)
+        self._step(gradients, self.learning_rate.at(step))
         return norm
 
     def _clip(self, gradients: list[Tensor]) -> Tensor:
@@ -56,16 +50,17 @@ class Optimizer:
             torch._foreach_clamp_max_(gradients, config.clip_value)
             if config.clip_norm is not None:
                 norm = _total_norm(gradients)
-        # Looking at the norm first would make the host wait for a GPU.
-        if config.clip_norm is not None:
+        # Looking at the norm would make the host wait for a GPU.
+        if config.clip_norm is not None and not (norm.is_cpu and norm.item() < config.clip_norm):
             torch._foreach_mul_(gradients, (config.clip_norm / (norm + 1e-6)).clamp(max=1))
         return raw_norm
 
     def _step(self, gradients: list[Tensor], rate: float) -> None:
         weights, means, squares, counts = self._parameters, self._means, self._squares, self._counts
-        settings: dict[str, Any] = {"lr": rate, "eps": self._config.eps, "weight_decay": 0, "maximize": False}
+        settings: dict[str, Any] = {"lr": rate, "eps": self._config.eps, "weight_decay": 0.0, "maximize": False}
         if self._config.name == "adam":
-            adam(weights, gradients, means, squares, [], counts, **settings, **_ADAM)
+            self._all_counts.add_(self._one)
+            torch._fused_adam_(weights, gradients, means, squares, [], counts, **settings, **_ADAM)
         else:
             rmsprop(weights, gradients, squares, means, [], counts, **settings, **_RMSPROP)
 

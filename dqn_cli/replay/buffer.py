@@ -65,8 +65,9 @@ class Replay:
         self._admit(self._waiting * envs)
         self._begin_episodes(envs, observations)
 
-    def sample(self, count: int, beta: float) -> Batch:
-        slots, weights = self._sampler.draw(count, beta)
+    def sample(self, count: int, beta: float, batches: int = 1) -> Batch:
+        """This many batches of `count` transitions, one after another."""
+        slots, weights = self._sampler.draw(count, beta, batches)
         window = self._frames.shift(slots[:, None], self._window)
         closes = self._closes_window[window]
         closes[:, -1] = True

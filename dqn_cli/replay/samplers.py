@@ -18,8 +18,8 @@ class Sampler(Protocol):
     def retire(self, slots: Slots) -> None:
         """These slots must not be drawn any more."""
 
-    def draw(self, count: int, beta: float) -> tuple[Slots, NDArray[np.float32]]:
-        """Slots, drawn with replacement, and their importance weights."""
+    def draw(self, count: int, beta: float, batches: int = 1) -> tuple[Slots, NDArray[np.float32]]:
+        """`count` slots for each batch in turn, drawn with replacement, and their importance weights."""
 
     def prioritize(self, slots: Slots, priorities: Array) -> None: ...
 
@@ -41,8 +41,8 @@ class UniformSampler:
     def retire(self, slots: Slots) -> None:
         self._admitted[slots] = False
 
-    def draw(self, count: int, beta: float) -> tuple[Slots, NDArray[np.float32]]:
-        slots = np.empty(0, np.int64)
+    def draw(self, count: int, beta: float, batches: int = 1) -> tuple[Slots, NDArray[np.float32]]:
+        slots, count = np.empty(0, np.int64), count * batches
         # Most slots in use are admitted, so one round is nearly always enough.
         while len(slots) < count:
             candidates = self._rng.integers(self._slots_in_use, size=2 * count)
@@ -77,12 +77,13 @@ class PrioritizedSampler:
     def retire(self, slots: Slots) -> None:
         self._tree.set(slots, 0.0)
 
-    def draw(self, count: int, beta: float) -> tuple[Slots, NDArray[np.float32]]:
+    def draw(self, count: int, beta: float, batches: int = 1) -> tuple[Slots, NDArray[np.float32]]:
         # One draw from each of `count` equal shares of the total.
-        slots = self._tree.find((np.arange(count) + self._rng.random(count)) * (self._tree.total / count))
-        masses = self._tree.leaves[slots]
+        shares = np.arange(count) + self._rng.random((batches, count))
+        slots = self._tree.find(shares.ravel() * (self._tree.total / count))
+        masses = self._tree.leaves[slots].reshape(batches, count)
         # Scaled by the batch's largest weight: the whole replay's would let one outlier shrink every update.
-        return slots, ((masses.min() / masses) ** beta).astype(np.float32)
+        return slots, ((masses.min(axis=1, keepdims=True) / masses) ** beta).astype(np.float32).ravel()
 
     def prioritize(self, slots: Slots, priorities: Array) -> None:
         masses = (np.abs(priorities).astype(np.float64) + self._offset) ** self._alpha

@@ -20,7 +20,7 @@ def build_loop(
     config: Config, compute: Compute, initial_weights: dict[str, Array] | None = None, team: Team = ALONE
 ) -> Loop:
     """The caller closes the loop's environments."""
-    torch.set_num_threads(compute.threads)
+    torch.set_num_threads(compute.main_threads)
     keep_freed_memory()
     envs = make_envs(config.env, config.env.num_envs, hardware.usable_cores())
     try:

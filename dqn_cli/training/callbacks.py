@@ -12,7 +12,7 @@ from dqn_cli.signals import StopRequest
 from dqn_cli.spec import EnvSpec
 
 if TYPE_CHECKING:
-    from dqn_cli.agent.learner import Update
+    from dqn_cli.agent.fitting import Fit
 
 Metrics = Mapping[str, float] | None
 
@@ -101,10 +101,10 @@ class Hooks:
         if self._on_update_start:
             self._update_metrics += _call(self._on_update_start, UpdateStart(step, self._stop, self._view(batch)))
 
-    def update_end(self, step: int, batch: Batch, update: "Update") -> None:
+    def update_end(self, step: int, batch: Batch, fit: "Fit") -> None:
         if self._on_update_end:
-            q_values, targets = (_read_only(tensor.cpu().numpy()) for tensor in (update.q_values, update.targets))
-            view = UpdateEnd(step, self._stop, self._view(batch), q_values, targets, update.loss.item())
+            q_values, targets = (_read_only(tensor.cpu().numpy()) for tensor in (fit.q_values, fit.targets))
+            view = UpdateEnd(step, self._stop, self._view(batch), q_values, targets, fit.loss.item())
             self._update_metrics += _call(self._on_update_end, view)
 
     def take_update_metrics(self) -> dict[str, float]:

@@ -12,6 +12,10 @@ from dqn_cli.seeding import Stream, env_seed, generator
 from dqn_cli.training.callbacks import Hooks
 from dqn_cli.training.team import Team
 
+# Drawing batches together saves NumPy calls, and lets the learner look ahead. More would take memory, and leave the
+# priorities stale for longer.
+MOST_BATCHES_AT_ONCE = 8
+
 
 class Loop:
     def __init__(
@@ -48,33 +52,34 @@ class Loop:
         self.envs.send(actions)
         if not self._has_a_batch:
             self._has_a_batch = self.team.all(self.replay.transitions_seen >= self.config.learner.batch_size)
-        # The emulator works meanwhile. Counting one step at a time keeps the schedule free of `num_envs`.
-        for _ in range(self.stride):
-            self.step += 1
-            self._learn_what_is_due()
+        self._learn_while_the_environments_step()
         outcome = self.envs.recv()
         self.replay.add(actions, outcome)
         self.explorer.end_episodes(outcome.ended)
         return self._scorekeeper.add(outcome)
 
-    def _learn_what_is_due(self) -> None:
-        if self.step > self._warm_up_ends and self._has_a_batch:
-            for _ in range(self._updates.due(self.step - 1, self.step)):
-                self._update()
-        if self._target_refreshes.due(self.step - 1, self.step):
-            self.learner.refresh_target()
+    def _learn_while_the_environments_step(self) -> None:
+        """Counts one step at a time, which keeps the schedule free of `num_envs`."""
+        due: list[int] = []
+        for _ in range(self.stride):
+            self.step += 1
+            if self.step > self._warm_up_ends and self._has_a_batch:
+                due += [self.step] * self._updates.due(self.step - 1, self.step)
+            if self._target_refreshes.due(self.step - 1, self.step):
+                self._update(due)
+                self.learner.refresh_target()
+        self._update(due)
 
-    def _update(self) -> None:
-        self.learner.calibration.end_warm_up(self.replay)
-        batch = self.replay.sample(self.config.learner.batch_size, self.beta.at(self.step))
-        if self.hooks:
-            self.hooks.update_start(self.step, batch)
-        update = self.learner.update(batch, self.step)
-        if self.hooks:
-            self.hooks.update_end(self.step, batch, update)
-        # Reading them makes the host wait for a GPU, so a uniform replay does not.
-        if self.config.replay.prioritized:
-            self.replay.prioritize(batch.slots, update.priorities.cpu().numpy())
+    def _update(self, due: list[int]) -> None:
+        """Takes an update for each of these steps, and empties the list."""
+        while due:
+            steps, due[:] = due[:MOST_BATCHES_AT_ONCE], due[MOST_BATCHES_AT_ONCE:]
+            self.learner.calibration.end_warm_up(self.replay)
+            drawn = self.replay.sample(self.config.learner.batch_size, self.beta.at(steps[0]), len(steps))
+            updates = self.learner.update(drawn, *steps, watcher=self.hooks)
+            # Reading them makes the host wait for a GPU, so a uniform replay does not.
+            if self.config.replay.prioritized:
+                self.replay.prioritize(drawn.slots, updates.priorities.cpu().numpy())
 
     def take_scalars(self) -> dict[str, float]:
         """What to log: the schedules, and the learner's means since the last call."""
