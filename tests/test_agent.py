@@ -52,6 +52,19 @@ def test_torsos_give_as_many_features_as_in_their_papers(settings, features):
     assert network.torso(network.inputs(batch_of(PIXELS, size=1).observations)).shape == (1, features)
 
 
+@pytest.mark.parametrize("shape", [(28, 28), (84, 84), (45, 62, 3)])
+@pytest.mark.parametrize(("settings", "features"), [("width: 1", 64), ("width: 0.5, pool_to: 2", 128)])
+def test_the_pooled_torso_gives_as_many_features_for_any_screen(shape, settings, features):
+    spec = image_spec(shape)
+    network = learner_of(spec, f"network={{torso: pooled, {settings}}}").online
+    assert network.torso(network.inputs(batch_of(spec, size=1).observations)).shape == (1, features)
+
+
+def test_the_pooled_torso_takes_its_maximum_over_every_cell():
+    *layers, pool, _, _ = learner_of(image_spec((45, 62)), "network.torso=pooled").online.torso.bodies[0]
+    assert torch.nn.Sequential(*layers)(torch.zeros(1, 4, 45, 62)).shape[2:] == pool.kernel_size == (3, 4)
+
+
 def test_separate_streams_double_the_last_hidden_layer():
     shared, separate = (
         count_parameters(config_of(f"network={{hidden: [8, 4], dueling: true, separate_streams: {b}}}").network, VECTOR)
@@ -88,18 +101,35 @@ def test_the_fast_pixel_path_equals_the_plain_one(shape, channels_first, centere
         np.testing.assert_allclose(images, plain, rtol=1e-6)
 
 
-@pytest.mark.parametrize(("shape", "channels_first"), [((5, 6), False), ((5, 6, 2), False), ((2, 5, 6), True)])
-def test_a_random_shift_moves_each_stack_as_a_whole_and_repeats_the_edge(shape, channels_first):
-    stack = np.arange(3 * np.prod(shape), dtype=np.uint8).reshape(3, *shape)
-    rows, columns = (2, 3) if channels_first else (1, 2)
-    expected = {
-        stack.take(np.arange(5) + down, rows, mode="clip").take(np.arange(6) + right, columns, mode="clip").tobytes()
-        for down in (-1, 0, 1)
-        for right in (-1, 0, 1)
-    }
-    part = image_spec(shape, 3, channels_first).parts[0]
-    shifted = randomly_shifted(part, np.stack([stack] * 200), 1, np.random.default_rng(0))
-    assert {row.tobytes() for row in shifted} == expected
+@pytest.mark.parametrize("depth", [1, 3])
+@pytest.mark.parametrize("most_pixels", [1, 7])
+def test_a_random_shift_moves_each_image_as_a_whole_and_repeats_the_edge(depth, most_pixels):
+    images = np.arange(2 * depth * 5 * 6, dtype=np.float32).reshape(2, depth, 5, 6)
+    batch = tensor(np.tile(images, (3_000, 1, 1, 1))).contiguous(memory_format=torch.channels_last)
+    shifted = randomly_shifted(batch, most_pixels, np.random.default_rng(0)).numpy()
+    offsets = range(-most_pixels, most_pixels + 1)
+    for index, image in enumerate(images):
+        assert {row.tobytes() for row in shifted[index::2]} == {
+            image.take(np.arange(5) + down, 1, mode="clip").take(np.arange(6) + right, 2, mode="clip").tobytes()
+            for down in offsets
+            for right in offsets
+        }
+
+
+def test_the_background_is_subtracted_before_a_shift_and_acting_is_never_shifted():
+    learner = learner_of(PIXELS, "network={torso: pooled, center_pixels: true}", "learner.shift_pixels=4")
+    batch = batch_of(PIXELS)
+    background = batch.observations[0, 0].copy()
+    batch.observations[:] = batch.next_observations[:] = background
+    batch.observations[:, :, 40, 40] ^= 128
+    learner.calibration.end_warm_up(SimpleNamespace(mean_parts=lambda: [background.astype(float)]))
+    seen = []
+    learner.online.torso.bodies[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0][:, 0].nonzero()))
+    learner.greedy(batch.observations)
+    learner.update(batch, 0)
+    acted, learnt = seen[:2]
+    assert acted[:, 0].tolist() == learnt[:, 0].tolist() == list(range(len(batch.actions)))
+    assert (acted[:, 1:] == 40).all() and 0 < (learnt[:, 1:] - 40).abs().max() <= 4
 
 
 @given(st.lists(st.integers(1, 9), min_size=1, max_size=6), st.integers(0, 99))
@@ -205,6 +235,7 @@ def test_every_option_at_once_works_in_bfloat16(head):
     [
         (PIXELS, (IMAGE_NETWORK,)),
         (PIXELS, (IMAGE_NETWORK, "optimizer.name=rmsprop")),
+        (PIXELS, ("network.torso=pooled", "optimizer.name=soap", "learner.shift_pixels=2")),
         (SMALL_IMAGES, (*EVERYTHING, "network.head=implicit")),
         (CONTINUOUS, ("network={head: naf, normalize: true, scale_values: true}",)),
     ],

@@ -8,7 +8,7 @@ import pytest
 import torch
 from helpers import CPU, PIXELS, SMALL_IMAGES, VECTOR, batch_of, config_of, learner_of
 
-from dqn_cli.agent.compute import choose_compute
+from dqn_cli.agent.compute import choose_compute, torch_threads
 from dqn_cli.agent.fitting import Fitter
 from dqn_cli.agent.lanes import SideLane
 from dqn_cli.agent.mlp_fitting import MlpFitter
@@ -67,13 +67,15 @@ def test_batches_drawn_together_teach_what_they_would_one_at_a_time(settings):
     [
         (PIXELS, ("network={torso: nature, hidden: [96], center_pixels: true}",)),
         (PIXELS, ("network={torso: compact, head: implicit, hidden: [512]}", "learner.shift_pixels=2")),
+        (PIXELS, ("network.torso=pooled", "optimizer.name=soap", "learner.shift_pixels=2")),
         (SMALL_IMAGES, ("network={torso: impala, spectral_norm: true, noisy: true}", "learner.munchausen=true")),
     ],
 )
 def test_two_lanes_learn_the_very_weights_of_one(spec, settings):
     learners = [learner_of(spec, *settings, compute=compute) for compute in (CPU, TWO_LANES)]
-    for learner in learners:
-        learner.update(batch_of(spec, size=12), 0, 1, 2)
+    with torch_threads(TWO_LANES.main_threads):
+        for learner in learners:
+            learner.update(batch_of(spec, size=12), 0, 1, 2)
     np.testing.assert_equal(*(learner.state_dict() for learner in learners))
 
 

@@ -47,7 +47,10 @@ def unbroken(dqn, *arguments):
     return outcome_of("unbroken")
 
 
-@pytest.mark.parametrize("settings", [(), ("replay={prioritized: false, compress: true}", "optimizer.name=rmsprop")])
+@pytest.mark.parametrize(
+    "settings",
+    [(), ("replay={prioritized: false, compress: true}", "optimizer.name=rmsprop"), ("optimizer.name=soap",)],
+)
 def test_two_halves_make_the_same_run_as_one_whole(dqn, settings):
     assert dqn(*TRAIN, *sets(*settings), "--steps", 1000, "--json").json["resumed_from_step"] is None
     second = dqn("train", "--resume", "run", "--steps", 2000, "--json")

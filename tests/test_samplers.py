@@ -22,6 +22,12 @@ def test_masses_1_and_3_are_drawn_a_quarter_and_three_quarters_of_the_time(error
     assert weights == pytest.approx(np.where(slots == 0, 1, 3.0**-beta), rel=1e-5)
 
 
+def test_batches_drawn_together_are_those_drawn_one_at_a_time():
+    together, apart = (prioritized([1, 2, 3, 50, 4, 0.5], alpha=1) for _ in range(2))
+    one_at_a_time = [np.concatenate(arrays) for arrays in zip(*(apart.draw(2, 0.7) for _ in range(20)), strict=True)]
+    np.testing.assert_equal(list(together.draw(2, 0.7, batches=20)), one_at_a_time)
+
+
 def test_a_new_transition_gets_the_highest_priority_yet_seen():
     sampler = prioritized([1, 8], alpha=1)
     sampler.prioritize(np.array([1]), np.array([1]))

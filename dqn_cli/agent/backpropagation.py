@@ -60,9 +60,10 @@ class _SharedLayer(torch.autograd.Function):
         return _apply(layer, inputs, weight)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, None, None, None]:  # type: ignore[override]
-        ctx.defer(partial(_set_weight_gradients, *ctx.operands, gradient))
-        return _input_gradient(*ctx.operands, gradient) if ctx.needs_input_grad[0] else None, None, None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, None, None, None]:
+        layer, inputs, weight = ctx.operands
+        ctx.defer(partial(_set_weight_gradients, layer, inputs, weight, gradient))
+        return _input_gradient(layer, inputs, weight, gradient) if ctx.needs_input_grad[0] else None, None, None, None
 
 
 def _apply(layer: nn.Conv2d | nn.Linear, inputs: Tensor, weight: Tensor) -> Tensor:

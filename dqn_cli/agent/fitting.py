@@ -11,7 +11,7 @@ from torch import Tensor
 
 from dqn_cli.agent.backpropagation import Backpropagation
 from dqn_cli.agent.compute import Compute
-from dqn_cli.agent.inputs import to_device
+from dqn_cli.agent.inputs import randomly_shifted, to_device
 from dqn_cli.agent.lanes import SideLane
 from dqn_cli.agent.layers import Rng
 from dqn_cli.agent.losses import POINT_LOSSES
@@ -72,8 +72,8 @@ class Fitter:
 
     def _outlook(self, batch: Batch, rng: Rng) -> _Outlook:
         settings, rewards = self._settings, to_device(batch.returns, self._device)
-        next_inputs = self._target.inputs(batch.next_observations, settings.shift_pixels, rng)
-        next_values = self._target.forward(next_inputs, self._bfloat16, rng)
+        next_inputs = self._target.inputs(batch.next_observations)
+        next_values = self._pass(self._target, next_inputs, rng)
         if settings.munchausen:
             q_values = self._target.values(batch.observations, self._bfloat16, rng).q_values()
             shape = settings.munchausen_tau, settings.munchausen_alpha, settings.munchausen_floor
@@ -92,19 +92,24 @@ class Fitter:
         return Fit(loss.detach(), losses.detach(), q_values.detach(), target.mean()), gradients
 
     def _predict(self, batch: Batch) -> Returns:
-        inputs = self._online.inputs(batch.observations, self._settings.shift_pixels, self._rng)
+        inputs = self._online.inputs(batch.observations)
         # Only this pass may move a spectral norm's estimate or a user's batch statistics.
         if self._has_state:
             self._online.torso.train()
-        values = self._online.forward(inputs, self._bfloat16, self._rng)
+        values = self._pass(self._online, inputs, self._rng)
         if self._has_state:
             self._online.torso.eval()
         return values.returns_of(to_device(batch.actions, self._device))
 
+    def _pass(self, network: QNetwork, inputs: list[Tensor], rng: Rng) -> ActionValues:
+        most_pixels = self._settings.shift_pixels
+        augment = partial(randomly_shifted, most_pixels=most_pixels, rng=rng) if most_pixels and rng else None
+        return network.forward(inputs, self._bfloat16, rng, augment)
+
     def _aim(self, outlook: _Outlook) -> Returns:
         selector = target = outlook.next_values
         if self._settings.double:
-            selector = self._online.forward(outlook.next_inputs, self._bfloat16, self._rng)
+            selector = self._pass(self._online, outlook.next_inputs, self._rng)
         if self._settings.munchausen:
             assert isinstance(selector, DiscreteValues) and isinstance(target, DiscreteValues), "the config was checked"
             returns = soft_returns(selector, target, self._settings.munchausen_tau)

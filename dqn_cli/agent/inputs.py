@@ -1,11 +1,10 @@
 """From stored arrays to the floats that a torso takes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import sliding_window_view
 from torch import Tensor, nn
 
 from dqn_cli.experience import Array, State
@@ -13,6 +12,9 @@ from dqn_cli.spec import Part
 
 # An entry that has hardly varied so far would otherwise be huge when it first does.
 MOST_DEVIATIONS = 10
+
+Augment = Callable[[Tensor], Tensor] | None
+"""What is done to each batch of images, once they are floats."""
 
 
 def to_device(array: Array, device: torch.device) -> Tensor:
@@ -35,14 +37,17 @@ def _channels_last(stacks: Array) -> Array:
     return merged.reshape(count, height, width, depth).transpose(0, 3, 1, 2)
 
 
-def randomly_shifted(part: Part, stacks: Array, most_pixels: int, rng: np.random.Generator) -> Array:
-    """Each stack moved as a whole, with its edge repeated into the gap (Kostrikov et al., 2021)."""
-    axes = (3, 4) if part.channels_first else (2, 3)
-    padded = np.pad(stacks, [(most_pixels,) * 2 if axis in axes else (0, 0) for axis in range(stacks.ndim)], "edge")
-    windows = sliding_window_view(padded, stacks.shape[1:], tuple(range(1, stacks.ndim)))
-    offsets = dict(zip(axes, rng.integers(2 * most_pixels + 1, size=(2, len(stacks))), strict=True))
-    shifted: Array = windows[np.arange(len(stacks)), *(offsets.get(axis, 0) for axis in range(1, stacks.ndim))]
-    return shifted
+def randomly_shifted(images: Tensor, most_pixels: int, rng: np.random.Generator) -> Tensor:
+    """Each channels-last image moved as a whole, with its edge repeated into the gap (Kostrikov et al., 2021)."""
+    count, depth, height, width = images.shape
+    rows = images.permute(0, 2, 3, 1)
+    left, right = (edge.expand(-1, -1, most_pixels, -1) for edge in (rows[:, :, :1], rows[:, :, -1:]))
+    # A window starts at each pixel, so every row of the result is one straight copy.
+    windows = torch.cat([left, rows, right], dim=2).flatten().unfold(0, width * depth, depth)
+    down, across = rng.integers(-most_pixels, most_pixels + 1, size=(2, count, 1))
+    sources = np.arange(count)[:, None] * height + (np.arange(height) + down).clip(0, height - 1)
+    starts = sources * (width + 2 * most_pixels) + most_pixels + across
+    return windows.index_select(0, to_device(starts.ravel(), images.device)).view(rows.shape).permute(0, 3, 1, 2)
 
 
 class Pixels(nn.Module):

@@ -117,7 +117,7 @@ class Learner:
     def check_finite(self) -> None:
         """Raises unless all that would be saved is finite."""
         weights = (*self.online.state_dict().values(), *self.target.parameters())
-        if not all(tensor.isfinite().all() for tensor in (self._statistic_sums, *weights, *self.optimizer.moments())):
+        if not all(tensor.isfinite().all() for tensor in (self._statistic_sums, *weights, *self.optimizer.tensors())):
             raise RunError(DIVERGED)
 
     def state_dict(self) -> State:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn_cli.agent.heads import make_head
-from dqn_cli.agent.inputs import part_to_device, randomly_shifted
+from dqn_cli.agent.inputs import Augment, part_to_device
 from dqn_cli.agent.layers import Hidden, Rng
 from dqn_cli.agent.torsos import Torso
 from dqn_cli.agent.values import ActionValues, DiscreteValues
@@ -34,22 +34,20 @@ class QNetwork(nn.Module):
         self.head = make_head(config, widths[shared:], spec.actions)
         self.eval()
 
-    def forward(self, parts: Sequence[Tensor], bfloat16: bool = False, rng: Rng = None) -> ActionValues:
+    def forward(
+        self, parts: Sequence[Tensor], bfloat16: bool = False, rng: Rng = None, augment: Augment = None
+    ) -> ActionValues:
         with torch.autocast(self.device.type, torch.bfloat16) if bfloat16 else nullcontext():
-            features = self.trunk.forward(self.torso.forward(parts[: len(self.torso.readers)]))
+            features = self.trunk.forward(self.torso.forward(parts[: len(self.torso.readers)], augment))
             values: ActionValues = self.head.forward(features, rng)
         if isinstance(values, DiscreteValues) and self.spec.is_masked:
             return replace(values, mask=parts[-1][:, -1].bool())
         return values
 
-    def inputs(self, observations: Array, shift_pixels: int = 0, rng: Rng = None) -> list[Tensor]:
+    def inputs(self, observations: Array) -> list[Tensor]:
         """A tensor on the device for each part of the observations."""
-        tensors = []
-        for part, stacks in zip(self.spec.parts, self.spec.split(observations), strict=True):
-            if shift_pixels and rng and part.kind == "image":
-                stacks = randomly_shifted(part, stacks, shift_pixels, rng)
-            tensors.append(part_to_device(part, stacks, self.device))
-        return tensors
+        parts = zip(self.spec.parts, self.spec.split(observations), strict=True)
+        return [part_to_device(part, stacks, self.device) for part, stacks in parts]
 
     def values(self, observations: Array, bfloat16: bool = False, rng: Rng = None) -> ActionValues:
         with torch.no_grad():

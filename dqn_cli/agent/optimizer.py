@@ -5,17 +5,21 @@ for a small network, and takes seconds to import the compiler.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.optim.rmsprop import rmsprop
 
+from dqn_cli.agent.soap import Soap
 from dqn_cli.config.schema import OptimizerConfig
 from dqn_cli.experience import State
 from dqn_cli.schedules import Linear
 
 _ADAM: dict[str, Any] = {"amsgrad": False, "beta1": 0.9, "beta2": 0.999}
+# Its axes move, so it must forget sooner.
+_SOAP = _ADAM | {"beta2": 0.99}
 # Torch has no fused RMSProp.
 _RMSPROP: dict[str, Any] = {"foreach": True, "alpha": 0.95, "momentum": 0, "centered": True}
 
@@ -33,6 +37,7 @@ class Optimizer:
         self._squares = [torch.zeros_like(parameter) for parameter in parameters]
         self._all_counts, self._one = parameters[0].new_zeros(len(parameters)), parameters[0].new_ones(())
         self._counts = list(self._all_counts)
+        self._soap = Soap(self._parameters, self._means, self._squares) if config.name == "soap" else None
 
     def descend(self, gradients: list[Tensor], step: int) -> Tensor:
         """Returns the gradients' norm from before any clipping."""
@@ -56,27 +61,42 @@ class Optimizer:
         return raw_norm
 
     def _step(self, gradients: list[Tensor], rate: float) -> None:
-        weights, means, squares, counts = self._parameters, self._means, self._squares, self._counts
         settings: dict[str, Any] = {"lr": rate, "eps": self._config.eps, "weight_decay": 0.0, "maximize": False}
-        if self._config.name == "adam":
-            self._all_counts.add_(self._one)
-            torch._fused_adam_(weights, gradients, means, squares, [], counts, **settings, **_ADAM)
+        if self._soap:
+            self._soap.step(gradients, partial(self._adam, settings | _SOAP))
+        elif self._config.name == "adam":
+            self._adam(settings | _ADAM, self._parameters, gradients, self._means, self._squares)
         else:
-            rmsprop(weights, gradients, squares, means, [], counts, **settings, **_RMSPROP)
+            rmsprop(self._parameters, gradients, self._squares, self._means, [], self._counts, **settings, **_RMSPROP)
 
-    def moments(self) -> list[Tensor]:
-        return self._means + self._squares
+    def _adam(
+        self,
+        settings: dict[str, Any],
+        weights: list[Tensor],
+        gradients: list[Tensor],
+        means: list[Tensor],
+        squares: list[Tensor],
+    ) -> None:
+        self._all_counts.add_(self._one)
+        torch._fused_adam_(weights, gradients, means, squares, [], self._counts, **settings)
+
+    def tensors(self) -> list[Tensor]:
+        return [tensor for tensors in self._state().values() for tensor in tensors]
 
     def _state(self) -> dict[str, list[Tensor]]:
-        return {"means": self._means, "squares": self._squares, "counts": self._counts}
+        state = {"means": self._means, "squares": self._squares, "counts": self._counts}
+        return state | self._soap.tensors() if self._soap else state
 
     def state_dict(self) -> State:
-        return {name: [tensor.cpu().numpy() for tensor in tensors] for name, tensors in self._state().items()}
+        state: State = {name: [tensor.cpu().numpy() for tensor in tensors] for name, tensors in self._state().items()}
+        return state | {"updates": self._soap.updates} if self._soap else state
 
     def load_state_dict(self, state: State) -> None:
         for name, tensors in self._state().items():
             for tensor, array in zip(tensors, state[name], strict=True):
                 tensor.copy_(torch.tensor(array))
+        if self._soap:
+            self._soap.updates = state["updates"]
 
 
 def _total_norm(tensors: list[Tensor]) -> Tensor:

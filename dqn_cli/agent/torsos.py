@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
 from dqn_cli import user_code
-from dqn_cli.agent.inputs import OneHot, Pixels, Vector
+from dqn_cli.agent.inputs import Augment, OneHot, Pixels, Vector
 from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.errors import InputError
 from dqn_cli.spec import EnvSpec, Part
@@ -30,6 +30,7 @@ CONVOLUTIONS = {
 }
 IMPALA_CHANNELS = (16, 32, 32)
 GRID_CHANNELS = (16, 32)
+POOLED_CHANNELS = (16, 32, 32, 64)
 
 
 class Torso(nn.Module):
@@ -50,8 +51,10 @@ class Torso(nn.Module):
             self.bodies.append(body)
             self.features += features
 
-    def forward(self, parts: Sequence[Tensor]) -> Tensor:
+    def forward(self, parts: Sequence[Tensor], augment: Augment = None) -> Tensor:
         inputs = [reader(part) for reader, part in zip(self.readers, parts, strict=True)]
+        if augment:
+            inputs = [augment(tensor) if tensor.ndim > 2 else tensor for tensor in inputs]
         bodies = iter(self.bodies)
         if self._has_images:
             return _side_by_side([next(bodies)(tensor) if tensor.ndim > 2 else tensor for tensor in inputs])
@@ -75,7 +78,7 @@ def _body(config: NetworkConfig, shape: Shape) -> tuple[nn.Module, int]:
         return _custom(config.torso, shape)
     layers: list[nn.Module] = []
     if config.torso != "mlp":
-        layers, shape = {"impala": _impala, "grid": _grid}.get(config.torso, _plain)(config, shape)
+        layers, shape = {"impala": _impala, "grid": _grid, "pooled": _pooled}.get(config.torso, _plain)(config, shape)
     if config.pool_to:
         layers.append(nn.AdaptiveMaxPool2d(config.pool_to))
         shape = (shape[0], config.pool_to, config.pool_to)
@@ -108,9 +111,25 @@ def _grid(config: NetworkConfig, shape: Shape) -> tuple[list[nn.Module], Shape]:
     first, second = (_widened(channels, config) for channels in GRID_CHANNELS)
     layers = [nn.Conv2d(shape[0], first, 3, padding=1), CellBias((first, *shape[1:])), nn.ReLU(inplace=True)]
     layers += [nn.Conv2d(first, second, 3, padding=1)]
+    return _pooled_to_one_cell(config, layers, (second, *shape[1:]))
+
+
+def _pooled(config: NetworkConfig, shape: Shape) -> tuple[list[nn.Module], Shape]:
+    """What `grid` is for small images: patches of 4×4 pixels are its cells. Each output sees 68×68 pixels."""
+    first, second, third, fourth = (_widened(channels, config) for channels in POOLED_CHANNELS)
+    cells = [side // 4 for side in shape[1:]]
+    layers = [nn.Conv2d(shape[0], first, 4, stride=4), CellBias((first, *cells)), nn.ReLU(inplace=True)]
+    layers += [nn.Conv2d(first, second, 3, stride=2), nn.ReLU(inplace=True)]
+    layers += [nn.Conv2d(second, third, 3, padding=1), nn.MaxPool2d(2, ceil_mode=True), nn.ReLU(inplace=True)]
+    layers += [nn.Conv2d(third, fourth, 3, padding=1)]
+    return _pooled_to_one_cell(config, layers, (fourth, *(math.ceil((side - 1) // 2 / 2) for side in cells)))
+
+
+def _pooled_to_one_cell(config: NetworkConfig, layers: list[nn.Module], shape: Shape) -> tuple[list[nn.Module], Shape]:
+    """Unless `pool_to` asks for more cells."""
     if config.pool_to:
-        return [*layers, nn.ReLU(inplace=True)], (second, *shape[1:])
-    return [*layers, nn.MaxPool2d((shape[1], shape[2])), nn.ReLU(inplace=True)], (second, 1, 1)
+        return [*layers, nn.ReLU(inplace=True)], shape
+    return [*layers, nn.MaxPool2d((shape[1], shape[2])), nn.ReLU(inplace=True)], (shape[0], 1, 1)
 
 
 def _widened(channels: int, config: NetworkConfig) -> int:
@@ -148,7 +167,7 @@ class CellBias(nn.Module):
         self.bias = nn.Parameter(torch.zeros(*shape[1:], shape[0]))
 
     def forward(self, maps: Tensor) -> Tensor:
-        return maps + self.bias.permute(2, 0, 1)
+        return maps.add_(self.bias[None].to(maps.dtype).permute(0, 3, 1, 2))
 
 
 class Contiguous(nn.Module):

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapV
 
 # Below 2**53, so a count stays exact as a float.
 LARGEST_COUNT = 10**15
-TORSOS = ("mlp", "nature", "compact", "data_efficient", "impala", "grid")
+TORSOS = ("mlp", "nature", "compact", "pooled", "data_efficient", "impala", "grid")
 
 
 def _number(value: Any) -> Any:

@@ -11,7 +11,7 @@ Conflicts = Iterator[tuple[str, str]]
 """Keys whose values cannot work with the rest, and why."""
 
 HORIZONS = (("exploration", "decay_steps"), ("replay", "beta_steps"), ("optimizer", "decay_steps"))
-SMALLEST_SIDES = {"nature": 36, "compact": 28, "data_efficient": 25, "grid": 1, "impala": 1}
+SMALLEST_SIDES = {"nature": 36, "compact": 28, "pooled": 28, "data_efficient": 25, "grid": 1, "impala": 1}
 _ATOMS = {"categorical": 51, "quantile": 32, "implicit": 8}
 _ATARI_KWARG_KEYS = {
     "repeat_action_probability": "env.sticky_actions",

@@ -90,14 +90,15 @@ class NetworkConfig(Section):
     """The Q-network: a torso, hidden layers and a head."""
 
     torso: Torso = "mlp"
-    """`mlp` flattens the observation. For images: `nature`, the much cheaper `compact`, `data_efficient`, `impala`,
-    or `grid` for small ones. `./file.py:Class` is your own."""
+    """`mlp` flattens the observation. For images: `nature`, the much cheaper `compact` and `pooled`,
+    `data_efficient`, `impala`, or `grid` for small ones. `./file.py:Class` is your own."""
     width: Annotated[Positive, Field(le=64)] = 1
     """Multiplies the channels of the torso's convolutions."""
     spectral_norm: bool = False
     """`impala` only: normalise the convolutions of its residual blocks by their largest singular value."""
     pool_to: Annotated[PositiveCount, Field(le=512)] | None = None
-    """Max-pool the torso's last feature maps to a square of this side. Without it, `grid` pools them to one cell."""
+    """Max-pool the torso's last feature maps to a square of this side. Without it, `grid` and `pooled` pool them to
+    one cell."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
     """Widths of the fully connected layers after the torso."""
     head: Annotated[Literal["scalar", "categorical", "quantile", "implicit", "naf"], AnyCase] = "scalar"
@@ -162,7 +163,7 @@ class LearnerConfig(Section):
     value_bonus: Number = 0
     """Subtract this multiple of the mean predicted Q from the loss."""
     shift_pixels: Annotated[Count, Field(le=64)] = 0
-    """Shift each sampled image at random by up to this, as augmentation. 4 is usual on Atari."""
+    """Shift each sampled image at random by up to this, as augmentation. It comes after `network.center_pixels`."""
     batch_size: PositiveCount = 64
     """Transitions in an update."""
     learning_starts: Count = 1_000
@@ -178,8 +179,9 @@ class LearnerConfig(Section):
 class OptimizerConfig(Section):
     """The gradient step."""
 
-    name: Annotated[Literal["adam", "rmsprop"], AnyCase] = "adam"
-    """`rmsprop` is centred, with a decay of 0.95."""
+    name: Annotated[Literal["adam", "rmsprop", "soap"], AnyCase] = "adam"
+    """`rmsprop` is centred, with a decay of 0.95. `soap` (Vyas et al., 2025) is Adam along each layer's principal
+    axes: an update takes longer, and teaches more."""
     lr: NonNegative = 5e-4
     """The learning rate at step 0."""
     lr_end: NonNegative | None = None
