@@ -2,8 +2,24 @@
 # On Atari, add `--set network.torso=nature` for the textbook's torso too.
 steps: 100_000
 env: CartPole-v1
-network: {head: scalar, dueling: false, layer_norm: false, center_pixels: false, normalize: false, scale_values: false}
-learner: {n_step: 1, double: false, loss: huber, batch_size: 64, update_every: 2, target_every: 500, target_tau: 1}
+network:
+  head: scalar
+  dueling: false
+  layer_norm: false
+  center_pixels: false
+  normalize: false
+  scale_values: false
+  output_scale: 1
+learner:
+  gamma: 0.99
+  n_step: 1
+  double: false
+  loss: huber
+  shift_pixels: 0
+  batch_size: 64
+  update_every: 2
+  target_every: 500
+  target_tau: 1
 optimizer: {name: adam, lr: 5e-4, eps: 1e-8, clip_value: 1, clip_norm: null}
 exploration: {max_repeat: 1}
 replay: {prioritized: false}

@@ -17,17 +17,19 @@ network:
   center_pixels: false
   normalize: false
   scale_values: false
+  output_scale: 1
 learner:
   gamma: 0.99
   n_step: 1
   double: false
   loss: huber
+  shift_pixels: 0
   batch_size: 32
   learning_starts: 50_000
   update_every: 4
   target_every: 10_000
   target_tau: 1
-optimizer: {name: rmsprop, lr: 2.5e-4, eps: 3.125e-3, clip_norm: null}
+optimizer: {name: rmsprop, lr: 2.5e-4, lr_end: null, eps: 3.125e-3, clip_norm: null}
 exploration: {epsilon_start: 1.0, epsilon_end: 0.1, decay_steps: 1_000_000, max_repeat: 1}
 replay: {capacity: 1_000_000, compress: true, prioritized: false, alpha: 0.5, beta_start: 0.4}
 eval: {every: 250_000, episodes: 30, epsilon: 0.05}

@@ -65,6 +65,12 @@ def test_the_pooled_torso_takes_its_maximum_over_every_cell():
     assert torch.nn.Sequential(*layers)(torch.zeros(1, 4, 45, 62)).shape[2:] == pool.kernel_size == (3, 4)
 
 
+def test_the_output_scale_multiplies_the_q_values():
+    plain, scaled = (learner_of(VECTOR, f"network.output_scale={scale}").online for scale in (1, 0.25))
+    observations = batch_of(VECTOR).observations
+    np.testing.assert_allclose(scaled.q_values(observations), plain.q_values(observations) / 4)
+
+
 def test_separate_streams_double_the_last_hidden_layer():
     shared, separate = (
         count_parameters(config_of(f"network={{hidden: [8, 4], dueling: true, separate_streams: {b}}}").network, VECTOR)

@@ -112,8 +112,15 @@ def test_a_file_hides_the_preset_of_its_name_but_a_bare_name_is_always_the_prese
 
 def test_defaults_follow_from_the_environment():
     atari, vector = config_of("env=ALE/Qbert-v5"), config_of()
-    assert (atari.network.torso, atari.env.frame_stack, atari.env.clip_rewards) == ("compact", 4, True)
+    assert (atari.network.torso, atari.env.frame_stack, atari.env.clip_rewards) == ("pooled", 4, True)
     assert (vector.network.torso, vector.env.frame_stack, vector.env.clip_rewards) == ("mlp", 1, False)
+
+
+def test_a_rate_or_a_target_period_that_the_user_sets_on_atari_means_just_that():
+    default = config_of("env=ALE/Qbert-v5")
+    assert default.optimizer.lr_end is not None and default.learner.target_tau < 1
+    own = config_of("env=ALE/Qbert-v5", "optimizer.lr=1e-5", "learner.target_every=8000")
+    assert (own.optimizer.lr_end, own.learner.target_tau) == (None, 1)
 
 
 def test_horizons_are_pinned_so_a_longer_budget_stretches_none():

@@ -45,7 +45,14 @@ def test_the_hand_written_mlp_update_equals_autograds(spec, double, settings):
 
 
 @pytest.mark.parametrize(
-    "setting", ["network.dueling=true", "network.noisy=true", "learner.munchausen=true", "network.head=quantile"]
+    "setting",
+    [
+        "network.dueling=true",
+        "network.output_scale=0.5",
+        "network.noisy=true",
+        "learner.munchausen=true",
+        "network.head=quantile",
+    ],
 )
 def test_what_the_hand_written_update_does_not_know_goes_through_autograd(setting):
     assert isinstance(learner_of(VECTOR, setting).fitter, Fitter)

@@ -68,9 +68,13 @@ class Stream(nn.Module):
         noisy_sigma = config.noisy_sigma if config.noisy else None
         self.hidden = Hidden(widths, config.layer_norm, noisy_sigma)
         self.output = _linear(widths[-1], outputs, noisy_sigma)
+        self._scale = config.output_scale
 
     def forward(self, features: Tensor, rng: Rng) -> Tensor:
-        features = self.hidden.forward(features, rng)
+        outputs = self._outputs(self.hidden.forward(features, rng), rng)
+        return outputs if self._scale == 1 else outputs * self._scale
+
+    def _outputs(self, features: Tensor, rng: Rng) -> Tensor:
         if not torch.is_autocast_enabled(features.device.type):
             return _through(self.output, features, rng)
         # Always float32: the gaps between actions are often finer than bfloat16's three digits.

@@ -18,7 +18,8 @@ _IMAGE_KEYS = {
 def default_layers(given: Config, spec: EnvSpec | None) -> list[Layer]:
     """`given` is what the user and presets set. With no `spec`, only the id counts."""
     if is_atari(given.env.id):
-        layers = [Layer({"env": STANDARD_PREPROCESSING}), fitted(read_file(preset_files()["atari"]), given, spec)]
+        recipe = _without(fitted(read_file(preset_files()["atari"]), given, spec), _orphaned_keys(given))
+        layers = [Layer({"env": STANDARD_PREPROCESSING}), recipe]
         return [*layers, Layer({"network": {"hidden": [256, 256]}})] if spec and not spec.images else layers
     if spec is None:
         return []
@@ -38,8 +39,22 @@ def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
         unfit["network"] = ("center_pixels",)
     if not is_atari(given.env.id):
         unfit["env"] = tuple(ATARI_ONLY)
+    return _without(preset, unfit)
+
+
+def _orphaned_keys(given: Config) -> dict[str, tuple[str, ...]]:
+    """The Atari defaults that make sense only beside a default which has been replaced."""
+    orphaned: dict[str, tuple[str, ...]] = {}
+    if "lr" in given.optimizer.model_fields_set:
+        orphaned["optimizer"] = ("lr_end",)
+    if {"target_every", "target_tau"} & given.learner.model_fields_set:
+        orphaned["learner"] = ("target_every", "target_tau")
+    return orphaned
+
+
+def _without(preset: Layer, keys_by_section: dict[str, tuple[str, ...]]) -> Layer:
     values = dict(preset.values)
-    for section, keys in unfit.items():
+    for section, keys in keys_by_section.items():
         if isinstance(values.get(section), dict):
             values[section] = {key: value for key, value in values[section].items() if key not in keys}
     return Layer(values, preset.origins)

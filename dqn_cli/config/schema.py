@@ -129,6 +129,8 @@ class NetworkConfig(Section):
     scale_values: bool = False
     """Multiply the outputs by three times the warm-up's root-mean-square reward, if that is above 1, so that large
     returns are reached sooner. Q-values keep the rewards' units. The `categorical` head has no use for it."""
+    output_scale: Positive = 1
+    """Multiplies the output layer. Below 1, the Q-values start nearer to 0, and an update jolts them less."""
 
     @property
     def is_large(self) -> bool:
