@@ -1,24 +1,29 @@
 # Pong in minutes on two CPU cores. It stops by itself once it wins.
-steps: 400_000
+steps: 500_000
 env:
   id: PongNoFrameskip-v4
-  num_envs: 16
+  num_envs: 32
   frame_stack: 4
 network:
-  torso: compact
-  hidden: [256]
+  torso: pooled
+  hidden: [128]
   dueling: true
   layer_norm: true
   center_pixels: true
+  output_scale: 0.2
 learner:
-  n_step: 5
+  gamma: 0.97
+  n_step: 8
   double: false
-  batch_size: 32
-  learning_starts: 5_000
-  update_every: 8
-  target_every: 800
-optimizer: {lr: 5e-4, eps: 1e-5}
-exploration: {epsilon_start: 1.0, epsilon_end: 0.001, decay_steps: 30_000}
-replay: {capacity: 100_000, prioritized: true, alpha: 0.5, beta_start: 0.4, beta_end: 1.0, beta_steps: 400_000}
+  shift_pixels: 0
+  batch_size: 64
+  learning_starts: 3_000
+  # SOAP gets as much out of these few updates as out of four times as many.
+  update_every: 32
+  target_every: 32
+  target_tau: 0.08
+optimizer: {name: soap, lr: 3e-3, lr_end: 4e-4, decay_steps: 160_000}
+exploration: {epsilon_start: 1.0, epsilon_end: 0.001, decay_steps: 10_000, max_repeat: 1}
+replay: {capacity: 50_000, prioritized: true, alpha: 0.5, beta_start: 0.4, beta_end: 1.0, beta_steps: 160_000}
 # A game is thousands of steps, so evaluations start late, and are short until one looks like a win.
-eval: {starts: 120_000, every: 15_000, episodes: 2, confirm_episodes: 12, epsilon: 0.001, stop_at: 19}
+eval: {starts: 120_000, every: 16_000, episodes: 2, confirm_episodes: 12, epsilon: 0.001, stop_at: 19}

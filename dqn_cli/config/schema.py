@@ -292,7 +292,7 @@ class Config(Section):
     `fp32`. Weights, the output layer and evaluation are always float32."""
     threads: Threads = "auto"
     """Threads for the network, never more than the cores that the process may use. `auto` is one for a small
-    network."""
+    network. The torsos for large images split them into two equal halves, so an odd one is left to the environments."""
     env: EnvConfig
     network: NetworkConfig = NetworkConfig()
     learner: LearnerConfig = LearnerConfig()

@@ -1,0 +1,109 @@
+"""Times dqn, Stable-Baselines3 and Tianshou on the same work, and prints Markdown tables. Run nothing else meanwhile.
+
+    scripts/setup bench
+    .venv/bin/python scripts/benchmark.py                  # all three parts, in about ten minutes
+    .venv/bin/python scripts/benchmark.py pong --device cuda
+
+The libraries take short turns, and each ratio is the median over those rounds, so the machine's noise falls on all
+alike. `replay` needs 9 GB of memory.
+"""
+
+import argparse
+import statistics
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from importlib.metadata import version
+from importlib.util import find_spec
+from itertools import product
+
+from benchmarking.contestant import TRAINERS, Contestant, best_setting
+from benchmarking.floor import Floor
+from benchmarking.work import CARTPOLE, PONG, Setting, Work
+from dqn_cli import hardware
+
+PARTS = ("pong", "cartpole", "replay")
+TIME_GOES_TO = ("emulation", "acting", "sampling", "update")
+PRIORITIZED_PONG = replace(PONG, prioritized=True, n_step=3)
+
+
+def settings_to_try(library: str, work: Work) -> list[Setting]:
+    cores = hardware.usable_cores()
+    if not work.is_atari:
+        return [Setting(*each) for each in product((4, 16, 64), sorted({1, cores}))]
+    if library == "dqn":
+        return [Setting(envs, cores) for envs in (16, 32)]
+    return [Setting(8, max(cores // 2, 1), True)] + [
+        Setting(envs, cores, subprocesses) for envs, subprocesses in product((4, 16), (False, True))
+    ]
+
+
+def race(entries: Sequence[tuple[str, str, Work, Setting]], baselines: Sequence[str], rounds: int, device: str) -> None:
+    """Each entry is a name, a library, its work and its setting. Ratios are to the fastest of the baselines."""
+    with ExitStack() as stack:
+        contestants = [stack.enter_context(closing(Contestant(*entry, device))) for entry in entries]
+        floor, floors = Floor(entries[0][2], device), []
+        for contestant in contestants:
+            contestant.ready.result()
+        for _ in range(rounds):
+            for contestant in contestants:
+                contestant.take_turn()
+            floors.append(floor.measure())
+        baseline = max(
+            (each for each in contestants if each.name in baselines), key=lambda c: statistics.median(c.speeds)
+        )
+        floor_speeds, gigaflops, emulation = zip(*floors, strict=True)
+
+        print(f"| | Setting | Steps/s | Against {baseline.name} (range) | Peak memory |\n|---|---|---|---|---|")
+        for each in contestants:
+            memory = f"{each.peak_bytes / 1e6:,.0f} MB"
+            print(f"| {each.name} | {each.setting} | {compared(each.speeds, baseline)} | {memory} |")
+        rates = f"{statistics.median(gigaflops):,.0f} GFLOP/s, {statistics.median(emulation):,.0f} env steps/s"
+        print(f"| Floor | {rates} | {compared(floor_speeds, baseline)} | |\n")
+        print_time_split([each for each in contestants if each.library == "dqn"])
+
+
+def compared(speeds: Sequence[float], baseline: Contestant) -> str:
+    ratios = [speed / other for speed, other in zip(speeds, baseline.speeds, strict=True)]
+    return f"{statistics.median(speeds):,.0f} | {statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
+
+
+def print_time_split(contestants: Sequence[Contestant]) -> None:
+    print(f"| Share of the time | Precision | {' | '.join(TIME_GOES_TO)} |\n|{'---|' * (len(TIME_GOES_TO) + 2)}")
+    for contestant in contestants:
+        seconds = contestant.read("seconds")
+        shares = " | ".join(f"{seconds[name] / seconds.total():.0%}" for name in TIME_GOES_TO)
+        print(f"| {contestant.name} | {contestant.read('precision')} | {shares} |")
+    print(flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", metavar="|".join(PARTS), default=PARTS)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--device", default="cpu")
+    options = parser.parse_args()
+    if not set(options.parts) <= set(PARTS) or options.rounds < 1:
+        parser.error(f"The parts are {', '.join(PARTS)}, and --rounds is at least 1.")
+    if not (find_spec("stable_baselines3") and find_spec("tianshou")):
+        parser.error("The peers are not installed. Run: scripts/setup bench")
+
+    packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "stable-baselines3", "tianshou"))
+    print(f"{hardware.processor_name()}, {hardware.usable_cores()} cores, device {options.device}; {packages}\n")
+    for part in options.parts:
+        print(f"## {part}\n", flush=True)
+        work = CARTPOLE if part == "cartpole" else PONG
+        libraries = ["dqn"] if part == "replay" else list(TRAINERS)
+        best = {name: best_setting(name, work, settings_to_try(name, work), options.device) for name in libraries}
+        entries, baselines = [(name, name, work, best[name]) for name in libraries], libraries[1:]
+        if part == "pong":
+            entries.insert(1, ("dqn, priorities and n = 3", "dqn", PRIORITIZED_PONG, best["dqn"]))
+        if part == "replay":
+            sizes = (100_000, 1_000_000)
+            entries = [(f"{size:,}", "dqn", replace(PRIORITIZED_PONG, capacity=size), best["dqn"]) for size in sizes]
+            baselines = [entries[0][0]]
+        race(entries, baselines, options.rounds, options.device)
+
+
+if __name__ == "__main__":
+    main()

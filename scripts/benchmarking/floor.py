@@ -1,0 +1,70 @@
+"""The least time that the work could take here: its arithmetic at the rate of large matrix products, and emulation."""
+
+import statistics
+import time
+from collections.abc import Callable
+from itertools import pairwise
+
+import gymnasium
+import numpy as np
+import torch
+from ale_py.vector_env import AtariVectorEnv
+
+from benchmarking.work import Work
+from dqn_cli import hardware
+from dqn_cli.agent.compute import choose_device, has_native_bfloat16
+from dqn_cli.agent.torsos import CONVOLUTIONS
+
+MATRIX_SIDE = 1_024
+ENVS = 16
+
+
+def multiplications(work: Work) -> list[int]:
+    """Of each layer, for one observation."""
+    with gymnasium.make(f"ale_py:{work.env}" if work.is_atari else work.env) as env:
+        features, actions = gymnasium.spaces.flatdim(env.observation_space), gymnasium.spaces.flatdim(env.action_space)
+    counts = []
+    if work.is_atari:
+        depth, side = 4, 84
+        for channels, kernel, stride in CONVOLUTIONS["nature"]:
+            side = (side - kernel) // stride + 1
+            counts.append(side**2 * channels * depth * kernel**2)
+            depth = channels
+        features = depth * side**2
+    return counts + [inputs * outputs for inputs, outputs in pairwise((features, *work.hidden, actions))]
+
+
+def flop_per_update(work: Work) -> int:
+    """Two forward passes, and a backward pass of twice the cost that needs no gradient for the observations."""
+    layers = multiplications(work)
+    return 2 * work.batch_size * (4 * sum(layers) - layers[0])
+
+
+class Floor:
+    def __init__(self, work: Work, device: str) -> None:
+        self._flop_per_step = flop_per_update(work) / work.update_every
+        self._threads = hardware.usable_cores()
+        where = choose_device(device)
+        dtype = torch.bfloat16 if work.is_atari and has_native_bfloat16(where) else torch.float32
+        self._matrix = torch.rand(MATRIX_SIDE, MATRIX_SIDE, dtype=dtype, device=where)
+        self._envs: gymnasium.vector.VectorEnv = (
+            AtariVectorEnv("pong", ENVS, num_threads=self._threads)
+            if work.is_atari
+            else gymnasium.make_vec(work.env, ENVS, vectorization_mode="sync")
+        )
+        self._envs.reset(seed=0)
+
+    def measure(self) -> tuple[float, float, float]:
+        """Steps a second, GFLOP/s, and steps a second of emulation alone, all on every core."""
+        torch.set_num_threads(self._threads)
+        flop_rate = 2 * MATRIX_SIDE**3 / _median_seconds(lambda: (self._matrix @ self._matrix)[0, 0].item())
+        step_rate = ENVS / _median_seconds(lambda: self._envs.step(np.asarray(self._envs.action_space.sample())))
+        return 1 / (self._flop_per_step / flop_rate + 1 / step_rate), flop_rate / 1e9, step_rate
+
+
+def _median_seconds(action: Callable[[], object], repeats: int = 15) -> float:
+    moments = [time.perf_counter()]
+    for _ in range(repeats):
+        action()
+        moments.append(time.perf_counter())
+    return statistics.median(later - earlier for earlier, later in pairwise(moments))
