@@ -3,7 +3,7 @@
 steps: 500_000
 env:
   id: ALE/Breakout-v5
-  num_envs: 16
+  num_envs: 32
   terminal_on_life_loss: true
 network: {torso: pooled, hidden: [128], dueling: true, layer_norm: true, center_pixels: true, output_scale: 0.2}
 learner:
@@ -16,7 +16,7 @@ learner:
   update_every: 8
   target_every: 32
   target_tau: 0.04
-optimizer: {name: soap, lr: 1e-3, lr_end: 5e-5}
-exploration: {epsilon_end: 0.01, decay_steps: 40_000, max_repeat: 30}
-replay: {capacity: 100_000, prioritized: true, alpha: 0.3, beta_start: 0.4}
+optimizer: {name: soap, lr: 1.6e-3, lr_end: 5e-5}
+exploration: {epsilon_end: 0.005, decay_steps: 40_000, max_repeat: 30}
+replay: {capacity: 100_000, prioritized: true, alpha: 0.5, beta_start: 0.4}
 eval: {every: 100_000, episodes: 10, epsilon: 0.001}

@@ -1,5 +1,5 @@
 # Textbook DQN: one step, Huber loss, Adam, gradient values clipped to ±1, hard target copies, uniform replay.
-# On Atari, add `--set network.torso=nature` for the textbook's torso too.
+# On Atari, add `--set 'network={torso: nature, hidden: [512]}'` for the textbook's network too.
 steps: 100_000
 env: CartPole-v1
 network:

@@ -1,7 +1,7 @@
 """Times dqn, Stable-Baselines3 and Tianshou on the same work, and prints Markdown tables. Run nothing else meanwhile.
 
     scripts/setup bench
-    .venv/bin/python scripts/benchmark.py                  # all three parts, in about ten minutes
+    .venv/bin/python scripts/benchmark.py                  # all three parts, in about a quarter of an hour
     .venv/bin/python scripts/benchmark.py pong --device cuda
 
 The libraries take short turns, and each ratio is the median over those rounds, so the machine's noise falls on all
@@ -21,6 +21,7 @@ from benchmarking.contestant import TRAINERS, Contestant, best_setting
 from benchmarking.floor import Floor
 from benchmarking.work import CARTPOLE, PONG, Setting, Work
 from dqn_cli import hardware
+from dqn_cli.agent.compute import choose_device, has_native_bfloat16
 
 PARTS = ("pong", "cartpole", "replay")
 TIME_GOES_TO = ("emulation", "acting", "sampling", "update")
@@ -33,9 +34,7 @@ def settings_to_try(library: str, work: Work) -> list[Setting]:
         return [Setting(*each) for each in product((4, 16, 64), sorted({1, cores}))]
     if library == "dqn":
         return [Setting(envs, cores) for envs in (16, 32)]
-    return [Setting(8, max(cores // 2, 1), True)] + [
-        Setting(envs, cores, subprocesses) for envs, subprocesses in product((4, 16), (False, True))
-    ]
+    return [Setting(4, cores), Setting(32, cores), Setting(16, cores, True), Setting(8, max(cores // 2, 1), True)]
 
 
 def race(entries: Sequence[tuple[str, str, Work, Setting]], baselines: Sequence[str], rounds: int, device: str) -> None:
@@ -57,7 +56,8 @@ def race(entries: Sequence[tuple[str, str, Work, Setting]], baselines: Sequence[
         print(f"| | Setting | Steps/s | Against {baseline.name} (range) | Peak memory |\n|---|---|---|---|---|")
         for each in contestants:
             memory = f"{each.peak_bytes / 1e6:,.0f} MB"
-            print(f"| {each.name} | {each.setting} | {compared(each.speeds, baseline)} | {memory} |")
+            setting = f"{each.setting}, {each.read('precision')}"
+            print(f"| {each.name} | {setting} | {compared(each.speeds, baseline)} | {memory} |")
         rates = f"{statistics.median(gigaflops):,.0f} GFLOP/s, {statistics.median(emulation):,.0f} env steps/s"
         print(f"| Floor | {rates} | {compared(floor_speeds, baseline)} | |\n")
         print_time_split([each for each in contestants if each.library == "dqn"])
@@ -98,6 +98,8 @@ def main() -> None:
         entries, baselines = [(name, name, work, best[name]) for name in libraries], libraries[1:]
         if part == "pong":
             entries.insert(1, ("dqn, priorities and n = 3", "dqn", PRIORITIZED_PONG, best["dqn"]))
+            if has_native_bfloat16(choose_device(options.device)):
+                entries.insert(2, ("dqn in float32", "dqn", replace(PONG, precision="fp32"), best["dqn"]))
         if part == "replay":
             sizes = (100_000, 1_000_000)
             entries = [(f"{size:,}", "dqn", replace(PRIORITIZED_PONG, capacity=size), best["dqn"]) for size in sizes]

@@ -121,6 +121,8 @@ def test_a_rate_or_a_target_period_that_the_user_sets_on_atari_means_just_that()
     assert default.optimizer.lr_end is not None and default.learner.target_tau < 1
     own = config_of("env=ALE/Qbert-v5", "optimizer.lr=1e-5", "learner.target_every=8000")
     assert (own.optimizer.lr_end, own.learner.target_tau) == (None, 1)
+    assert config_of("env=ALE/Qbert-v5", "optimizer.name=soap").optimizer == default.optimizer
+    assert config_of("env=ALE/Qbert-v5", "optimizer.name=adam").optimizer.lr < default.optimizer.lr
 
 
 def test_horizons_are_pinned_so_a_longer_budget_stretches_none():

@@ -25,6 +25,7 @@ def named(observation, name="observation"):
         ("observations: tuple, actions: multi_discrete", "", "head: categorical, noisy: true"),
         ("observations: grid, actions: multi_binary", "", "head: quantile"),
         ("observations: chw", "image_size: 40", "head: implicit, torso: impala, spectral_norm: true, pool_to: 3"),
+        ("observations: hwc", "image_size: 45", "torso: pooled, center_pixels: true, output_scale: 0.2"),
         ("observations: vector, actions: bounded", "", "head: naf"),
     ],
 )

@@ -49,13 +49,14 @@ def test_the_hand_written_mlp_update_equals_autograds(spec, double, settings):
     [
         "network.dueling=true",
         "network.output_scale=0.5",
+        "learner.shift_pixels=1",
         "network.noisy=true",
         "learner.munchausen=true",
         "network.head=quantile",
     ],
 )
 def test_what_the_hand_written_update_does_not_know_goes_through_autograd(setting):
-    assert isinstance(learner_of(VECTOR, setting).fitter, Fitter)
+    assert isinstance(learner_of(SMALL_IMAGES, setting).fitter, Fitter)
 
 
 @pytest.mark.parametrize("settings", [("learner.double=true",), ("network.dueling=true", "learner.munchausen=true")])

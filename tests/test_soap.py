@@ -77,6 +77,17 @@ def test_following_keeps_the_axes_orthonormal_and_the_mean_where_it_was(rows, co
     torch.testing.assert_close(basis.turned_back(means), before, atol=1e-4, rtol=0)
 
 
+def test_a_rank_that_has_drifted_takes_rank_0s_weights_and_axes_when_they_move():
+    weights, sent = [torch.zeros(3, 5), torch.full((3, 5), 1e-3)], []
+    first, other = (optimizer_of([each]) for each in weights)
+    first.broadcast, other.broadcast = lambda arrays: sent.append(arrays) or arrays, lambda _: sent.pop()
+    for gradient in noise(8, 3, 5, seed=0):
+        first.descend([gradient], 0)
+        other.descend([gradient + 1e-3], 0)
+    np.testing.assert_equal(other.state_dict(), first.state_dict())
+    assert torch.equal(*weights)
+
+
 def test_biases_and_long_sides_get_no_axes():
     state = optimizer_of([torch.zeros(3), torch.zeros(2, LONGEST_TURNED_SIDE + 1)]).state_dict()
     assert [vectors.shape for vectors in state["eigenvectors"]] == [(2, 2)]

@@ -154,6 +154,10 @@ def test_a_soft_update_that_is_too_rare_is_warned_about(dqn):
     assert "hardly moves" in dqn(*CARTPOLE, *sets("learner.target_tau=0.005")).err
 
 
+def test_a_rate_set_below_the_presets_last_is_warned_about(dqn):
+    assert "rate rises" in dqn(*CARTPOLE, *sets("optimizer={lr: 1e-5, lr_end: 5e-5}")).err
+
+
 def test_a_dry_run_prints_the_plan_and_writes_nothing(dqn):
     outcome = dqn(*CARTPOLE, "--dry-run")
     assert all(word in outcome.out for word in ("Memory", "Time", "about"))

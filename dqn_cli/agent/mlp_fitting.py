@@ -23,7 +23,8 @@ _layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default
 def is_plain_mlp(config: Config, spec: EnvSpec, compute: Compute) -> bool:
     network, learner = config.network, config.learner
     has_extras = network.dueling or network.noisy or learner.munchausen or learner.value_bonus or spec.is_masked
-    is_plain_arithmetic = compute.device.type == "cpu" and not compute.bfloat16 and network.output_scale == 1
+    has_extras = has_extras or learner.shift_pixels or network.output_scale != 1
+    is_plain_arithmetic = compute.device.type == "cpu" and not compute.bfloat16
     return (network.torso, network.head) == ("mlp", "scalar") and is_plain_arithmetic and not has_extras
 
 

@@ -14,7 +14,7 @@ from torch.optim.rmsprop import rmsprop
 
 from dqn_cli.agent.soap import Soap
 from dqn_cli.config.schema import OptimizerConfig
-from dqn_cli.experience import State
+from dqn_cli.experience import Array, State
 from dqn_cli.schedules import Linear
 
 _ADAM: dict[str, Any] = {"amsgrad": False, "beta1": 0.9, "beta2": 0.999}
@@ -30,6 +30,8 @@ class Optimizer:
         self.learning_rate = Linear(config.lr, final_rate, config.decay_steps or 0)
         self.share_gradients: Callable[[list[Tensor]], None] | None = None
         """Changes the gradients in place, before they are clipped."""
+        self.broadcast: Callable[[list[Array]], list[Array]] | None = None
+        """Gives rank 0's arrays in place of this rank's."""
         self._config = config
         self._parameters = [parameter.detach() for parameter in parameters]
         # The fused step walks raw memory, so each moment is laid out as its parameter is.
@@ -45,6 +47,11 @@ class Optimizer:
             self.share_gradients(gradients)
         norm = self._clip(gradients)
         self._step(gradients, self.learning_rate.at(step))
+        if self.broadcast and self._soap and self._soap.moves_axes:
+            # Unlike processors round differently, and finding the axes magnifies that until the ranks part ways.
+            tensors = self._parameters + self.tensors()
+            for tensor, array in zip(tensors, self.broadcast([each.cpu().numpy() for each in tensors]), strict=True):
+                tensor.copy_(torch.tensor(array))
         return norm
 
     def _clip(self, gradients: list[Tensor]) -> Tensor:

@@ -77,6 +77,11 @@ class Soap:
                 self._means[index] = _as_matrix(means[index], parameter)
                 self._squares[index] = _as_matrix(squares[index], parameter)
 
+    @property
+    def moves_axes(self) -> bool:
+        """Whether the latest step does."""
+        return self.updates % FOLLOW_EVERY == 0 or self.updates in EARLY_FOLLOWS
+
     def step(self, gradients: Sequence[Tensor], adam: AdamStep) -> None:
         self.updates += 1
         turned = list(gradients)
@@ -84,7 +89,7 @@ class Soap:
             gradient = _as_matrix(gradients[index], self._parameters[index])
             if self.updates % OBSERVE_EVERY == 0 or self.updates < FOLLOW_EVERY:
                 basis.observe(gradient)
-            if self.updates % FOLLOW_EVERY == 0 or self.updates in EARLY_FOLLOWS:
+            if self.moves_axes:
                 basis.follow(self._means[index], self._squares[index])
             turned[index] = basis.turned(gradient).contiguous()
             self._moved[index].zero_()

@@ -131,10 +131,15 @@ def cautions(config: Config) -> Iterator[str]:
             f"The warm-up (learner.learning_starts: {config.learner.learning_starts:,}) takes the whole run "
             f"(steps: {config.steps:,}), so nothing will be learnt. Shorten it or raise steps."
         )
-    if config.learner.target_tau < 1 and config.learner.target_every / config.learner.target_tau > config.steps / 4:
+    if config.learner.target_tau < 1 and config.learner.target_every / config.learner.target_tau > config.steps / 8:
         yield (
             f"With learner.target_tau {config.learner.target_tau:g} only every {config.learner.target_every:,} steps, "
             "the target network hardly moves in this run. Lower learner.target_every, or raise target_tau."
+        )
+    if (config.optimizer.lr_end or 0) > config.optimizer.lr:
+        yield (
+            f"The learning rate rises, from {config.optimizer.lr:g} to {config.optimizer.lr_end:g}. "
+            "Lower optimizer.lr_end, or set it to null for a constant rate."
         )
     if config.optimizer.lr_end == 0 and (config.optimizer.decay_steps or 0) < config.steps:
         yield (

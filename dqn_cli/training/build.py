@@ -32,6 +32,7 @@ def build_loop(
             # These weights were learnt against the statistics that came with them.
             learner.calibration.freeze()
         learner.optimizer.share_gradients, learner.calibration.pool = team.averager(compute.device), team.pool
+        learner.optimizer.broadcast = team.broadcast if team.size > 1 else None
         explorer = make_explorer(config, envs.spec, generator(config.seed, Stream.EXPLORATION, *team.seed_index))
         replay = Replay(config, envs.spec, generator(config.seed, Stream.REPLAY, *team.seed_index))
     except BaseException:

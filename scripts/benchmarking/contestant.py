@@ -2,6 +2,8 @@
 
 import importlib
 import multiprocessing
+import resource
+import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
@@ -93,10 +95,10 @@ def _begin(library: str, work: Work, setting: Setting, device: str) -> None:
 
 def _turn(work: Work) -> tuple[float, int]:
     speed = _speed(_trainers[0], work, work.steps_per_round)
-    process = psutil.Process()
     # A forked environment shares most of its pages, so only its own count.
-    children = sum(child.memory_full_info().uss for child in process.children(recursive=True))
-    return speed, process.memory_info().rss + children
+    children = sum(child.memory_full_info().uss for child in psutil.Process().children(recursive=True))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1_024)
+    return speed, peak + children
 
 
 def _read(attribute: str) -> Any:

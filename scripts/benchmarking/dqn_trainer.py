@@ -34,7 +34,9 @@ def config_for(work: Work, setting: Setting, device: str) -> Config:
         "replay": {"capacity": work.capacity, "prioritized": work.prioritized, "compress": False},
     }
     overrides = [f"{name}={values}" for name, values in sections.items()]
-    return load_config(None, [*overrides, f"threads={setting.threads}", f"device={device}"])
+    return load_config(
+        None, [*overrides, f"threads={setting.threads}", f"device={device}", f"precision={work.precision}"]
+    )
 
 
 class DqnTrainer:

@@ -9,6 +9,8 @@ from benchmarking.work import CLIP_NORM, EPSILON, LEARNING_RATE, TARGET_EVERY, S
 
 
 class Sb3Trainer:
+    precision = "fp32"
+
     def __init__(self, work: Work, setting: Setting, device: str, warm_up_steps: int) -> None:
         torch.set_num_threads(setting.threads)
         vector = {"vec_env_cls": DummyVecEnv}

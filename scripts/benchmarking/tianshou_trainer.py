@@ -28,6 +28,8 @@ def _make_env(work: Work) -> Any:
 class TianshouTrainer:
     """Its DQN does not clip gradients, which spares it a little work."""
 
+    precision = "fp32"
+
     def __init__(self, work: Work, setting: Setting, device: str, warm_up_steps: int) -> None:
         torch.set_num_threads(setting.threads)
         self._work = work

@@ -21,6 +21,8 @@ class Work:
     capacity: int = 10_000
     prioritized: bool = False
     n_step: int = 1
+    precision: str = "auto"
+    """Of dqn. The peers offer only float32."""
 
     @property
     def is_atari(self) -> bool:
@@ -45,6 +47,8 @@ class Setting:
 
 class Trainer(Protocol):
     """It is made with its warm-up behind it."""
+
+    precision: str
 
     def __init__(self, work: Work, setting: Setting, device: str, warm_up_steps: int) -> None: ...
 
