@@ -155,7 +155,7 @@ def test_a_soft_update_that_is_too_rare_is_warned_about(dqn):
 
 
 def test_a_rate_set_below_the_presets_last_is_warned_about(dqn):
-    assert "rate rises" in dqn(*CARTPOLE, *sets("optimizer={lr: 1e-5, lr_end: 5e-5}")).err
+    assert "rate stays at 1e-05" in dqn(*CARTPOLE, *sets("optimizer={lr: 1e-5, lr_end: 5e-5}")).err
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(dqn):

@@ -26,7 +26,7 @@ _RMSPROP: dict[str, Any] = {"foreach": True, "alpha": 0.95, "momentum": 0, "cent
 
 class Optimizer:
     def __init__(self, config: OptimizerConfig, parameters: Sequence[Tensor]) -> None:
-        final_rate = config.lr if config.lr_end is None else config.lr_end
+        final_rate = config.lr if config.lr_end is None else min(config.lr_end, config.lr)
         self.learning_rate = Linear(config.lr, final_rate, config.decay_steps or 0)
         self.share_gradients: Callable[[list[Tensor]], None] | None = None
         """Changes the gradients in place, before they are clipped."""

@@ -138,8 +138,8 @@ def cautions(config: Config) -> Iterator[str]:
         )
     if (config.optimizer.lr_end or 0) > config.optimizer.lr:
         yield (
-            f"The learning rate rises, from {config.optimizer.lr:g} to {config.optimizer.lr_end:g}. "
-            "Lower optimizer.lr_end, or set it to null for a constant rate."
+            f"optimizer.lr_end ({config.optimizer.lr_end:g}) is above optimizer.lr, so the rate stays at "
+            f"{config.optimizer.lr:g}. Lower it for a falling rate, or set it to null."
         )
     if config.optimizer.lr_end == 0 and (config.optimizer.decay_steps or 0) < config.steps:
         yield (

@@ -187,7 +187,7 @@ class OptimizerConfig(Section):
     lr: NonNegative = 5e-4
     """The learning rate at step 0."""
     lr_end: NonNegative | None = None
-    """The rate falls linearly to this. `null` keeps it constant."""
+    """The rate falls linearly to this. `null`, or a value above `lr`, keeps it constant."""
     decay_steps: Count | None = None
     """The step at which the rate reaches `lr_end`. `null` means `steps`."""
     eps: Positive = 1e-8
