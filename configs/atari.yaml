@@ -8,7 +8,9 @@ env:
 network: {torso: pooled, hidden: [128], dueling: true, layer_norm: true, center_pixels: true, output_scale: 0.2}
 learner:
   gamma: 0.97
-  n_step: 7
+  n_step: 8
+  n_step_end: 2
+  decay_steps: 400_000
   double: false
   shift_pixels: 2
   batch_size: 32

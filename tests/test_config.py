@@ -125,10 +125,19 @@ def test_a_rate_or_a_target_period_that_the_user_sets_on_atari_means_just_that()
     assert config_of("env=ALE/Qbert-v5", "optimizer.name=adam").optimizer.lr < default.optimizer.lr
 
 
+def test_an_n_step_set_on_atari_stays_constant_unless_an_end_is_set_too():
+    assert config_of("env=ALE/Qbert-v5").learner.n_step_end is not None
+    assert config_of("env=ALE/Qbert-v5", "learner.n_step=5").learner.n_step_end is None
+    falling = config_of("env=ALE/Qbert-v5", "steps=9000", "learner={n_step: 5, n_step_end: 3}").learner
+    assert (falling.n_step_end, falling.decay_steps) == (3, 9000)
+    assert [load_config(name).learner.n_step_end for name in ("pong", "rainbow", "classic-dqn")] == [None] * 3
+
+
 def test_horizons_are_pinned_so_a_longer_budget_stretches_none():
-    stored = to_yaml(config_of("steps=1000", "optimizer.lr_end=0").model_dump(mode="json"))
+    stored = to_yaml(config_of("steps=1000", "optimizer.lr_end=0", "learner.n_step_end=1").model_dump(mode="json"))
     longer = load(stored, "steps=9000")
     assert (longer.exploration.decay_steps, longer.replay.beta_steps, longer.optimizer.decay_steps) == (200, 1000, 1000)
+    assert longer.learner.decay_steps == 1000
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

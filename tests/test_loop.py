@@ -65,6 +65,21 @@ def test_updates_start_after_the_warm_up_and_the_budget_rounds_up():
     assert (loop.step, loop.learner.updates) == (104, 28)
 
 
+@pytest.mark.parametrize(("end", "expected"), [(2, [8, 4, 2, 2]), (20, [8] * 4), ("null", [8] * 4)])
+def test_returns_shorten_by_a_constant_factor_and_never_grow(end, expected):
+    learner = f"learner={{gamma: 1, n_step: 8, n_step_end: {end}, decay_steps: 4000, update_every: 100}}"
+    loop = loop_of(*QUICK, "steps=5000", learner)
+    update, returns = loop.learner.update, {}
+
+    def noting(drawn, step, watcher):
+        returns[step] = set(drawn.returns)
+        return update(drawn, step)
+
+    loop.learner.update = noting
+    finish(loop)
+    assert [returns[step] for step in (100, 2000, 4000, 5000)] == [{n} for n in expected]
+
+
 def test_a_decimal_period_is_counted_exactly():
     assert [Every(0.1).due(step, step + 1) for step in range(50)] == [10] * 50
     assert Every(0).due(0, 100) == 0
@@ -82,4 +97,4 @@ def test_updates_run_while_the_environments_step_with_annealed_beta_and_set_prio
         spy_on(part, name)
     finish(loop)
     assert [name for name, _ in calls[-4:]] == ["send", "sample", "prioritize", "recv"]
-    assert calls[-7][1] == (8, pytest.approx(0.7), 1)
+    assert calls[-7][1] == (8, pytest.approx(0.7), 1, 3)

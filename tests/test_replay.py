@@ -39,9 +39,9 @@ def filled_from(envs, config, steps):
     return replay
 
 
-def contents(replay):
+def contents(replay, n_step=None):
     """Every distinct (observation, next observation, return, discount), by the newest frame of each stack."""
-    batch = replay.sample(2000, beta=1)
+    batch = replay.sample(2000, beta=1, n_step=n_step)
     columns = (batch.observations[:, -1, 0], batch.next_observations[:, -1, 0], batch.returns, batch.discounts)
     return sorted(set(zip(*(column.tolist() for column in columns), strict=True)))
 
@@ -62,6 +62,13 @@ def test_n_step_returns_stop_at_the_end_of_the_episode(ending, discounts):
     replay = replay_of("learner={gamma: 0.5, n_step: 3}")
     feed(replay, step_of(1, 1), step_of(2, 2), step_of(3, 4, restart=10, **{ending: True}), step_of(11, 100))
     assert contents(replay) == [(0, 3, 3, discounts[0]), (1, 3, 4, discounts[1]), (2, 3, 4, discounts[2])]
+
+
+def test_a_shortened_window_ends_early_and_does_not_see_a_later_terminal():
+    replay = replay_of("learner={gamma: 0.5, n_step: 3}")
+    feed(replay, step_of(1, 1), step_of(2, 2), step_of(3, 4, restart=10, terminated=True))
+    assert contents(replay, n_step=2) == [(0, 2, 2, 0.25), (1, 3, 4, 0), (2, 3, 4, 0)]
+    assert contents(replay, n_step=1) == [(0, 1, 1, 0.5), (1, 2, 2, 0.5), (2, 3, 4, 0)]
 
 
 def test_an_episode_cut_by_a_resume_is_closed_as_truncated():

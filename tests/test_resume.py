@@ -49,7 +49,11 @@ def unbroken(dqn, *arguments):
 
 @pytest.mark.parametrize(
     "settings",
-    [(), ("replay={prioritized: false, compress: true}", "optimizer.name=rmsprop"), ("optimizer.name=soap",)],
+    [
+        (),
+        ("replay={prioritized: false, compress: true}", "optimizer.name=rmsprop"),
+        ("optimizer.name=soap", "learner={n_step_end: 1, decay_steps: 2000}"),
+    ],
 )
 def test_two_halves_make_the_same_run_as_one_whole(dqn, settings):
     assert dqn(*TRAIN, *sets(*settings), "--steps", 1000, "--json").json["resumed_from_step"] is None

@@ -44,12 +44,14 @@ def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
 
 def _orphaned_keys(given: Config) -> dict[str, tuple[str, ...]]:
     """The Atari defaults that make sense only beside a default which has been replaced."""
-    orphaned: dict[str, tuple[str, ...]] = {}
+    orphaned: dict[str, tuple[str, ...]] = {"learner": ()}
     chosen = given.optimizer.model_dump(exclude_unset=True)
     if "lr" in chosen or chosen.get("name", "soap") != "soap":
         orphaned["optimizer"] = ("lr", "lr_end")
     if {"target_every", "target_tau"} & given.learner.model_fields_set:
-        orphaned["learner"] = ("target_every", "target_tau")
+        orphaned["learner"] += ("target_every", "target_tau")
+    if "n_step" in given.learner.model_fields_set:
+        orphaned["learner"] += ("n_step_end", "decay_steps")
     return orphaned
 
 

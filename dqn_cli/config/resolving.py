@@ -10,7 +10,12 @@ from dqn_cli.spec import Bounds, EnvSpec
 Conflicts = Iterator[tuple[str, str]]
 """Keys whose values cannot work with the rest, and why."""
 
-HORIZONS = (("exploration", "decay_steps"), ("replay", "beta_steps"), ("optimizer", "decay_steps"))
+HORIZONS = (
+    ("exploration", "decay_steps"),
+    ("replay", "beta_steps"),
+    ("optimizer", "decay_steps"),
+    ("learner", "decay_steps"),
+)
 SMALLEST_SIDES = {"nature": 36, "compact": 28, "pooled": 28, "data_efficient": 25, "grid": 1, "impala": 1}
 _ATOMS = {"categorical": 51, "quantile": 32, "implicit": 8}
 _ATARI_KWARG_KEYS = {
@@ -34,6 +39,8 @@ def fill_in(config: Config) -> Config:
         derived["network"] |= {"v_min": -reach, "v_max": reach}
     if config.optimizer.lr_end is not None:
         derived["optimizer"] = {"decay_steps": config.steps}
+    if config.learner.n_step_end is not None:
+        derived["learner"] = {"decay_steps": config.steps}
     if is_atari(config.env.id):
         derived["env"] = STANDARD_PREPROCESSING | atari_defaults(config.env.id)
     sections = {}

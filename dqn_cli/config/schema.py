@@ -149,6 +149,11 @@ class LearnerConfig(Section):
     """The discount for each step."""
     n_step: Annotated[PositiveCount, Field(le=1_000)] = 3
     """Rewards summed before the target network's value takes over."""
+    n_step_end: PositiveCount | None = None
+    """`n_step` falls to this, by the same factor at each step (Schwarzer et al., 2023). Long returns spread the first
+    rewards quickly, and short ones are less noisy. `null`, or a value above `n_step`, keeps it constant."""
+    decay_steps: Count | None = None
+    """The step at which `n_step_end` is reached. `null` means `steps`."""
     double: bool = True
     """The online network picks the next action and the target network scores it (van Hasselt et al., 2016)."""
     loss: Annotated[Literal["huber", "mse"], AnyCase] = "huber"

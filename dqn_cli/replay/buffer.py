@@ -65,12 +65,12 @@ class Replay:
         self._admit(self._waiting * envs)
         self._begin_episodes(envs, observations)
 
-    def sample(self, count: int, beta: float, batches: int = 1) -> Batch:
-        """This many batches of `count` transitions, one after another."""
+    def sample(self, count: int, beta: float, batches: int = 1, n_step: int | None = None) -> Batch:
+        """This many batches of `count` transitions, one after another. `n_step` may shorten their windows."""
         slots, weights = self._sampler.draw(count, beta, batches)
         window = self._frames.shift(slots[:, None], self._window)
         closes = self._closes_window[window]
-        closes[:, -1] = True
+        closes[:, (n_step or len(self._window)) - 1] = True
         lengths = closes.argmax(axis=1) + 1
         rewards = np.where(self._window < lengths[:, None], self._rewards[window], 0)
         terminal = self._terminal[self._frames.shift(slots, lengths - 1)]

@@ -7,7 +7,7 @@ from dqn_cli.envs.base import Envs
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.experience import Episode, State
 from dqn_cli.replay.buffer import Replay
-from dqn_cli.schedules import Every, Linear
+from dqn_cli.schedules import Every, Exponential, Linear
 from dqn_cli.seeding import Stream, env_seed, generator
 from dqn_cli.training.callbacks import Hooks
 from dqn_cli.training.team import Team
@@ -27,6 +27,8 @@ class Loop:
         self.replay = replay
         self.learner = learner
         self.beta = Linear(config.replay.beta_start, config.replay.beta_end, config.replay.beta_steps or 0)
+        first_n, last_n = config.learner.n_step, config.learner.n_step_end
+        self.n_step = Exponential(first_n, min(last_n or first_n, first_n), config.learner.decay_steps or 0)
         self.team = team
         self.step = 0
         self.stride = config.env.num_envs * team.size
@@ -75,7 +77,8 @@ class Loop:
         while due:
             steps, due[:] = due[:MOST_BATCHES_AT_ONCE], due[MOST_BATCHES_AT_ONCE:]
             self.learner.calibration.end_warm_up(self.replay)
-            drawn = self.replay.sample(self.config.learner.batch_size, self.beta.at(steps[0]), len(steps))
+            beta, n_step = self.beta.at(steps[0]), round(self.n_step.at(steps[0]))
+            drawn = self.replay.sample(self.config.learner.batch_size, beta, len(steps), n_step)
             updates = self.learner.update(drawn, *steps, watcher=self.hooks)
             # Reading them makes the host wait for a GPU, so a uniform replay does not.
             if self.config.replay.prioritized:
