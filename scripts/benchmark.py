@@ -1,7 +1,7 @@
 """Times dqn, Stable-Baselines3 and Tianshou on the same work, and prints Markdown tables. Run nothing else meanwhile.
 
     scripts/setup bench
-    .venv/bin/python scripts/benchmark.py                  # all three parts, in about a quarter of an hour
+    .venv/bin/python scripts/benchmark.py                  # all three parts, in 15 to 45 minutes
     .venv/bin/python scripts/benchmark.py pong --device cuda
 
 The libraries take short turns, and each ratio is the median over those rounds, so the machine's noise falls on all
