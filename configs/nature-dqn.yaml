@@ -21,6 +21,8 @@ network:
 learner:
   gamma: 0.99
   n_step: 1
+  n_step_end: null
+  decay_steps: null
   double: false
   loss: huber
   shift_pixels: 0
