@@ -17,6 +17,8 @@ from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import product
 
+import torch
+
 from benchmarking.contestant import TRAINERS, Contestant, best_setting
 from benchmarking.floor import Floor
 from benchmarking.work import CARTPOLE, PONG, Setting, Work
@@ -25,11 +27,14 @@ from dqn_cli.agent.compute import choose_device, has_native_bfloat16
 
 PARTS = ("pong", "cartpole", "replay")
 TIME_GOES_TO = ("emulation", "acting", "sampling", "update")
-PRIORITIZED_PONG = replace(PONG, prioritized=True, n_step=3)
+GPU_STEPS_PER_ROUND = 2_048
 
 
-def settings_to_try(library: str, work: Work) -> list[Setting]:
+def settings_to_try(library: str, work: Work, on_gpu: bool) -> list[Setting]:
     cores = hardware.usable_cores()
+    if on_gpu:
+        # Torch's threads would only take cores from the environments.
+        return [Setting(envs, 1, library != "dqn" and work.is_atari) for envs in (16, 64, 128)]
     if not work.is_atari:
         return [Setting(*each) for each in product((4, 16, 64), sorted({1, cores}))]
     if library == "dqn":
@@ -89,20 +94,27 @@ def main() -> None:
         parser.error("The peers are not installed. Run: scripts/setup bench")
 
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "stable-baselines3", "tianshou"))
-    print(f"{hardware.processor_name()}, {hardware.usable_cores()} cores, device {options.device}; {packages}\n")
+    on_gpu = choose_device(options.device).type == "cuda"
+    device = torch.cuda.get_device_name(choose_device(options.device)) if on_gpu else options.device
+    print(f"{hardware.processor_name()}, {hardware.usable_cores()} cores, device {device}; {packages}\n")
     for part in options.parts:
         print(f"## {part}\n", flush=True)
         work = CARTPOLE if part == "cartpole" else PONG
+        if on_gpu:
+            work = replace(work, steps_per_round=GPU_STEPS_PER_ROUND)
+        prioritized = replace(work, prioritized=True, n_step=3)
         libraries = ["dqn"] if part == "replay" else list(TRAINERS)
-        best = {name: best_setting(name, work, settings_to_try(name, work), options.device) for name in libraries}
+        best = {
+            name: best_setting(name, work, settings_to_try(name, work, on_gpu), options.device) for name in libraries
+        }
         entries, baselines = [(name, name, work, best[name]) for name in libraries], libraries[1:]
         if part == "pong":
-            entries.insert(1, ("dqn, priorities and n = 3", "dqn", PRIORITIZED_PONG, best["dqn"]))
+            entries.insert(1, ("dqn, priorities and n = 3", "dqn", prioritized, best["dqn"]))
             if has_native_bfloat16(choose_device(options.device)):
-                entries.insert(2, ("dqn in float32", "dqn", replace(PONG, precision="fp32"), best["dqn"]))
+                entries.insert(2, ("dqn in float32", "dqn", replace(work, precision="fp32"), best["dqn"]))
         if part == "replay":
             sizes = (100_000, 1_000_000)
-            entries = [(f"{size:,}", "dqn", replace(PRIORITIZED_PONG, capacity=size), best["dqn"]) for size in sizes]
+            entries = [(f"{size:,}", "dqn", replace(prioritized, capacity=size), best["dqn"]) for size in sizes]
             baselines = [entries[0][0]]
         race(entries, baselines, options.rounds, options.device)
 

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 import psutil
+import torch
 from ale_py import ALEInterface, LoggerMode
 
 from benchmarking.work import Setting, Trainer, Work
@@ -68,13 +69,15 @@ def _warmed_up(library: str, work: Work, setting: Setting, device: str, warm_up_
         work, setting, device, warm_up_steps
     )
     # The first updates plan convolutions and compile.
-    trainer.train(64)
+    trainer.train(max(64, 2 * setting.envs))
     return trainer
 
 
 def _speed(trainer: Trainer, work: Work, steps: int) -> float:
     started = time.perf_counter()
     updates = trainer.train(steps)
+    if torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        torch.cuda.synchronize()
     seconds = time.perf_counter() - started
     if updates != steps // work.update_every:
         raise RuntimeError(f"{type(trainer).__name__} took {updates} updates in {steps} steps, which is other work.")

@@ -16,7 +16,8 @@ from dqn_cli.agent.compute import choose_device, has_native_bfloat16
 from dqn_cli.agent.torsos import CONVOLUTIONS
 
 MATRIX_SIDE = 1_024
-ENVS = 16
+GPU_MATRIX_SIDE = 8_192
+ENVS_PER_CORE = 8
 
 
 def multiplications(work: Work) -> list[int]:
@@ -46,19 +47,22 @@ class Floor:
         self._threads = hardware.usable_cores()
         where = choose_device(device)
         dtype = torch.bfloat16 if work.is_atari and has_native_bfloat16(where) else torch.float32
-        self._matrix = torch.rand(MATRIX_SIDE, MATRIX_SIDE, dtype=dtype, device=where)
+        side = MATRIX_SIDE if where.type == "cpu" else GPU_MATRIX_SIDE
+        envs = ENVS_PER_CORE * self._threads
+        self._matrix = torch.rand(side, side, dtype=dtype, device=where)
         self._envs: gymnasium.vector.VectorEnv = (
-            AtariVectorEnv("pong", ENVS, num_threads=self._threads)
+            AtariVectorEnv("pong", envs, num_threads=self._threads)
             if work.is_atari
-            else gymnasium.make_vec(work.env, ENVS, vectorization_mode="sync")
+            else gymnasium.make_vec(work.env, envs, vectorization_mode="sync")
         )
         self._envs.reset(seed=0)
 
     def measure(self) -> tuple[float, float, float]:
         """Steps a second, GFLOP/s, and steps a second of emulation alone, all on every core."""
         torch.set_num_threads(self._threads)
-        flop_rate = 2 * MATRIX_SIDE**3 / _median_seconds(lambda: (self._matrix @ self._matrix)[0, 0].item())
-        step_rate = ENVS / _median_seconds(lambda: self._envs.step(np.asarray(self._envs.action_space.sample())))
+        flop_rate = 2 * len(self._matrix) ** 3 / _median_seconds(lambda: (self._matrix @ self._matrix)[0, 0].item())
+        envs = self._envs
+        step_rate = envs.num_envs / _median_seconds(lambda: envs.step(np.asarray(envs.action_space.sample())))
         return 1 / (self._flop_per_step / flop_rate + 1 / step_rate), flop_rate / 1e9, step_rate
 
 
