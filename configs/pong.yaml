@@ -13,17 +13,20 @@ network:
   output_scale: 0.2
 learner:
   gamma: 0.97
-  n_step: 8
-  double: false
+  # Long returns and a quick target carry a point back to the shot that won it in few updates.
+  n_step: 14
+  n_step_end: 4
+  decay_steps: 128_000
+  double: true
   shift_pixels: 0
   batch_size: 64
   learning_starts: 3_000
   # SOAP gets as much out of these few updates as out of four times as many.
   update_every: 32
   target_every: 32
-  target_tau: 0.08
+  target_tau: 0.15
 optimizer: {name: soap, lr: 3e-3, lr_end: 4e-4, decay_steps: 160_000}
 exploration: {epsilon_start: 1.0, epsilon_end: 0.001, decay_steps: 10_000, max_repeat: 1}
 replay: {capacity: 50_000, prioritized: true, alpha: 0.5, beta_start: 0.4, beta_end: 1.0, beta_steps: 160_000}
 # A game is thousands of steps, so evaluations start late, and are short until one looks like a win.
-eval: {starts: 120_000, every: 16_000, episodes: 2, confirm_episodes: 12, epsilon: 0.001, stop_at: 19}
+eval: {starts: 96_000, every: 16_000, episodes: 2, confirm_episodes: 12, epsilon: 0.001, stop_at: 19}

@@ -130,7 +130,7 @@ def test_an_n_step_set_on_atari_stays_constant_unless_an_end_is_set_too():
     assert config_of("env=ALE/Qbert-v5", "learner.n_step=5").learner.n_step_end is None
     falling = config_of("env=ALE/Qbert-v5", "steps=9000", "learner={n_step: 5, n_step_end: 3}").learner
     assert (falling.n_step_end, falling.decay_steps) == (3, 9000)
-    assert [load_config(name).learner.n_step_end for name in ("pong", "rainbow", "classic-dqn")] == [None] * 3
+    assert [load_config(name).learner.n_step_end for name in ("pong-rainbow", "rainbow", "classic-dqn")] == [None] * 3
 
 
 def test_horizons_are_pinned_so_a_longer_budget_stretches_none():
