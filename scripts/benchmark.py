@@ -94,9 +94,10 @@ def main() -> None:
         parser.error("The peers are not installed. Run: scripts/setup bench")
 
     packages = ", ".join(f"{name} {version(name)}" for name in ("torch", "stable-baselines3", "tianshou"))
-    on_gpu = choose_device(options.device).type == "cuda"
-    device = torch.cuda.get_device_name(choose_device(options.device)) if on_gpu else options.device
-    print(f"{hardware.processor_name()}, {hardware.usable_cores()} cores, device {device}; {packages}\n")
+    device = choose_device(options.device)
+    on_gpu = device.type == "cuda"
+    device_name = torch.cuda.get_device_name(device) if on_gpu else options.device
+    print(f"{hardware.processor_name()}, {hardware.usable_cores()} cores, device {device_name}; {packages}\n")
     for part in options.parts:
         print(f"## {part}\n", flush=True)
         work = CARTPOLE if part == "cartpole" else PONG
@@ -110,7 +111,7 @@ def main() -> None:
         entries, baselines = [(name, name, work, best[name]) for name in libraries], libraries[1:]
         if part == "pong":
             entries.insert(1, ("dqn, priorities and n = 3", "dqn", prioritized, best["dqn"]))
-            if has_native_bfloat16(choose_device(options.device)):
+            if has_native_bfloat16(device):
                 entries.insert(2, ("dqn in float32", "dqn", replace(work, precision="fp32"), best["dqn"]))
         if part == "replay":
             sizes = (100_000, 1_000_000)
