@@ -1,7 +1,7 @@
 """Deep Q-learning from a YAML file. The names in `__all__` are the Python API, and everything else is internal."""
 
 from dqn_cli.api import evaluate, load_config, load_policy, train
-from dqn_cli.errors import DqnError, InputError, RunError
+from dqn_cli.core.errors import DqnError, InputError, RunError
 from dqn_cli.training.callbacks import Callback
 
 __all__ = ["Callback", "DqnError", "InputError", "RunError", "evaluate", "load_config", "load_policy", "train"]

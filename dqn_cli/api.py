@@ -12,12 +12,12 @@ from dqn_cli.config.loading import Sources, read_overrides, read_sources, resolv
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import not_named_in
 from dqn_cli.config.yaml_io import Layer
-from dqn_cli.errors import InputError
-from dqn_cli.signals import stop_signals
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.signals import stop_signals
 from dqn_cli.training.callbacks import Callback
 
 if TYPE_CHECKING:
-    from dqn_cli.evaluation.acting import Policy
+    from dqn_cli.evaluation.policy import Policy
     from dqn_cli.evaluation.scoring import Evaluation
     from dqn_cli.training.job import TrainResult
 
@@ -84,7 +84,7 @@ def evaluate(
     trust_code: bool = False,
 ) -> "Evaluation":
     """Does what `dqn eval` does, and returns the fields of its `--json`."""
-    from dqn_cli.evaluation.policy import open_policy
+    from dqn_cli.evaluation.loading import open_policy
     from dqn_cli.evaluation.scoring import score_policy
 
     if episodes < 1 or seed < 0 or not 0 <= (epsilon or 0) <= 1:
@@ -95,8 +95,8 @@ def evaluate(
 
 def load_policy(checkpoint: PathLike, *, overrides: Sequence[str] = (), trust_code: bool = False) -> "Policy":
     """The policy of a file, a checkpoint folder or a run directory, on the CPU. Its environment is not imported."""
-    from dqn_cli.evaluation.acting import Policy
-    from dqn_cli.evaluation.policy import open_policy
+    from dqn_cli.evaluation.loading import open_policy
+    from dqn_cli.evaluation.policy import Policy
 
     opened = open_policy(_path(checkpoint), _listed(overrides), "cpu", trust_code, with_env=False)
     code = not_named_in(stack(read_overrides(overrides)), env_code(opened.config))

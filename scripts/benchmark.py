@@ -22,8 +22,8 @@ import torch
 from benchmarking.contestant import TRAINERS, Contestant, best_setting
 from benchmarking.floor import Floor
 from benchmarking.work import CARTPOLE, PONG, Setting, Work
-from dqn_cli import hardware
-from dqn_cli.agent.compute import choose_device, has_native_bfloat16
+from dqn_cli.backends.compute import choose_device, has_native_bfloat16
+from dqn_cli.core import hardware
 
 PARTS = ("pong", "cartpole", "replay")
 TIME_GOES_TO = ("emulation", "acting", "sampling", "update")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from dqn_cli.experience import Array
+from dqn_cli.core.experience import Array
 from dqn_cli.experiments.statistics import interquartile_mean, interval_95, mean
 
 SEEDS = 5

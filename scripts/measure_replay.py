@@ -16,9 +16,9 @@ from pathlib import Path
 import psutil
 
 from dqn_cli import load_config
-from dqn_cli.agent.compute import choose_compute
-from dqn_cli.agent.network import count_parameters
+from dqn_cli.backends.compute import choose_compute
 from dqn_cli.envs.factory import probe_spec
+from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.training.build import build_loop
 from dqn_cli.training.loop import Loop

@@ -8,8 +8,8 @@ from helpers import QUICK
 from hypothesis import settings
 
 import dqn_cli
-from dqn_cli import hardware
 from dqn_cli.cli.app import main
+from dqn_cli.core import hardware
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")

@@ -11,19 +11,19 @@ import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from dqn_cli.agent.compute import Compute
 from dqn_cli.agent.learner import Learner
-from dqn_cli.agent.network import build_network
+from dqn_cli.backends.compute import Compute
 from dqn_cli.config.loading import read_sources, resolve
-from dqn_cli.experience import Batch, Step
+from dqn_cli.core.experience import Batch, Step
+from dqn_cli.core.spec import ContinuousActions, DiscreteActions, EnvSpec, Part
+from dqn_cli.networks.network import build_network
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
-from dqn_cli.spec import Bounds, Choices, EnvSpec, Part
 from dqn_cli.training.build import build_loop
 
 
 def choices(count):
-    return Choices(tuple(map(str, range(count))), (count,), (0,))
+    return DiscreteActions(tuple(map(str, range(count))), (count,), (0,))
 
 
 def image_spec(shape, frame_stack=4, channels_first=False):
@@ -33,7 +33,7 @@ def image_spec(shape, frame_stack=4, channels_first=False):
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 CPU = Compute(torch.device("cpu"), bfloat16=False, threads=1)
 VECTOR = EnvSpec((Part("vector", (1,), "float32", "float32"),), 1, choices(2))
-CONTINUOUS = EnvSpec((Part("vector", (3,), "float32", "float32"),), 1, Bounds((-2.0, 0.0), (2.0, 5.0), (2,)))
+CONTINUOUS = EnvSpec((Part("vector", (3,), "float32", "float32"),), 1, ContinuousActions((-2.0, 0.0), (2.0, 5.0), (2,)))
 PIXELS = image_spec((84, 84))
 SMALL_IMAGES = image_spec((16, 16))
 QUICK = (

@@ -23,8 +23,8 @@ from hypothesis import strategies as st
 from torch import tensor
 from torch.nn import functional
 
-from dqn_cli.agent.inputs import RunningMoments, randomly_shifted
-from dqn_cli.agent.network import count_parameters
+from dqn_cli.networks.inputs import RunningMoments, randomly_shifted
+from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.state_files import read_state, write_state
 
 IMAGE_NETWORK = "network={torso: compact, hidden: [16], dueling: true, layer_norm: true, center_pixels: true}"
@@ -108,12 +108,12 @@ def test_the_fast_pixel_path_equals_the_plain_one(shape, channels_first, centere
 
 
 @pytest.mark.parametrize("depth", [1, 3])
-@pytest.mark.parametrize("most_pixels", [1, 7])
-def test_a_random_shift_moves_each_image_as_a_whole_and_repeats_the_edge(depth, most_pixels):
+@pytest.mark.parametrize("max_pixels", [1, 7])
+def test_a_random_shift_moves_each_image_as_a_whole_and_repeats_the_edge(depth, max_pixels):
     images = np.arange(2 * depth * 5 * 6, dtype=np.float32).reshape(2, depth, 5, 6)
     batch = tensor(np.tile(images, (3_000, 1, 1, 1))).contiguous(memory_format=torch.channels_last)
-    shifted = randomly_shifted(batch, most_pixels, np.random.default_rng(0)).numpy()
-    offsets = range(-most_pixels, most_pixels + 1)
+    shifted = randomly_shifted(batch, max_pixels, np.random.default_rng(0)).numpy()
+    offsets = range(-max_pixels, max_pixels + 1)
     for index, image in enumerate(images):
         assert {row.tobytes() for row in shifted[index::2]} == {
             image.take(np.arange(5) + down, 1, mode="clip").take(np.arange(6) + right, 2, mode="clip").tobytes()

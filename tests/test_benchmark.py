@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from dqn_cli.agent.compute import torch_threads
+from dqn_cli.backends.compute import torch_threads
 
 
 @pytest.fixture

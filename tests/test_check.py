@@ -46,7 +46,7 @@ class BareReset(Base):
 
 @pytest.fixture(autouse=True)
 def _brief(_in_scratch_folder, monkeypatch):
-    monkeypatch.setattr(checking, "MOST_STEPS", 300)
+    monkeypatch.setattr(checking, "MAX_STEPS", 300)
     Path("broken.py").write_text(BROKEN)
 
 

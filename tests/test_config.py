@@ -10,7 +10,7 @@ import dqn_cli
 from dqn_cli.config.loading import read_sources, resolve
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.yaml_io import read_file, to_yaml
-from dqn_cli.errors import InputError
+from dqn_cli.core.errors import InputError
 
 
 def load_config(name, overrides=()):

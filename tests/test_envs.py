@@ -4,13 +4,13 @@ from ale_py.vector_env import AtariVectorEnv
 from helpers import config_of
 from toy_envs import Counter
 
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Episode
 from dqn_cli.envs.factory import make_envs, probe_spec, protocol
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration
 from dqn_cli.envs.making import make_env
 from dqn_cli.envs.scores import Scorekeeper
-from dqn_cli.errors import InputError
-from dqn_cli.experience import Episode
 
 
 def env_of(env_id, settings="{}"):

@@ -9,11 +9,11 @@ import safetensors.numpy
 from helpers import QUICK, config_of, sets
 from toy_envs import Counter
 
+from dqn_cli.core.seeding import Stream
 from dqn_cli.envs import factory
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import human_normalized, interval_95, spread, t_critical_95
 from dqn_cli.runs.policy_file import read_policy, write_policy
-from dqn_cli.seeding import Stream
 
 
 def always(action):

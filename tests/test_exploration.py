@@ -6,7 +6,7 @@ from helpers import CONTINUOUS, QUICK, VECTOR, batch_of, choices, config_of, lea
 from torch import tensor
 
 from dqn_cli.agent.exploration import make_explorer
-from dqn_cli.agent.layers import NoisyLinear
+from dqn_cli.networks.layers import NoisyLinear
 
 FOUR_ACTIONS = dataclasses.replace(VECTOR, actions=choices(4))
 

@@ -8,10 +8,10 @@ import pytest
 import torch
 from helpers import CPU, PIXELS, SMALL_IMAGES, VECTOR, batch_of, config_of, learner_of
 
-from dqn_cli.agent.compute import choose_compute, torch_threads
 from dqn_cli.agent.fitting import Fitter
 from dqn_cli.agent.lanes import SideLane
 from dqn_cli.agent.mlp_fitting import MlpFitter
+from dqn_cli.backends.compute import choose_compute, torch_threads
 
 TWO_LANES = dataclasses.replace(CPU, threads=2, has_two_lanes=True)
 
@@ -41,7 +41,7 @@ def test_the_hand_written_mlp_update_equals_autograds(spec, double, settings):
     drawn = dataclasses.replace(drawn, returns=drawn.returns * 6 - 3)
     for by_hand, by_autograd in zip(learner.fitter.fits(drawn, 3), plain.fits(drawn, 3), strict=True):
         torch.testing.assert_close(by_hand, by_autograd, atol=1e-5, rtol=1e-4)
-        learner.optimizer.descend(by_hand[1], 0)
+        learner.optimizer.step(by_hand[1], 0)
 
 
 @pytest.mark.parametrize(
@@ -120,6 +120,6 @@ def test_an_error_in_the_side_lane_reaches_the_caller():
     ("torso", "threads", "lanes"), [("compact", 1, (1, 0)), ("compact", 4, (2, 2)), ("mlp", 4, (4, 0))]
 )
 def test_only_a_large_torso_splits_its_threads_into_lanes(monkeypatch, torso, threads, lanes):
-    monkeypatch.setattr("dqn_cli.hardware.usable_cores", lambda: 8)
+    monkeypatch.setattr("dqn_cli.core.hardware.usable_cores", lambda: 8)
     compute = choose_compute(config_of(f"network.torso={torso}", f"threads={threads}", "device=cpu"), 0)
     assert (compute.main_threads, compute.side_threads) == lanes

@@ -209,7 +209,7 @@ def test_a_terminal_that_hangs_up_leaves_a_saved_run_and_the_right_status():
 
 def test_a_second_ctrl_c_leaves_at_once():
     script = (
-        "import signal; from dqn_cli.signals import stop_signals\n"
+        "import signal; from dqn_cli.core.signals import stop_signals\n"
         "with stop_signals() as stop:\n"
         "    stop.defer()\n"
         "    for count in (1, 2): signal.raise_signal(signal.SIGINT); print(count, flush=True)"

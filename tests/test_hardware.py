@@ -8,8 +8,8 @@ import torch
 from helpers import QUICK, config_of, sets, spawn
 
 import dqn_cli
-from dqn_cli import hardware
-from dqn_cli.agent.compute import choose_compute
+from dqn_cli.backends.compute import choose_compute
+from dqn_cli.core import hardware
 
 GB = 10**9
 

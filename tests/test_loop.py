@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import QUICK, finish, loop_of
 
-from dqn_cli.schedules import Every
+from dqn_cli.core.schedules import Every
 
 
 def q_values(loop, *observations):

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
 
-from dqn_cli.agent.layers import dueling
-from dqn_cli.agent.losses import categorical_divergence, huber, project, quantile_huber, squared_error
-from dqn_cli.agent.targets import greedy_returns, munchausen_reward, soft_returns
-from dqn_cli.agent.values import DiscreteValues, QuadraticValues, Returns
+from dqn_cli.learning.distances import categorical_divergence, huber, project, quantile_huber, squared_error
+from dqn_cli.learning.targets import greedy_returns, munchausen_reward, soft_returns
+from dqn_cli.networks.layers import dueling
+from dqn_cli.networks.values import DiscreteValues, QuadraticValues, Returns
 
 SUPPORT = tensor([-1.0, 0.0, 1.0])
 

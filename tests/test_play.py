@@ -6,7 +6,7 @@ import pygame
 import pytest
 from helpers import CONTINUOUS, QUICK, choices, sets, spawn
 
-from dqn_cli.errors import RunError
+from dqn_cli.core.errors import RunError
 from dqn_cli.evaluation import picture
 from dqn_cli.evaluation.picture import Moment, Painter
 from dqn_cli.evaluation.video import recording

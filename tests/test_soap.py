@@ -7,8 +7,8 @@ from helpers import config_of
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dqn_cli.agent.optimizer import Optimizer
-from dqn_cli.agent.soap import LONGEST_TURNED_SIDE, Eigenbasis
+from dqn_cli.learning.optimizer import Optimizer
+from dqn_cli.learning.soap import MAX_ROTATED_SIDE, Eigenbasis
 
 
 def optimizer_of(parameters, name="soap", lr=0.01):
@@ -49,7 +49,7 @@ def test_steps_match_the_formulas_written_out(shape, layout):
     weights, gradients = torch.zeros(shape).contiguous(memory_format=layout), noise(110, *shape, seed=0)
     optimizer = optimizer_of([weights])
     for gradient in gradients:
-        optimizer.descend([gradient.contiguous(memory_format=layout)], 0)
+        optimizer.step([gradient.contiguous(memory_format=layout)], 0)
     np.testing.assert_allclose(weights.flatten(1), naive_soap(gradients.flatten(2).double().numpy()), atol=1e-4)
 
 
@@ -60,7 +60,7 @@ def test_it_fits_correlated_inputs_where_adam_crawls():
         weights = torch.zeros(4, 16)
         optimizer = optimizer_of([weights], name)
         for inputs in noise(300, 32, 16, seed=2) @ mixing:
-            optimizer.descend([(weights - truth) @ inputs.T @ inputs / 32], 0)
+            optimizer.step([(weights - truth) @ inputs.T @ inputs / 32], 0)
         errors[name] = (weights - truth).norm()
     assert errors["soap"] < errors["adam"] / 10
 
@@ -71,10 +71,10 @@ def test_following_keeps_the_axes_orthonormal_and_the_mean_where_it_was(rows, co
     basis, before = Eigenbasis(means), means.clone()
     for _ in range(3):
         basis.observe(noise(rows, 1, seed=seed) @ noise(1, columns, seed=seed + 1) * scale)
-        basis.follow(means, torch.ones_like(means))
+        basis.refresh(means, torch.ones_like(means))
     for vectors in basis.vectors.values():
         torch.testing.assert_close(vectors.T @ vectors, torch.eye(len(vectors)), atol=1e-5, rtol=0)
-    torch.testing.assert_close(basis.turned_back(means), before, atol=1e-4, rtol=0)
+    torch.testing.assert_close(basis.rotate_back(means), before, atol=1e-4, rtol=0)
 
 
 def test_a_rank_that_has_drifted_takes_rank_0s_weights_and_axes_when_they_move():
@@ -82,12 +82,12 @@ def test_a_rank_that_has_drifted_takes_rank_0s_weights_and_axes_when_they_move()
     first, other = (optimizer_of([each]) for each in weights)
     first.broadcast, other.broadcast = lambda arrays: sent.append(arrays) or arrays, lambda _: sent.pop()
     for gradient in noise(8, 3, 5, seed=0):
-        first.descend([gradient], 0)
-        other.descend([gradient + 1e-3], 0)
+        first.step([gradient], 0)
+        other.step([gradient + 1e-3], 0)
     np.testing.assert_equal(other.state_dict(), first.state_dict())
     assert torch.equal(*weights)
 
 
 def test_biases_and_long_sides_get_no_axes():
-    state = optimizer_of([torch.zeros(3), torch.zeros(2, LONGEST_TURNED_SIDE + 1)]).state_dict()
+    state = optimizer_of([torch.zeros(3), torch.zeros(2, MAX_ROTATED_SIDE + 1)]).state_dict()
     assert [vectors.shape for vectors in state["eigenvectors"]] == [(2, 2)]

@@ -13,11 +13,11 @@ from torch import tensor
 from toy_envs import SPACES
 
 import dqn_cli
-from dqn_cli.agent.inputs import OneHot
+from dqn_cli.core.errors import RunError
+from dqn_cli.core.spec import DiscreteActions, Part, flat_mask
 from dqn_cli.envs.factory import make_envs, probe_spec
 from dqn_cli.envs.spaces import observation_parts
-from dqn_cli.errors import RunError
-from dqn_cli.spec import Choices, Part, flat_mask
+from dqn_cli.networks.inputs import OneHot
 
 SHORT = (*QUICK, "steps=64", "eval.episodes=2", "device=cpu")
 
@@ -198,7 +198,7 @@ def test_the_target_leaves_out_what_the_next_observations_mask_bars(double):
 
 
 def test_a_mask_for_each_entry_of_an_action_bars_their_combinations():
-    actions = Choices(tuple("abcdef"), sizes=(2, 3), starts=(0, 0), shape=(2,))
+    actions = DiscreteActions(tuple("abcdef"), sizes=(2, 3), starts=(0, 0), shape=(2,))
     assert flat_mask(actions, ([0, 1], [1, 0, 1])).tolist() == [False, False, False, True, False, True]
 
 

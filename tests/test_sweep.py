@@ -11,9 +11,9 @@ import pytest
 from helpers import QUICK, has_logged_past, outcome_of, sets, spawn, wait_until
 
 import dqn_cli
-from dqn_cli import hardware
 from dqn_cli.cli.sweep import parse_seeds
 from dqn_cli.config.loading import read_sources
+from dqn_cli.core import hardware
 from dqn_cli.experiments import executors
 from dqn_cli.experiments.executors import LocalExecutor
 from dqn_cli.experiments.planning import Planner

@@ -1,1 +1,1 @@
-"""Networks and how they learn. Knows no environments."""
+"""The agent: it acts, stores what it observes, learns what is due, and saves itself."""

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dqn_cli.agent.lanes import SideLane
-from dqn_cli.agent.network import QNetwork
+from dqn_cli.networks.network import QNetwork
 
 # A smaller matrix product is done before the side lane has woken.
-LEAST_LINEAR_WEIGHTS = 250_000
+MIN_LINEAR_WEIGHTS = 250_000
 
 
 class Backpropagation:
@@ -28,7 +28,7 @@ class Backpropagation:
         self._pending: list[Callable[[], None]] = []
         for layer in network.modules() if lane.has_threads else ():
             # Not subclasses, such as noisy layers and those under a spectral norm: their weights are derived.
-            if type(layer) is nn.Conv2d or (type(layer) is nn.Linear and layer.weight.numel() >= LEAST_LINEAR_WEIGHTS):
+            if type(layer) is nn.Conv2d or (type(layer) is nn.Linear and layer.weight.numel() >= MIN_LINEAR_WEIGHTS):
                 layer.forward = partial(self._forward, layer)  # type: ignore[method-assign]
 
     def gradients(self, loss: Tensor) -> list[Tensor]:

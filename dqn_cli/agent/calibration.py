@@ -5,10 +5,10 @@ from typing import Protocol
 
 import numpy as np
 
-from dqn_cli.agent.inputs import Pixels, RunningMoments, Vector
-from dqn_cli.agent.network import QNetwork
 from dqn_cli.config.schema import NetworkConfig
-from dqn_cli.experience import Array, State
+from dqn_cli.core.experience import Array, State
+from dqn_cli.networks.inputs import Pixels, RunningMoments, Vector
+from dqn_cli.networks.network import QNetwork
 
 
 class WarmUp(Protocol):

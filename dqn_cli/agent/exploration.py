@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import Config
-from dqn_cli.experience import Array, State
-from dqn_cli.schedules import Exponential, Jump, Linear, Schedule
-from dqn_cli.spec import Bounds, EnvSpec
+from dqn_cli.core.experience import Array, State
+from dqn_cli.core.schedules import Exponential, Jump, Linear, Schedule
+from dqn_cli.core.spec import ContinuousActions, EnvSpec
 
 Greedy = Callable[[Array], Array]
 """From observations to the actions that the network prefers."""
@@ -96,7 +96,7 @@ class ActionNoise:
     """
 
     def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator) -> None:
-        assert isinstance(spec.actions, Bounds)
+        assert isinstance(spec.actions, ContinuousActions)
         settings = config.exploration
         self._scale = _decay(config, settings.noise_start, settings.noise_end)
         self._memory = 1 - settings.noise_theta if settings.noise == "ornstein_uhlenbeck" else 0.0
@@ -130,7 +130,7 @@ class ActionNoise:
 
 
 def make_explorer(config: Config, spec: EnvSpec, rng: np.random.Generator) -> Explorer:
-    if isinstance(spec.actions, Bounds):
+    if isinstance(spec.actions, ContinuousActions):
         return ActionNoise(config, spec, rng)
     settings = config.exploration
     epsilon: Schedule = Jump(1, 0, config.learner.learning_starts)

@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from dqn_cli.agent.backpropagation import Backpropagation
-from dqn_cli.agent.compute import Compute
-from dqn_cli.agent.inputs import randomly_shifted, to_device
 from dqn_cli.agent.lanes import SideLane
-from dqn_cli.agent.layers import Rng
-from dqn_cli.agent.losses import POINT_LOSSES
-from dqn_cli.agent.network import QNetwork
-from dqn_cli.agent.targets import greedy_returns, munchausen_reward, soft_returns
-from dqn_cli.agent.values import ActionValues, DiscreteValues, Returns
+from dqn_cli.backends.compute import Compute
 from dqn_cli.config.schema import Config
-from dqn_cli.experience import Batch
+from dqn_cli.core.experience import Batch
+from dqn_cli.learning.distances import POINT_LOSSES
+from dqn_cli.learning.targets import greedy_returns, munchausen_reward, soft_returns
+from dqn_cli.networks.inputs import randomly_shifted, to_device
+from dqn_cli.networks.layers import Rng
+from dqn_cli.networks.network import QNetwork
+from dqn_cli.networks.values import ActionValues, DiscreteValues, Returns
 
 
 class Fit(NamedTuple):
@@ -102,8 +102,8 @@ class Fitter:
         return values.returns_of(to_device(batch.actions, self._device))
 
     def _pass(self, network: QNetwork, inputs: list[Tensor], rng: Rng) -> ActionValues:
-        most_pixels = self._settings.shift_pixels
-        augment = partial(randomly_shifted, most_pixels=most_pixels, rng=rng) if most_pixels and rng else None
+        max_pixels = self._settings.shift_pixels
+        augment = partial(randomly_shifted, max_pixels=max_pixels, rng=rng) if max_pixels and rng else None
         return network.forward(inputs, self._bfloat16, rng, augment)
 
     def _aim(self, outlook: _Outlook) -> Returns:

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor
 
 from dqn_cli.agent.calibration import Calibration
-from dqn_cli.agent.compute import Compute
 from dqn_cli.agent.fitting import Fit, Fitter
 from dqn_cli.agent.mlp_fitting import MlpFitter, is_plain_mlp
-from dqn_cli.agent.network import QNetwork
-from dqn_cli.agent.optimizer import Optimizer
+from dqn_cli.backends.compute import Compute
 from dqn_cli.config.schema import Config
-from dqn_cli.errors import RunError
-from dqn_cli.experience import Array, Batch, State
+from dqn_cli.core.errors import RunError
+from dqn_cli.core.experience import Array, Batch, State
+from dqn_cli.learning.optimizer import Optimizer
+from dqn_cli.networks.network import QNetwork
 
 STATISTICS = ("loss", "q_mean", "td_error", "grad_norm")
 DIVERGED = "Learning diverged: the loss or its gradient is NaN or infinite. Lower optimizer.lr, or scale the rewards."
@@ -74,7 +74,7 @@ class Learner:
                 watcher.update_start(step, batches[index])
             fit, gradients = next(pending)
             fits.append(fit)
-            grad_norms.append(self.optimizer.descend(gradients, step))
+            grad_norms.append(self.optimizer.step(gradients, step))
             if watcher:
                 watcher.update_end(step, batches[index], fit)
         return self._sum_up(fits, grad_norms)

@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn_cli.agent.compute import Compute
 from dqn_cli.agent.fitting import Fit
-from dqn_cli.agent.network import QNetwork
+from dqn_cli.backends.compute import Compute
 from dqn_cli.config.schema import Config
-from dqn_cli.experience import Array, Batch
-from dqn_cli.spec import EnvSpec
+from dqn_cli.core.experience import Array, Batch
+from dqn_cli.core.spec import EnvSpec
+from dqn_cli.networks.network import QNetwork
 
 _relu_backward = torch.ops.aten.threshold_backward.default
 _layer_norm_backward = torch.ops.aten.native_layer_norm_backward.default

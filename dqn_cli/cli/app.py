@@ -9,8 +9,8 @@ import typer
 
 from dqn_cli.cli import check, compare, config, evaluate, export, play, sweep, train, tune
 from dqn_cli.cli.streams import guarded_streams
-from dqn_cli.errors import DqnError
-from dqn_cli.messages import say
+from dqn_cli.core.errors import DqnError
+from dqn_cli.core.messages import say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command("train")(train.command)

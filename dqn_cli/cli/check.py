@@ -7,8 +7,8 @@ import typer
 from dqn_cli.cli.shared import ConfigName, EnvId, Overrides
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources, resolve
-from dqn_cli.errors import InputError
-from dqn_cli.messages import table
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import table
 
 if TYPE_CHECKING:
     from dqn_cli.envs.checking import Report

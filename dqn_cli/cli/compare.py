@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dqn_cli.cli.shared import AsJson, print_json
-from dqn_cli.errors import InputError
-from dqn_cli.files import check_writable, write_atomically
-from dqn_cli.messages import say
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.files import check_writable, write_atomically
+from dqn_cli.core.messages import say
 
 if TYPE_CHECKING:
     from dqn_cli.experiments.comparing import Summary

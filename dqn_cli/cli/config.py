@@ -9,7 +9,7 @@ from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources, resolve
 from dqn_cli.config.presets import preset_summaries
 from dqn_cli.config.yaml_io import to_yaml
-from dqn_cli.messages import table
+from dqn_cli.core.messages import table
 
 
 def command(

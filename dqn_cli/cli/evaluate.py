@@ -9,8 +9,8 @@ from tqdm import tqdm
 from dqn_cli.cli import shared
 from dqn_cli.cli.shared import AsJson, Checkpoint, EnvOverrides, EpisodeSeed, TrustCode
 from dqn_cli.cli.streams import results_only
-from dqn_cli.errors import InputError
-from dqn_cli.messages import describe_protocol, say, table
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import describe_protocol, say, table
 
 if TYPE_CHECKING:
     from dqn_cli.evaluation.scoring import Evaluation
@@ -32,7 +32,7 @@ def command(
     if epsilon is not None and not 0 <= epsilon <= 1:
         raise InputError(f"--epsilon should be between 0 and 1, not {epsilon}.")
 
-    from dqn_cli.evaluation.policy import open_policy
+    from dqn_cli.evaluation.loading import open_policy
     from dqn_cli.evaluation.scoring import score_policy
 
     with results_only():

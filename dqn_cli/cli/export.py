@@ -8,9 +8,9 @@ import typer
 
 from dqn_cli.cli.shared import Checkpoint, TrustCode
 from dqn_cli.cli.streams import results_only
-from dqn_cli.errors import InputError, missing_extra
-from dqn_cli.files import check_writable
-from dqn_cli.messages import say, table
+from dqn_cli.core.errors import InputError, missing_extra
+from dqn_cli.core.files import check_writable
+from dqn_cli.core.messages import say, table
 
 
 def command(
@@ -29,7 +29,7 @@ def command(
     check_writable(onnx, "--onnx")
 
     from dqn_cli.evaluation.export import export_onnx
-    from dqn_cli.evaluation.policy import open_policy
+    from dqn_cli.evaluation.loading import open_policy
 
     with results_only():
         policy = open_policy(checkpoint, overrides or (), "cpu", trust_code, with_env=False)

@@ -9,12 +9,12 @@ import typer
 
 from dqn_cli.cli.shared import Checkpoint, EnvOverrides, EpisodeSeed, TrustCode
 from dqn_cli.cli.streams import results_only
-from dqn_cli.errors import InputError
-from dqn_cli.messages import say
-from dqn_cli.signals import stop_signals
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import say
+from dqn_cli.core.signals import stop_signals
 
 if TYPE_CHECKING:
-    from dqn_cli.experience import Episode
+    from dqn_cli.core.experience import Episode
 
 
 def command(
@@ -46,7 +46,7 @@ def command(
     if video:
         check_video_path(video)
 
-    from dqn_cli.evaluation.policy import open_policy
+    from dqn_cli.evaluation.loading import open_policy
     from dqn_cli.evaluation.watching import watch
 
     results = sys.stdout

@@ -9,11 +9,11 @@ from dqn_cli.cli.shared import ConfigName, EnvId, Jobs, Out, Overrides, RayAddre
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
 from dqn_cli.config.resolving import cautions
-from dqn_cli.errors import InputError
-from dqn_cli.messages import say
-from dqn_cli.signals import stop_signals
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import say
+from dqn_cli.core.signals import stop_signals
 
-MOST_SEEDS = 10_000
+MAX_SEEDS = 10_000
 
 
 def command(
@@ -71,7 +71,7 @@ def parse_seeds(text: str) -> list[int]:
     for part in text.split(","):
         match = re.fullmatch(r"\s*([0-9]{1,18})\s*(?:-\s*([0-9]{1,18})\s*)?", part)
         span = range(int(match[1]), int(match[2] or match[1]) + 1) if match else range(0)
-        if not 0 < len(span) <= MOST_SEEDS:
+        if not 0 < len(span) <= MAX_SEEDS:
             raise InputError(f"--seeds {text}: write numbers and rising ranges, such as 0-4 or 1,5,10-12.")
         seeds += span
     return list(dict.fromkeys(seeds))

@@ -11,10 +11,10 @@ import typer
 from dqn_cli.cli.shared import AsJson, ConfigName, EnvId, Overrides, TrustCode, print_json
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
-from dqn_cli.errors import InputError
-from dqn_cli.messages import say, table
-from dqn_cli.signals import StopRequest, stop_signals
-from dqn_cli.training.team import Team, join_team
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import say, table
+from dqn_cli.core.signals import StopRequest, stop_signals
+from dqn_cli.distributed.ranks import Team, join_team
 
 if TYPE_CHECKING:
     from dqn_cli.training.job import Job, TrainResult
@@ -62,14 +62,14 @@ def command(
             job = define_job(sources, resume or run_dir, init_from, must_exist=bool(resume), trust_code=trust_code)
         result = prepare(job, sources)
         if result is None and dry_run:
-            _rehearse(job, team, as_json)
+            _dry_run(job, team, as_json)
             return
         result = result or _train(job, stop, team, as_json)
         _report(job, result, team.size, as_json)
     raise typer.Exit(stop.exit_status if result.status == "interrupted" else 0)
 
 
-def _rehearse(job: "Job", team: Team, as_json: bool) -> None:
+def _dry_run(job: "Job", team: Team, as_json: bool) -> None:
     from dqn_cli.cli.train_text import duration
     from dqn_cli.training.budget import estimate_seconds
     from dqn_cli.training.describing import describe_plan

@@ -11,9 +11,9 @@ import typer
 from dqn_cli.cli.shared import ConfigName, EnvId, Jobs, Out, Overrides, RayAddress, TrustCode, program, quoted
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
-from dqn_cli.errors import missing_extra
-from dqn_cli.messages import table
-from dqn_cli.signals import stop_signals
+from dqn_cli.core.errors import missing_extra
+from dqn_cli.core.messages import table
+from dqn_cli.core.signals import stop_signals
 
 
 def command(

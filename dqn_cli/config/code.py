@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from dqn_cli.config.schema import Config
-from dqn_cli.errors import InputError
-from dqn_cli.user_code import file_hash, file_of, source_of
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.user_code import file_hash, file_of, source_of
 
 # Importing these runs nothing that dqn does not run anyway.
 _OWN_IMPORTS = ("ale_py", "gymnasium")

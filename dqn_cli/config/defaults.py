@@ -4,10 +4,10 @@ from typing import Any
 
 from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, is_atari
 from dqn_cli.config.presets import preset_files
-from dqn_cli.config.resolving import SMALLEST_SIDES
+from dqn_cli.config.resolving import MIN_SIDES
 from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import Layer, read_file
-from dqn_cli.spec import Bounds, EnvSpec
+from dqn_cli.core.spec import ContinuousActions, EnvSpec
 
 _IMAGE_KEYS = {
     "network": ("torso", "width", "spectral_norm", "pool_to", "center_pixels"),
@@ -24,7 +24,7 @@ def default_layers(given: Config, spec: EnvSpec | None) -> list[Layer]:
     if spec is None:
         return []
     by_observations = _for_images(given, spec) if spec.images else _for_vectors(given)
-    by_actions = [_for_continuous_actions(given)] if isinstance(spec.actions, Bounds) else []
+    by_actions = [_for_continuous_actions(given)] if isinstance(spec.actions, ContinuousActions) else []
     return [Layer(values) for values in (_for_budget(given), by_observations, *by_actions)]
 
 
@@ -32,7 +32,7 @@ def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
     """The preset without what this environment cannot take, so that any preset works with `--env`."""
     unfit: dict[str, tuple[str, ...]] = {}
     network = preset.values.get("network", {})
-    side = max(SMALLEST_SIDES.get(network.get("torso"), 0), SMALLEST_SIDES["compact"])
+    side = max(MIN_SIDES.get(network.get("torso"), 0), MIN_SIDES["compact"])
     if spec and not _has_images_of(spec, side):
         unfit |= _IMAGE_KEYS
     elif spec and any(image.scale != 1 / 255 for image in spec.images):
@@ -101,13 +101,13 @@ def _for_vectors(given: Config) -> dict[str, Any]:
 
 
 def _for_images(given: Config, spec: EnvSpec) -> dict[str, Any]:
-    is_screen = _has_images_of(spec, SMALLEST_SIDES["compact"])
+    is_screen = _has_images_of(spec, MIN_SIDES["compact"])
     return {
         "env": {"num_envs": 16},
         "network": {
             "torso": "compact" if is_screen else "grid",
             "hidden": [256 if is_screen else 128],
-            "dueling": not isinstance(spec.actions, Bounds),
+            "dueling": not isinstance(spec.actions, ContinuousActions),
             "layer_norm": True,
             "center_pixels": is_screen and all(image.scale == 1 / 255 for image in spec.images),
             "normalize": True,

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 # Below 2**53, so a count stays exact as a float.
-LARGEST_COUNT = 10**15
+MAX_COUNT = 10**15
 TORSOS = ("mlp", "nature", "compact", "pooled", "data_efficient", "impala", "grid")
 
 
@@ -56,8 +56,8 @@ def wrapper_shorthand(value: Any) -> Any:
 
 
 AnyCase = BeforeValidator(_lower_case)
-Count = Annotated[int, Field(ge=0, le=LARGEST_COUNT), BeforeValidator(_number)]
-PositiveCount = Annotated[int, Field(ge=1, le=LARGEST_COUNT), BeforeValidator(_number)]
+Count = Annotated[int, Field(ge=0, le=MAX_COUNT), BeforeValidator(_number)]
+PositiveCount = Annotated[int, Field(ge=1, le=MAX_COUNT), BeforeValidator(_number)]
 Seed = Annotated[int, Field(ge=0), BeforeValidator(_number)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_number)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False), BeforeValidator(_number)]

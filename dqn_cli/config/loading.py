@@ -15,8 +15,8 @@ from dqn_cli.config.presets import preset_files
 from dqn_cli.config.resolving import Conflicts, conflicts, env_conflicts, fill_in, space_conflicts
 from dqn_cli.config.schema import SECTIONS, Config, EnvConfig
 from dqn_cli.config.yaml_io import MAX_DEPTH, Layer, read_assignment, read_file, single_setting
-from dqn_cli.errors import InputError
-from dqn_cli.spec import EnvSpec
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.spec import EnvSpec
 
 Probe = Callable[[EnvConfig], EnvSpec]
 """Makes the environment to see its spaces, and raises `InputError` for one that cannot be used."""

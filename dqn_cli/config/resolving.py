@@ -5,7 +5,7 @@ from typing import Any
 
 from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, atari_defaults, is_atari
 from dqn_cli.config.schema import Config, EnvConfig
-from dqn_cli.spec import Bounds, EnvSpec
+from dqn_cli.core.spec import ContinuousActions, EnvSpec
 
 Conflicts = Iterator[tuple[str, str]]
 """Keys whose values cannot work with the rest, and why."""
@@ -16,7 +16,7 @@ HORIZONS = (
     ("optimizer", "decay_steps"),
     ("learner", "decay_steps"),
 )
-SMALLEST_SIDES = {"nature": 36, "compact": 28, "pooled": 28, "data_efficient": 25, "grid": 1, "impala": 1}
+MIN_SIDES = {"nature": 36, "compact": 28, "pooled": 28, "data_efficient": 25, "grid": 1, "impala": 1}
 _ATOMS = {"categorical": 51, "quantile": 32, "implicit": 8}
 _ATARI_KWARG_KEYS = {
     "repeat_action_probability": "env.sticky_actions",
@@ -24,7 +24,7 @@ _ATARI_KWARG_KEYS = {
     "max_num_frames_per_episode": "env.max_episode_steps",
 }
 # ALE counts an episode's frames in a 32-bit integer.
-_MOST_ATARI_FRAMES = 2**31 - 1
+_MAX_ATARI_FRAMES = 2**31 - 1
 
 
 def fill_in(config: Config) -> Config:
@@ -72,8 +72,8 @@ def env_conflicts(env: EnvConfig) -> Conflicts:
         elif name != "full_action_space" and (name, value) != ("obs_type", "ram"):
             instead = f" Use {_ATARI_KWARG_KEYS[name]}." if name in _ATARI_KWARG_KEYS else ""
             yield key, f"Atari games take only full_action_space and `obs_type: ram` here.{instead}"
-    if (env.max_episode_steps or 0) * (env.frame_skip or 0) > _MOST_ATARI_FRAMES:
-        yield "env.max_episode_steps", f"times env.frame_skip, it must stay below {_MOST_ATARI_FRAMES:,}."
+    if (env.max_episode_steps or 0) * (env.frame_skip or 0) > _MAX_ATARI_FRAMES:
+        yield "env.max_episode_steps", f"times env.frame_skip, it must stay below {_MAX_ATARI_FRAMES:,}."
 
 
 def conflicts(config: Config) -> Conflicts:
@@ -81,9 +81,9 @@ def conflicts(config: Config) -> Conflicts:
     yield from env_conflicts(env)
     yield from _network_conflicts(config)
     # Each environment's ring must hold a stack, an n-step window and an episode's end at once.
-    least_capacity = max(learner.batch_size, env.num_envs * (env.frame_stack + learner.n_step + 2))
-    if config.replay.capacity < least_capacity:
-        yield "replay.capacity", f"must be at least {least_capacity:,} for this batch size, num_envs and n_step."
+    min_capacity = max(learner.batch_size, env.num_envs * (env.frame_stack + learner.n_step + 2))
+    if config.replay.capacity < min_capacity:
+        yield "replay.capacity", f"must be at least {min_capacity:,} for this batch size, num_envs and n_step."
     if exploration.decay == "exponential":
         for key in ("noise_start", "noise_end") if config.network.head == "naf" else ("epsilon_start", "epsilon_end"):
             if getattr(exploration, key) == 0:
@@ -105,7 +105,7 @@ def _network_conflicts(config: Config) -> Conflicts:
             yield "network.v_min", f"must be below network.v_max ({network.v_max})."
     if network.spectral_norm and network.torso != "impala":
         yield "network.spectral_norm", "is for the impala torso only. Set it to false."
-    if network.torso not in SMALLEST_SIDES:
+    if network.torso not in MIN_SIDES:
         for key, neutral in (("width", 1), ("pool_to", None)):
             if getattr(network, key) != neutral:
                 yield f"network.{key}", f"is for the built-in convolutional torsos, not {network.torso}. Remove it."
@@ -113,11 +113,11 @@ def _network_conflicts(config: Config) -> Conflicts:
 
 def space_conflicts(config: Config, spec: EnvSpec) -> Conflicts:
     network, has = config.network, f"{config.env.id} has {spec.describe()}"
-    if isinstance(spec.actions, Bounds) and network.head != "naf":
+    if isinstance(spec.actions, ContinuousActions) and network.head != "naf":
         yield "network.head", f"{network.head} needs discrete actions, but {has}. Use naf."
-    if not isinstance(spec.actions, Bounds) and network.head == "naf":
+    if not isinstance(spec.actions, ContinuousActions) and network.head == "naf":
         yield "network.head", f"naf needs continuous actions, but {has}. Use scalar."
-    if side := SMALLEST_SIDES.get(network.torso):
+    if side := MIN_SIDES.get(network.torso):
         if not spec.images:
             yield "network.torso", f"{network.torso} needs images, but {has}. Use mlp, or see env.layout."
         elif any(min(image.sides) < side for image in spec.images):

@@ -13,8 +13,8 @@ from dqn_cli.config.messages import locate
 from dqn_cli.config.resolving import HORIZONS
 from dqn_cli.config.schema import Config, declared_keys
 from dqn_cli.config.yaml_io import Layer, read_file, single_setting
-from dqn_cli.errors import InputError
-from dqn_cli.user_code import file_of, source_of
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.user_code import file_of, source_of
 
 # Keys and sections that a run can change without becoming another run.
 CHANGEABLE = ("steps", "eval", "checkpoint", "device", "precision", "threads", "env.workers")

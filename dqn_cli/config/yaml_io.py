@@ -10,7 +10,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
-from dqn_cli.errors import InputError
+from dqn_cli.core.errors import InputError
 
 MAX_FILE_BYTES = 64_000
 MAX_DEPTH = 20

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dqn_cli.experience import State
-from dqn_cli.seeding import later_env_seed
+from dqn_cli.core.experience import State
+from dqn_cli.core.seeding import later_env_seed
 
 
 class ActionLog:

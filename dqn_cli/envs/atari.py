@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 
 from dqn_cli.config.atari import shows_ram
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array, State, Step
+from dqn_cli.core.spec import DiscreteActions, EnvSpec, Part
 from dqn_cli.envs.action_log import ActionLog
 from dqn_cli.envs.ids import rom_name
-from dqn_cli.errors import InputError
-from dqn_cli.experience import Array, State, Step
-from dqn_cli.spec import Choices, EnvSpec, Part
 
 FRAMES_PER_SECOND = 60
 # A seeded reset reloads the ROM, which costs about 200 steps, so a new log is begun only at the end of a game that
@@ -58,7 +58,7 @@ class AtariEnvs:
         shape = (config.image_size, config.image_size, *(() if config.grayscale else (3,)))
         names = tuple(action.name for action in self._ale.ale.get_action_set())
         screen = Part("image", shape, "uint8", "uint8", scale=1 / 255)
-        self.spec = EnvSpec((screen,), config.frame_stack, Choices(names, sizes=(len(names),), starts=(0,)))
+        self.spec = EnvSpec((screen,), config.frame_stack, DiscreteActions(names, sizes=(len(names),), starts=(0,)))
         self._logs: list[ActionLog] = []
         self._lives: Array = np.zeros(count, np.int32)
         self._actions: Array = np.zeros(count, np.int64)

@@ -6,8 +6,8 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dqn_cli.experience import Array, State, Step
-from dqn_cli.spec import EnvSpec
+from dqn_cli.core.experience import Array, State, Step
+from dqn_cli.core.spec import EnvSpec
 
 
 class Envs(Protocol):

@@ -12,19 +12,19 @@ import numpy as np
 from gymnasium.spaces import Box, MultiBinary
 
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.errors import DqnError
+from dqn_cli.core.experience import Array, Episode, Step
 from dqn_cli.envs.factory import FALLBACK_EPISODE_STEPS, step_limit
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.making import make_env
 from dqn_cli.envs.preprocessing import Env, StepResult, Wrapper
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.envs.spaces import leaves
-from dqn_cli.errors import DqnError
-from dqn_cli.experience import Array, Episode, Step
 
 Result = TypeVar("Result", bound=tuple[Any, ...])
 
-MOST_STEPS = 5_000
-MOST_SECONDS = 8
+MAX_STEPS = 5_000
+MAX_SECONDS = 8
 REPEATED_STEPS = 200
 # LunarLander's ±100 trains well. Far beyond it, the network cannot reach the values in any usual budget.
 HUGE_REWARD = 500
@@ -73,7 +73,7 @@ def _play(envs: GymEnvs, config: EnvConfig, report: Report) -> tuple[list[float]
     opening: list[tuple[Array, Step]] = []
     envs.reset([0])
     started = time.perf_counter()
-    while report.steps < MOST_STEPS and time.perf_counter() - started < MOST_SECONDS:
+    while report.steps < MAX_STEPS and time.perf_counter() - started < MAX_SECONDS:
         actions = envs.spec.random_actions(envs.observations, rng)
         envs.send(actions)
         step = envs.recv()
@@ -81,7 +81,7 @@ def _play(envs: GymEnvs, config: EnvConfig, report: Report) -> tuple[list[float]
         report.steps_per_second = report.steps / (time.perf_counter() - started)
         report.episodes += scorekeeper.add(step)
         rewards.append(float(step.rewards[0]))
-        if len(opening) < REPEATED_STEPS and time.perf_counter() - started < MOST_SECONDS / 4:
+        if len(opening) < REPEATED_STEPS and time.perf_counter() - started < MAX_SECONDS / 4:
             opening.append((actions, step))
     return rewards, opening
 

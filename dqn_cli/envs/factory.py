@@ -6,13 +6,13 @@ from typing import Any
 
 from dqn_cli.config.atari import atari_defaults, is_atari, shows_ram
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.atari import AtariEnvs
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration
 from dqn_cli.envs.making import make_env
 from dqn_cli.envs.workers import WorkerEnvs
-from dqn_cli.spec import EnvSpec
 
 # Evaluation has to end even where episodes do not. This is the Atari cap: half an hour of play.
 FALLBACK_EPISODE_STEPS = 27_000

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.experience import Array, State, Step
+from dqn_cli.core.spec import flat_mask
 from dqn_cli.envs.action_log import ActionLog
 from dqn_cli.envs.making import OLD_API
 from dqn_cli.envs.preprocessing import Env
 from dqn_cli.envs.spaces import spec_of
-from dqn_cli.errors import InputError, RunError
-from dqn_cli.experience import Array, State, Step
-from dqn_cli.spec import flat_mask
 
 
 class _Outcome(NamedTuple):

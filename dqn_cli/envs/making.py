@@ -9,14 +9,14 @@ from typing import Any
 import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 
-from dqn_cli import user_code
 from dqn_cli.config.atari import is_atari
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.schema import EnvConfig, Wrapper
+from dqn_cli.core import user_code
+from dqn_cli.core.errors import InputError, missing_extra
 from dqn_cli.envs.atari import make_single_game
 from dqn_cli.envs.ids import find_registration
 from dqn_cli.envs.preprocessing import Env, RepeatAction, ShrinkImages
-from dqn_cli.errors import InputError, missing_extra
 
 OLD_API = (
     "uses the old Gym API. Subclass gymnasium.Env, with reset(seed=, options=) returning (observation, info), "

@@ -11,10 +11,10 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Space, Tuple
 
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array
+from dqn_cli.core.spec import Part
 from dqn_cli.envs.spaces import Path, observation_parts, ranges
-from dqn_cli.errors import InputError
-from dqn_cli.experience import Array
-from dqn_cli.spec import Part
 
 Env = gymnasium.Env[Any, Any]
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from dqn_cli.experience import Episode, State, Step
+from dqn_cli.core.experience import Episode, State, Step
 
 
 class Scorekeeper:

@@ -10,18 +10,18 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.errors import InputError
-from dqn_cli.spec import Bounds, Choices, EnvSpec, Part
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.spec import ContinuousActions, DiscreteActions, EnvSpec, Part
 
 Path = tuple[str | int, ...]
 
 # Each combination is an output of the network, and has to be tried to be learnt.
-MOST_COMBINATIONS = 4_096
-MOST_CATEGORIES = 1_000_000
+MAX_COMBINATIONS = 4_096
+MAX_CATEGORIES = 1_000_000
 # People and Gymnasium write "no bound" as the largest number of a type.
 UNBOUNDED = 1e9
 # Below these sides an array is more likely a table of features than a picture.
-SMALLEST_GRID = 5
+MIN_GRID = 5
 SMALLEST_FLOAT_PLANE = 32
 # Gymnasium documents these, but does not expose them.
 _ACTION_NAMES = {
@@ -42,7 +42,7 @@ def spec_of(env: gymnasium.Env[Any, Any], config: EnvConfig) -> EnvSpec:
     if not parts:
         raise InputError(f"{config.id} has nothing in its observations. Give it an observation_space with values.")
     if config.action_mask:
-        if isinstance(actions, Bounds):
+        if isinstance(actions, ContinuousActions):
             raise InputError(f"env.action_mask is for discrete actions, and those of {config.id} are continuous.")
         parts += (Part("mask", (actions.count,), "uint8", "int8"),)
     return EnvSpec(parts, config.frame_stack, actions)
@@ -67,7 +67,7 @@ def observation_parts(space: Space[Any], config: EnvConfig) -> Iterator[Part]:
         shape = tuple(map(int, leaf.shape or ()))
         if isinstance(leaf, Discrete | MultiDiscrete):
             sizes, starts = ranges(leaf)
-            if sum(sizes) > MOST_CATEGORIES or max(map(abs, starts), default=0) > 2**30:
+            if sum(sizes) > MAX_CATEGORIES or max(map(abs, starts), default=0) > 2**30:
                 raise InputError(f"{config.id}: {where} has too many values for a one-hot encoding. Use a Box.")
             part = Part("categories", shape, "int32", str(leaf.dtype), path, sizes=sizes, starts=starts)
         else:
@@ -87,7 +87,7 @@ def _array_part(space: Box | MultiBinary, path: Path, layout: str) -> Part:
     if len(shape) not in (2, 3) or layout == "vector":
         is_image = False
     else:
-        smallest = SMALLEST_GRID if is_bytes or len(shape) == 3 else SMALLEST_FLOAT_PLANE
+        smallest = MIN_GRID if is_bytes or len(shape) == 3 else SMALLEST_FLOAT_PLANE
         is_image = layout != "auto" or min(shape[1:] if channels_first else shape[:2]) >= smallest
     dtype: Literal["uint8", "float32"] = "uint8" if is_bytes else "float32"
     if is_image:
@@ -108,7 +108,7 @@ def ranges(space: Discrete[Any] | MultiDiscrete | MultiBinary) -> tuple[tuple[in
     return tuple(np.ravel(sizes).tolist()), tuple(np.ravel(space.start).tolist())
 
 
-def _actions(env: gymnasium.Env[Any, Any], env_id: str) -> Choices | Bounds:
+def _actions(env: gymnasium.Env[Any, Any], env_id: str) -> DiscreteActions | ContinuousActions:
     space = env.action_space
     if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
         raise InputError(
@@ -124,11 +124,11 @@ def _actions(env: gymnasium.Env[Any, Any], env_id: str) -> Choices | Bounds:
                 f"{env_id} has unbounded actions, and NAF needs bounds. "
                 "Give its Box finite ones, and leave out the ClipAction wrapper."
             )
-        return Bounds(low, high, shape, str(space.dtype))
+        return ContinuousActions(low, high, shape, str(space.dtype))
     sizes, starts = ranges(space)
-    if len(sizes) > 1 and math.prod(sizes) > MOST_COMBINATIONS:
+    if len(sizes) > 1 and math.prod(sizes) > MAX_COMBINATIONS:
         raise InputError(
-            f"{env_id} has {math.prod(sizes):,} combinations of actions, and dqn takes up to {MOST_COMBINATIONS:,}. "
+            f"{env_id} has {math.prod(sizes):,} combinations of actions, and dqn takes up to {MAX_COMBINATIONS:,}. "
             "Offer the useful ones as a Discrete space."
         )
     combinations = itertools.product(*(range(start, start + size) for start, size in zip(starts, sizes, strict=True)))
@@ -137,4 +137,4 @@ def _actions(env: gymnasium.Env[Any, Any], env_id: str) -> Choices | Bounds:
         names = tuple(map(str, env.unwrapped.get_action_meanings()))
     else:
         names = _ACTION_NAMES.get(env.spec.name if env.spec else "", ())
-    return Choices(names if len(names) == len(numbers) else numbers, sizes, starts, shape, str(space.dtype))
+    return DiscreteActions(names if len(names) == len(numbers) else numbers, sizes, starts, shape, str(space.dtype))

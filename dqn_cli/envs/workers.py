@@ -18,14 +18,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.errors import DqnError, RunError
+from dqn_cli.core.experience import Array, State, Step
+from dqn_cli.core.signals import STOP_SIGNALS
+from dqn_cli.core.spec import EnvSpec
+from dqn_cli.core.user_code import source_of
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration
 from dqn_cli.envs.making import make_env
-from dqn_cli.errors import DqnError, RunError
-from dqn_cli.experience import Array, State, Step
-from dqn_cli.signals import STOP_SIGNALS
-from dqn_cli.spec import EnvSpec
-from dqn_cli.user_code import source_of
 
 SECONDS_TO_CLOSE = 3
 

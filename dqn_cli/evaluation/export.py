@@ -12,12 +12,12 @@ import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from dqn_cli.agent.inputs import Vector
-from dqn_cli.agent.network import QNetwork
-from dqn_cli.errors import InputError, RunError
-from dqn_cli.experience import Array
-from dqn_cli.files import write_atomically
-from dqn_cli.spec import Choices, Part
+from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.experience import Array
+from dqn_cli.core.files import write_atomically
+from dqn_cli.core.spec import DiscreteActions, Part
+from dqn_cli.networks.inputs import Vector
+from dqn_cli.networks.network import QNetwork
 
 OUTPUTS = ["q_values", "action"]
 # Neither is the size that the model is traced with.
@@ -69,7 +69,7 @@ class _Model(nn.Module):
             for name, child in module.named_children():
                 if isinstance(child, nn.AdaptiveMaxPool2d) and isinstance(child.output_size, int):
                     setattr(module, name, _SlicedMaxPool(child.output_size))
-        if isinstance(network.spec.actions, Choices):
+        if isinstance(network.spec.actions, DiscreteActions):
             self.register_buffer("table", torch.from_numpy(network.spec.actions.table))
 
     def forward(self, *arrays: Tensor) -> tuple[Tensor, Tensor]:
@@ -78,7 +78,7 @@ class _Model(nn.Module):
             stack = array if spec.is_stacked(part) else array[:, None]
             parts.append(stack.int() if part.kind == "categories" else stack.float())
         values = self.network.forward(parts)
-        if isinstance(spec.actions, Choices):
+        if isinstance(spec.actions, DiscreteActions):
             return values.q_values(), self.table.index_select(0, values.greedy())
         low, high = torch.tensor(spec.actions.low), torch.tensor(spec.actions.high)
         actions = values.greedy().maximum(low).minimum(high).reshape(-1, *spec.actions.shape)
@@ -111,7 +111,7 @@ def _compare(network: QNetwork, content: bytes, observations: Array) -> float:
     wanted_actions = np.array([space.decode(action) for action in values.greedy().numpy()])
     allowed = np.isfinite(wanted_q)
     slack = TOLERANCE * max(float(np.abs(wanted_q[allowed]).max()), 1)
-    if isinstance(space, Choices):
+    if isinstance(space, DiscreteActions):
         # Where two actions all but tie, rounding may pick either.
         is_clear = (wanted_q >= wanted_q.max(axis=1, keepdims=True) - 2 * slack).sum(axis=1) == 1
         same_actions = np.array_equal(actions[is_clear], wanted_actions[is_clear])

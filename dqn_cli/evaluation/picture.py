@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import pygame
 
-from dqn_cli.experience import Array
-from dqn_cli.spec import Bounds, Choices
+from dqn_cli.core.experience import Array
+from dqn_cli.core.spec import ContinuousActions, DiscreteActions
 
 GAME_SIDE = 630
 PANEL_WIDTH = 320
-LEAST_HEIGHT = 400
+MIN_HEIGHT = 400
 MARGIN = 16
 BARS_TOP = 120
 # All of Atari's actions fit. Of more than this, the best are shown.
-MOST_BARS = 18
+MAX_BARS = 18
 BACKGROUND, TRACK, BAR, CHOSEN = (20, 22, 28), (38, 42, 52), (84, 110, 150), (255, 190, 60)
 TEXT, FAINT = (235, 237, 240), (150, 156, 168)
 
@@ -42,14 +42,14 @@ class Moment:
 
 
 class Painter:
-    def __init__(self, screen_shape: Sequence[int], actions: Choices | Bounds) -> None:
+    def __init__(self, screen_shape: Sequence[int], actions: DiscreteActions | ContinuousActions) -> None:
         height, width = screen_shape[:2]
         scale = GAME_SIDE / max(height, width)
         # A whole factor keeps pixels square and sharp.
         scale = int(scale) if scale >= 1 else scale
         self._game_size = (max(round(width * scale), 1), max(round(height * scale), 1))
         # Video codecs need even sides.
-        size = (self._game_size[0] + PANEL_WIDTH, max(self._game_size[1], LEAST_HEIGHT))
+        size = (self._game_size[0] + PANEL_WIDTH, max(self._game_size[1], MIN_HEIGHT))
         self.size = (size[0] + size[0] % 2, size[1] + size[1] % 2)
         self._actions = actions
         pygame.font.init()
@@ -63,7 +63,7 @@ class Painter:
         panel = canvas.subsurface((self._game_size[0] + MARGIN, 0, PANEL_WIDTH - 2 * MARGIN, self.size[1]))
         panel.blit(self._large.render(f"Score {round(moment.score, 2):,.10g}", True, TEXT), (0, MARGIN))
         panel.blit(self._small.render(f"episode {moment.episode}, step {moment.steps:,}", True, FAINT), (0, 60))
-        if isinstance(self._actions, Bounds):
+        if isinstance(self._actions, ContinuousActions):
             title, bars = f"Value {_number(moment.q_values[0])}", _action_bars(moment, self._actions)
         else:
             title, bars = "Q-values", _q_value_bars(moment, self._actions)
@@ -89,8 +89,8 @@ class Painter:
             panel.blit(value, value.get_rect(midright=(panel.get_width(), track.centery)))
 
 
-def _q_value_bars(moment: Moment, actions: Choices) -> list[Bar]:
-    shown = np.sort(np.argsort(-moment.q_values)[:MOST_BARS])
+def _q_value_bars(moment: Moment, actions: DiscreteActions) -> list[Bar]:
+    shown = np.sort(np.argsort(-moment.q_values)[:MAX_BARS])
     allowed = moment.q_values[shown][np.isfinite(moment.q_values[shown])].tolist() or [0.0]
     # Q-values differ by little against their size, so bars show the gap to the best. The least span keeps noise
     # from filling the track.
@@ -102,10 +102,10 @@ def _q_value_bars(moment: Moment, actions: Choices) -> list[Bar]:
     return bars
 
 
-def _action_bars(moment: Moment, actions: Bounds) -> list[Bar]:
+def _action_bars(moment: Moment, actions: ContinuousActions) -> list[Bar]:
     """Each runs from the middle of its range to the action."""
     bars = []
-    for index, value in enumerate([] if moment.action is None else moment.action[:MOST_BARS].tolist()):
+    for index, value in enumerate([] if moment.action is None else moment.action[:MAX_BARS].tolist()):
         place = (value - actions.low[index]) / ((actions.high[index] - actions.low[index]) or 1)
         bars.append(Bar(f"action {index}", min(place, 0.49), max(place, 0.51), _number(value), True))
     return bars

@@ -1,88 +1,81 @@
-"""A stored policy, made ready to act in its environment."""
+"""The policy that `load_policy` returns."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from collections.abc import Callable
+from typing import Any
 
+import gymnasium
 import numpy as np
+import torch
 
-from dqn_cli.agent.compute import choose_device
-from dqn_cli.agent.network import QNetwork, build_network, weight_shapes
-from dqn_cli.config.atari import is_atari
-from dqn_cli.config.code import all_code, changed_files, network_code, require_trust
-from dqn_cli.config.loading import read_overrides, stack
-from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import comparable, for_evaluation, not_named_in
-from dqn_cli.envs.factory import probe_spec
-from dqn_cli.envs.ids import rom_name
-from dqn_cli.errors import InputError
-from dqn_cli.messages import say
-from dqn_cli.runs.directory import find_policy
-from dqn_cli.runs.policy_file import StoredPolicy, read_policy
-from dqn_cli.spec import Choices, EnvSpec
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array
+from dqn_cli.core.spec import ContinuousActions, Part, flat_mask
+from dqn_cli.envs.factory import for_scoring
+from dqn_cli.envs.making import make_env
+from dqn_cli.envs.preprocessing import StackFrames
+from dqn_cli.evaluation.loading import OpenPolicy
+from dqn_cli.networks.values import ActionValues
 
 
-@dataclass(frozen=True)
-class OpenPolicy:
-    path: Path
-    step: int
-    config: Config
-    """The stored config, with the user's changes to the environment."""
-    network: QNetwork
+class Policy:
+    """A trained agent. It is deterministic. An observation is one, unbatched, as `make_env()` gives it."""
 
+    def __init__(self, opened: OpenPolicy, check_env_code: Callable[[], object]) -> None:
+        self._config = opened.config
+        self._network = opened.network
+        self._spec = opened.network.spec
+        self._check_env_code = check_env_code
 
-def open_policy(
-    checkpoint: Path | None,
-    overrides: Sequence[str] = (),
-    device: str = "auto",
-    trust_code: bool = False,
-    with_env: bool = True,
-) -> OpenPolicy:
-    """Without `with_env`, the environment is neither imported nor checked."""
-    path = find_policy(checkpoint)
-    stored = read_policy(path)
-    config = for_evaluation(stored.config, overrides, device)
-    code = all_code(config) if with_env else network_code(config)
-    require_trust(not_named_in(stack(read_overrides(overrides)), code), path, trust_code)
-    warn_of_changes(stored, code)
-    if with_env:
-        check_fit(path, stored, config, probe_spec(config.env))
-        if _both_atari(stored, config) and rom_name(stored.config.env.id) != rom_name(config.env.id):
-            raise InputError(f"{path} plays {stored.config.env.id}, and {config.env.id} is another game.")
-    else:
-        check_fit(path, stored, config, stored.spec)
-    network = build_network(config.network, stored.spec, np.random.default_rng(0), choose_device(config.device))
-    network.load_weights(stored.weights)
-    return OpenPolicy(path, stored.step, config, network)
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The best action, as the environment takes it. With a mask, like `info["action_mask"]`, the best allowed."""
+        values = self._values(observation)
+        if mask is None:
+            return self._spec.actions.decode(values.greedy()[0].numpy())
+        if isinstance(self._spec.actions, ContinuousActions):
+            raise InputError("A mask is for discrete actions, and this policy's are continuous. Leave it out.")
+        try:
+            allowed = flat_mask(self._spec.actions, mask)
+        except ValueError as error:
+            raise InputError(f"The policy got an action mask {error}.") from None
+        return self._spec.actions.decode(np.where(allowed, values.q_values()[0].numpy(), -np.inf).argmax())
 
+    def q_values(self, observation: Any, action: Any = None) -> Any:
+        """An array with each discrete action's Q-value. For continuous actions, a float: that of the given `action`."""
+        values, actions = self._values(observation), self._spec.actions
+        if not isinstance(actions, ContinuousActions):
+            if action is not None:
+                raise InputError(
+                    "With discrete actions, q_values takes only the observation, and gives every action's."
+                )
+            return values.q_values()[0].numpy()
+        if action is None or np.size(action) != actions.count:
+            raise InputError(
+                f"With continuous actions, call q_values(observation, action), with a shape of {actions.shape}."
+            )
+        return values.returns_of(torch.tensor(np.asarray(action, np.float32).reshape(1, -1))).mean().item()
 
-def warn_of_changes(stored: StoredPolicy, code: list[str]) -> None:
-    for file in changed_files(stored.code_hashes, code):
-        say(f"Warning: {file} is not the code that this policy was trained with: its hash differs.")
+    def make_env(self) -> gymnasium.Env[Any, Any]:
+        """The environment that `dqn eval` would use, with the preprocessing that the policy was trained on."""
+        self._check_env_code()
+        config = for_scoring(self._config.env)
+        return StackFrames(make_env(config), config.frame_stack) if config.frame_stack > 1 else make_env(config)
 
+    def _values(self, observation: Any) -> ActionValues:
+        try:
+            stacks = [self._stack(part, observation) for part in self._spec.parts]
+        except ValueError as error:
+            raise InputError(f"The policy got an observation {error}. Give one, as policy.make_env() does.") from None
+        frames = [self._spec.join(arrays) for arrays in zip(*stacks, strict=True)]
+        return self._network.values(np.array([frames], self._spec.frame_dtype))
 
-def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -> None:
-    """Refuses a policy whose weights are not for this environment and this network."""
-    theirs, ours = stored.spec, spec
-    if isinstance(theirs.actions, Choices) and isinstance(ours.actions, Choices) and not _both_atari(stored, config):
-        ours = replace(ours, actions=replace(ours.actions, names=theirs.actions.names))
-    # A Box's bounds, and so a part's scale, may differ in evaluation. The network keeps those that it learnt with.
-    if theirs.describe() != spec.describe() or theirs.actions != ours.actions:
-        remark = " with other meanings" if theirs.describe() == spec.describe() else ""
-        raise InputError(
-            f"{path} was trained on {stored.config.env.id} ({theirs.describe()}), "
-            f"and does not fit {config.env.id} ({spec.describe()}{remark})."
-        )
-    wanted, found = comparable(config)["network"], comparable(stored.config)["network"]
-    written = stored.config.network.model_dump(mode="json")
-    if differences := [f"network.{key}: {written[key]}" for key in found if found[key] != wanted[key]]:
-        raise InputError(f"{path} has another network. To use its weights, set {', '.join(differences)}.")
-    if weight_shapes(config.network, spec) != {name: array.shape for name, array in stored.weights.items()}:
-        cause = f"does not fit {config.network.torso} as it is now" if config.network.has_custom_torso else "is damaged"
-        raise InputError(f"{path} {cause}: its weights are not those of the network that it describes.")
-    if not all(np.isfinite(array).all() for array in stored.weights.values()):
-        raise InputError(f"{path} is damaged: some of its weights are NaN or infinite.")
-
-
-def _both_atari(stored: StoredPolicy, config: Config) -> bool:
-    return is_atari(stored.config.env.id) and is_atari(config.env.id)
+    def _stack(self, part: Part, observation: Any) -> Array:
+        depth = self._spec.frame_stack
+        if part.kind == "mask":
+            return np.ones((depth, *part.shape), np.uint8)
+        values = part.pick(observation)
+        if depth > 1 and values.shape != (depth, *part.shape):
+            raise ValueError(f"of shape {values.shape}, but takes stacks of {(depth, *part.shape)}")
+        stack = values if depth > 1 else values[None]
+        # Only the newest: older frames may be padding, which need not lie in the space.
+        part.check(stack[-1])
+        return stack

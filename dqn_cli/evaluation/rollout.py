@@ -8,12 +8,12 @@ import numpy as np
 
 from dqn_cli.agent.exploration import EpsilonGreedy, Greedy
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.experience import Array, Episode
+from dqn_cli.core.schedules import Linear
+from dqn_cli.core.seeding import Stream, env_seed, generator
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.factory import for_scoring, make_one
 from dqn_cli.envs.scores import Scorekeeper
-from dqn_cli.experience import Array, Episode
-from dqn_cli.schedules import Linear
-from dqn_cli.seeding import Stream, env_seed, generator
 
 
 @dataclass(frozen=True)

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dqn_cli.agent.compute import torch_threads
+from dqn_cli.backends.compute import torch_threads
 from dqn_cli.config.atari import is_atari
+from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import protocol
 from dqn_cli.envs.ids import rom_name
-from dqn_cli.evaluation.policy import OpenPolicy
+from dqn_cli.evaluation.loading import OpenPolicy
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import human_normalized, interval_95, mean_info, spread
-from dqn_cli.seeding import Stream
 
 
 @dataclass(frozen=True)

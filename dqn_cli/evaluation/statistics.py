@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from dqn_cli.experience import Episode
+from dqn_cli.core.experience import Episode
 
 _REFERENCE_SCORES = Path(__file__).with_name("atari_human_random.csv")
 

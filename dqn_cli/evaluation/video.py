@@ -8,8 +8,8 @@ from pathlib import Path
 
 import imageio_ffmpeg
 
-from dqn_cli.errors import InputError, RunError
-from dqn_cli.files import check_writable, replacing
+from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.files import check_writable, replacing
 
 _ENCODINGS = {
     ".mp4": "-f mp4 -c:v libx264 -preset veryfast -crf 20 -pix_fmt yuv420p -movflags +faststart",

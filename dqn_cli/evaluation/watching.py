@@ -9,18 +9,18 @@ import gymnasium
 import numpy as np
 import pygame
 
-from dqn_cli.agent.compute import torch_threads
+from dqn_cli.backends.compute import torch_threads
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array, Episode
+from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import for_scoring
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.making import make_env
-from dqn_cli.errors import InputError
+from dqn_cli.evaluation.loading import OpenPolicy
 from dqn_cli.evaluation.picture import Moment, Painter
-from dqn_cli.evaluation.policy import OpenPolicy
 from dqn_cli.evaluation.rollout import Game, Seeds
 from dqn_cli.evaluation.video import recording
 from dqn_cli.evaluation.window import Window
-from dqn_cli.experience import Array, Episode
-from dqn_cli.seeding import Stream
 
 DEFAULT_FPS = 30
 

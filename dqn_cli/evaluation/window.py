@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import pygame
 
-from dqn_cli.errors import InputError
+from dqn_cli.core.errors import InputError
 
 _NO_DISPLAY = "There is no display to open a window on. Use --video FILE.mp4 in place of --render."
 

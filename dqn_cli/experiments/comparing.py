@@ -12,10 +12,10 @@ import numpy as np
 from dqn_cli.config.atari import is_atari
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import read_stored
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array
 from dqn_cli.envs.ids import rom_name
-from dqn_cli.errors import InputError
 from dqn_cli.evaluation.statistics import human_normalized
-from dqn_cli.experience import Array
 from dqn_cli.experiments import statistics
 from dqn_cli.experiments.reading import closing_score
 from dqn_cli.runs.directory import Record, RunDirectory

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Protocol
 
-from dqn_cli import hardware
-from dqn_cli.errors import InputError
+from dqn_cli.core import hardware
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.signals import STOP_SIGNALS
 from dqn_cli.experiments.tasks import Task
-from dqn_cli.signals import STOP_SIGNALS
 from dqn_cli.training.budget import Need
 
 

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dqn_cli.agent.network import count_parameters
 from dqn_cli.config.loading import Sources, stack
 from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.config.yaml_io import Layer, to_yaml
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.files import write_atomically
+from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.errors import InputError
 from dqn_cli.experiments.reading import closing_score
 from dqn_cli.experiments.tasks import Task
-from dqn_cli.files import write_atomically
+from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.directory import RunDirectory
-from dqn_cli.spec import EnvSpec
 from dqn_cli.training import budget
 from dqn_cli.training.job import Job, define_job
 

@@ -10,12 +10,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from dqn_cli.errors import InputError
-from dqn_cli.experience import Array
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array
+from dqn_cli.core.files import replacing
 from dqn_cli.experiments import statistics
 from dqn_cli.experiments.comparing import Comparison, StoredRun
 from dqn_cli.experiments.reading import read_table
-from dqn_cli.files import replacing
 
 POINTS = 40
 BAND_RESAMPLES = 2_000

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from dqn_cli import hardware
-from dqn_cli.errors import InputError, missing_extra
-from dqn_cli.experiments.tasks import MOST_RETRIES, Task, carry_out
+from dqn_cli.core import hardware
+from dqn_cli.core.errors import InputError, missing_extra
+from dqn_cli.experiments.tasks import MAX_RETRIES, Task, carry_out
 
 SECONDS_FOR_CHECKS = 120
 
@@ -27,7 +27,7 @@ def without_api_server() -> Any:
 
 
 class RayExecutor:
-    def __init__(self, address: str, tasks: Sequence[Task], jobs: int | None, most_at_once: int, out: Path) -> None:
+    def __init__(self, address: str, tasks: Sequence[Task], jobs: int | None, max_at_once: int, out: Path) -> None:
         # Ray installs a handler of its own, which would end us without saving the runs.
         on_sigterm = signal.getsignal(signal.SIGTERM)
         self._ray = _connect(address)
@@ -41,14 +41,14 @@ class RayExecutor:
         except BaseException:
             self.close()
             raise
-        self.jobs = min(jobs or most_at_once, most_at_once)
+        self.jobs = min(jobs or max_at_once, max_at_once)
         room = (sum(self._room(task, node) for node in nodes) for task in tasks)
         self.slots = min(room) if nodes else jobs or 1
 
     def start(self, task: Task) -> None:
         needs = self._needs(task)
         # One call for each worker: a run takes over its process, and gives its memory back by ending it.
-        remote = self._ray.remote(max_calls=1, max_retries=MOST_RETRIES)(carry_out)
+        remote = self._ray.remote(max_calls=1, max_retries=MAX_RETRIES)(carry_out)
         options = remote.options(name=task.name, num_cpus=needs["CPU"], num_gpus=needs["GPU"], memory=needs["memory"])
         self._running[options.remote(task, bool(needs["GPU"]))] = task
 

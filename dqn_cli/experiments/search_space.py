@@ -9,7 +9,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, Floa
 from dqn_cli.config.code import anchor_files
 from dqn_cli.config.schema import SECTIONS, declared_keys
 from dqn_cli.config.yaml_io import Layer, read_file, single_setting
-from dqn_cli.errors import InputError
+from dqn_cli.core.errors import InputError
 
 _FORMS = "give a list of choices, or {low: A, high: B} with an optional `log: true`"
 

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from dqn_cli.errors import InputError
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import say
+from dqn_cli.core.signals import StopRequest
 from dqn_cli.experiments.executors import Executor, LocalExecutor
 from dqn_cli.experiments.planning import PlannedRun, check_disk
 from dqn_cli.experiments.reading import closing_score, logged_step
-from dqn_cli.experiments.tasks import MOST_RETRIES, Task
-from dqn_cli.messages import say
+from dqn_cli.experiments.tasks import MAX_RETRIES, Task
 from dqn_cli.runs.directory import RunDirectory
-from dqn_cli.signals import StopRequest
 
 SECONDS_BETWEEN_LOOKS = 0.2
 SECONDS_BETWEEN_LINES = 15
@@ -118,7 +118,7 @@ class Session:
         if self._stop.is_made() or task in self._stopping or closing_score(RunDirectory(task.run_dir)) is not None:
             return False
         self._restarts[task] += 1
-        return self._restarts[task] <= MOST_RETRIES
+        return self._restarts[task] <= MAX_RETRIES
 
     def _end(self, run: PlannedRun, error: str | None) -> Ending:
         self._ended += 1

@@ -6,8 +6,8 @@ from statistics import NormalDist
 
 import numpy as np
 
+from dqn_cli.core.experience import Array
 from dqn_cli.evaluation.statistics import t_critical_95
-from dqn_cli.experience import Array
 
 RESAMPLES = 10_000
 

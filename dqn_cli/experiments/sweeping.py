@@ -12,13 +12,13 @@ from dqn_cli.config.loading import resolve
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.stored import fixed_differences, read_stored
 from dqn_cli.config.yaml_io import Layer, read_assignment, single_setting
-from dqn_cli.errors import InputError
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import say
 from dqn_cli.experiments.planning import PlannedRun, Planner
 from dqn_cli.experiments.tasks import folder_name
-from dqn_cli.messages import say
 from dqn_cli.runs.directory import RunDirectory
 
-MOST_RUNS = 10_000
+MAX_RUNS = 10_000
 ABLATIONS: dict[str, tuple[str, object]] = {
     "double": ("learner.double", False),
     "dueling": ("network.dueling", False),
@@ -47,9 +47,9 @@ def plan_sweep(
     keys = [assignment.partition("=")[0].strip() for assignment in grid]
     if repeated := {key for key in keys if keys.count(key) > 1}:
         raise InputError(f"--grid names {repeated.pop()} twice. Give all its values in one, with commas between.")
-    if (count := reduce(lambda total, axis: total * len(axis), axes, len(seeds) * (1 + len(ablate)))) > MOST_RUNS:
+    if (count := reduce(lambda total, axis: total * len(axis), axes, len(seeds) * (1 + len(ablate)))) > MAX_RUNS:
         raise InputError(
-            f"That is {count:,} runs, and a sweep takes up to {MOST_RUNS:,}. Use fewer values, or dqn tune."
+            f"That is {count:,} runs, and a sweep takes up to {MAX_RUNS:,}. Use fewer values, or dqn tune."
         )
     points = [
         Variant(tuple(word for word, _ in point), tuple(layer for _, layer in point))

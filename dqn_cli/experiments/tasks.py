@@ -9,19 +9,19 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-from dqn_cli import hardware
 from dqn_cli.config.loading import read_sources
-from dqn_cli.errors import DqnError, LockedError
-from dqn_cli.messages import say
-from dqn_cli.signals import stop_signals
+from dqn_cli.core import hardware
+from dqn_cli.core.errors import DqnError, LockedError
+from dqn_cli.core.messages import say
+from dqn_cli.core.signals import stop_signals
 from dqn_cli.training.job import define_job
 from dqn_cli.training.launch import launch, prepare
 
 # A run's last holder may be on a node that has only just died, whose lock NFS keeps for a lease of 90 s or so.
 SECONDS_TO_WAIT_FOR_LOCK = 300
 # A run that kills its worker every time, by exhausting the memory say, has to end.
-MOST_RETRIES = 20
-LONGEST_FOLDER_NAME = 100
+MAX_RETRIES = 20
+MAX_FOLDER_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Task:
 
 def folder_name(name: str) -> str:
     """The name as one harmless path component. Names that had to be changed are kept apart by a hash."""
-    safe = re.sub(r"[^A-Za-z0-9_.=,+-]+|^[.-]", "_", name)[:LONGEST_FOLDER_NAME]
+    safe = re.sub(r"[^A-Za-z0-9_.=,+-]+|^[.-]", "_", name)[:MAX_FOLDER_NAME]
     return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:6]}"
 
 

@@ -13,13 +13,13 @@ from optuna.trial import TrialState
 
 from dqn_cli.config.loading import resolve, stack
 from dqn_cli.config.yaml_io import Layer, single_setting, to_yaml
-from dqn_cli.errors import InputError, RunError
+from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.files import write_atomically
+from dqn_cli.core.messages import say
 from dqn_cli.experiments.planning import PlannedRun, Planner
 from dqn_cli.experiments.reading import closing_score, read_table
 from dqn_cli.experiments.search_space import SearchSpace
 from dqn_cli.experiments.session import Session
-from dqn_cli.files import write_atomically
-from dqn_cli.messages import say
 
 RANDOM_TRIALS = 6
 CONFIRMING_SEEDS = 3

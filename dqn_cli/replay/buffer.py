@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import Config
-from dqn_cli.experience import Array, Batch, State, Step
+from dqn_cli.core.experience import Array, Batch, State, Step
+from dqn_cli.core.spec import EnvSpec
 from dqn_cli.replay.frames import FrameStore
 from dqn_cli.replay.samplers import PrioritizedSampler, Sampler, Slots, UniformSampler
-from dqn_cli.spec import EnvSpec
 
 # Reward, flags and stack history, and the sum tree's share, rounded up.
 BOOKKEEPING_BYTES = 16

@@ -6,9 +6,9 @@ from typing import Protocol
 import lz4.block
 import numpy as np
 
-from dqn_cli.experience import Array, State
+from dqn_cli.core.experience import Array, State
+from dqn_cli.core.spec import EnvSpec
 from dqn_cli.replay.samplers import Slots
-from dqn_cli.spec import EnvSpec
 
 # A bytes object's header, its alignment, and the pointer to it.
 PACKED_OVERHEAD_BYTES = 56

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from dqn_cli.experience import Array, State
+from dqn_cli.core.experience import Array, State
 from dqn_cli.replay.sum_tree import SumTree
 
 Slots = NDArray[np.int64]

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from dqn_cli.errors import InputError
-from dqn_cli.experience import State
-from dqn_cli.files import PARTIAL, sync
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import State
+from dqn_cli.core.files import PARTIAL, sync
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy, write_policy
 from dqn_cli.runs.state_files import ARRAYS_FILE, STRUCTURE_FILE, read_state, write_state
 from dqn_cli.runs.versions import FORMAT_VERSION, check_version

@@ -16,8 +16,8 @@ from pydantic import BaseModel
 
 from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import to_yaml
-from dqn_cli.errors import InputError, LockedError
-from dqn_cli.files import PARTIAL, write_atomically
+from dqn_cli.core.errors import InputError, LockedError
+from dqn_cli.core.files import PARTIAL, write_atomically
 from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints, damage_in
 from dqn_cli.runs.versions import FORMAT_VERSION, check_version
 

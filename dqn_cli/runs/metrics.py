@@ -13,8 +13,8 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from dqn_cli.experience import Episode, State
-from dqn_cli.files import sync
+from dqn_cli.core.experience import Episode, State
+from dqn_cli.core.files import sync
 from dqn_cli.runs.directory import RunDirectory
 
 _EVENT_FILE_PREFIX = "events.out.tfevents."

@@ -10,11 +10,11 @@ from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 
 from dqn_cli.config.schema import Config
-from dqn_cli.errors import InputError
-from dqn_cli.experience import Array
-from dqn_cli.files import write_atomically
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array
+from dqn_cli.core.files import write_atomically
+from dqn_cli.core.spec import EnvSpec
 from dqn_cli.runs.versions import FORMAT_VERSION, check_version
-from dqn_cli.spec import EnvSpec
 
 _METADATA_KEY = "dqn_policy"
 

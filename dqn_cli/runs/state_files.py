@@ -12,7 +12,7 @@ from typing import Any, BinaryIO
 import lz4.block
 import numpy as np
 
-from dqn_cli.experience import Array, State
+from dqn_cli.core.experience import Array, State
 
 STRUCTURE_FILE = "state.json"
 ARRAYS_FILE = "arrays.lz4blocks"

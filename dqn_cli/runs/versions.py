@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from dqn_cli.errors import InputError
+from dqn_cli.core.errors import InputError
 
 FORMAT_VERSION = 1
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 import psutil
 
-from dqn_cli import hardware
-from dqn_cli.agent.compute import Compute
+from dqn_cli.backends.compute import Compute
 from dqn_cli.config.schema import Config
+from dqn_cli.core import hardware
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.factory import make_one
-from dqn_cli.errors import InputError
 from dqn_cli.replay.buffer import BOOKKEEPING_BYTES
 from dqn_cli.replay.frames import PACKED_OVERHEAD_BYTES, pack
 from dqn_cli.runs.directory import RunDirectory
-from dqn_cli.spec import EnvSpec
 from dqn_cli.training.build import build_loop
 
 # Six float32 copies. In memory: two networks, gradients, two optimiser moments, and one more while saving. In a

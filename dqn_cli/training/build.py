@@ -2,18 +2,18 @@
 
 import torch
 
-from dqn_cli import hardware
-from dqn_cli.agent.compute import Compute, keep_freed_memory
 from dqn_cli.agent.exploration import make_explorer
 from dqn_cli.agent.learner import Learner
-from dqn_cli.agent.network import build_network
+from dqn_cli.backends.compute import Compute, keep_freed_memory
 from dqn_cli.config.schema import Config
+from dqn_cli.core import hardware
+from dqn_cli.core.experience import Array
+from dqn_cli.core.seeding import Stream, generator
+from dqn_cli.distributed.ranks import ALONE, Team
 from dqn_cli.envs.factory import make_envs
-from dqn_cli.experience import Array
+from dqn_cli.networks.network import build_network
 from dqn_cli.replay.buffer import Replay
-from dqn_cli.seeding import Stream, generator
 from dqn_cli.training.loop import Loop
-from dqn_cli.training.team import ALONE, Team
 
 
 def build_loop(

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from types import MappingProxyType
 from typing import TYPE_CHECKING
 
-from dqn_cli.errors import RunError
-from dqn_cli.experience import Array, Batch, Episode
-from dqn_cli.signals import StopRequest
-from dqn_cli.spec import EnvSpec
+from dqn_cli.core.errors import RunError
+from dqn_cli.core.experience import Array, Batch, Episode
+from dqn_cli.core.signals import StopRequest
+from dqn_cli.core.spec import EnvSpec
 
 if TYPE_CHECKING:
     from dqn_cli.agent.fitting import Fit

@@ -10,13 +10,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dqn_cli import hardware
-from dqn_cli.experience import Episode, State
+from dqn_cli.core import hardware
+from dqn_cli.core.experience import Episode, State
+from dqn_cli.core.signals import StopRequest
+from dqn_cli.distributed.ranks import Team
 from dqn_cli.runs.checkpoints import Checkpoint, write_rank_state
-from dqn_cli.signals import StopRequest
 from dqn_cli.training.build import build_loop
 from dqn_cli.training.plan import Plan
-from dqn_cli.training.team import Team
 
 PER_RANK = ("loss", "q_mean", "lr")
 

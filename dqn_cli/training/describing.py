@@ -1,8 +1,8 @@
 """The plan of a run, in the words that it opens with."""
 
 from dqn_cli.config.schema import Config
+from dqn_cli.core.messages import describe_protocol
 from dqn_cli.envs.factory import is_native_atari, protocol
-from dqn_cli.messages import describe_protocol
 from dqn_cli.training.plan import Plan
 
 

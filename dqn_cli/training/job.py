@@ -7,8 +7,8 @@ from dqn_cli.config.code import all_code, changed_files, require_trust
 from dqn_cli.config.loading import Probe, Sources, resolve
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import for_continuing, not_named_in, read_stored
+from dqn_cli.core.errors import InputError, LockedError
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.errors import InputError, LockedError
 from dqn_cli.runs.directory import Record, RunDirectory, Status, new_run_path
 from dqn_cli.runs.policy_file import read_policy
 

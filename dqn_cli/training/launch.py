@@ -5,11 +5,11 @@ from contextlib import ExitStack
 
 from dqn_cli.config.loading import Sources
 from dqn_cli.config.resolving import cautions
-from dqn_cli.messages import say, table
-from dqn_cli.signals import StopRequest
+from dqn_cli.core.messages import say, table
+from dqn_cli.core.signals import StopRequest
+from dqn_cli.distributed.ranks import ALONE, Team
 from dqn_cli.training.callbacks import Callback
 from dqn_cli.training.job import Job, TrainResult
-from dqn_cli.training.team import ALONE, Team
 
 
 def prepare(job: Job, sources: Sources) -> TrainResult | None:
@@ -38,7 +38,7 @@ def launch(
         if job.continues:
             stack.enter_context(job.directory.locked())
 
-        from dqn_cli.agent.compute import torch_threads
+        from dqn_cli.backends.compute import torch_threads
         from dqn_cli.training.describing import describe_plan
         from dqn_cli.training.plan import make_plan
         from dqn_cli.training.run import Run

@@ -3,18 +3,18 @@
 from dqn_cli.agent.exploration import Explorer
 from dqn_cli.agent.learner import Learner
 from dqn_cli.config.schema import Config
+from dqn_cli.core.experience import Episode, State
+from dqn_cli.core.schedules import Every, Exponential, Linear
+from dqn_cli.core.seeding import Stream, env_seed, generator
+from dqn_cli.distributed.ranks import Team
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.scores import Scorekeeper
-from dqn_cli.experience import Episode, State
 from dqn_cli.replay.buffer import Replay
-from dqn_cli.schedules import Every, Exponential, Linear
-from dqn_cli.seeding import Stream, env_seed, generator
 from dqn_cli.training.callbacks import Hooks
-from dqn_cli.training.team import Team
 
 # Drawing batches together saves NumPy calls, and lets the learner look ahead. More would take memory, and leave the
 # priorities stale for longer.
-MOST_BATCHES_AT_ONCE = 8
+MAX_BATCHES_AT_ONCE = 8
 
 
 class Loop:
@@ -75,7 +75,7 @@ class Loop:
     def _update(self, due: list[int]) -> None:
         """Takes an update for each of these steps, and empties the list."""
         while due:
-            steps, due[:] = due[:MOST_BATCHES_AT_ONCE], due[MOST_BATCHES_AT_ONCE:]
+            steps, due[:] = due[:MAX_BATCHES_AT_ONCE], due[MAX_BATCHES_AT_ONCE:]
             self.learner.calibration.end_warm_up(self.replay)
             beta, n_step = self.beta.at(steps[0]), round(self.n_step.at(steps[0]))
             drawn = self.replay.sample(self.config.learner.batch_size, beta, len(steps), n_step)

@@ -4,8 +4,8 @@ import platform
 from importlib.metadata import version
 from typing import Any
 
-from dqn_cli import hardware
-from dqn_cli.agent.compute import Compute
+from dqn_cli.backends.compute import Compute
+from dqn_cli.core import hardware
 
 RECORDED_PACKAGES = ("dqn-cli", "torch", "numpy", "gymnasium", "ale-py")
 

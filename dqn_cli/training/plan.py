@@ -4,21 +4,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dqn_cli.agent.compute import Compute, choose_compute
-from dqn_cli.agent.network import count_parameters
+from dqn_cli.backends.compute import Compute, choose_compute
 from dqn_cli.config.code import all_code, code_hashes
 from dqn_cli.config.stored import fixed_differences
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array
+from dqn_cli.core.spec import EnvSpec
+from dqn_cli.distributed.ranks import ALONE, Team
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.errors import InputError
-from dqn_cli.evaluation.policy import check_fit, warn_of_changes
-from dqn_cli.experience import Array
+from dqn_cli.evaluation.loading import check_fit, warn_of_changes
+from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.checkpoints import Checkpoint
 from dqn_cli.runs.directory import find_policy
 from dqn_cli.runs.policy_file import read_policy
-from dqn_cli.spec import EnvSpec
 from dqn_cli.training.budget import Need, check_disk, check_memory, packed_frame_bytes
 from dqn_cli.training.job import Job
-from dqn_cli.training.team import ALONE, Team
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from tqdm import tqdm
 
-from dqn_cli.experience import Episode
-from dqn_cli.messages import say
+from dqn_cli.core.experience import Episode
+from dqn_cli.core.messages import say
 
 RECENT_EPISODES = 20
 SECONDS_BETWEEN_LINES = 15

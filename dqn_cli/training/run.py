@@ -6,19 +6,19 @@ import time
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, suppress
 
+from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.experience import Episode, State
+from dqn_cli.core.files import write_atomically
+from dqn_cli.core.messages import say
+from dqn_cli.core.schedules import Every
+from dqn_cli.core.seeding import Stream
+from dqn_cli.core.signals import StopRequest
 from dqn_cli.envs.factory import protocol
-from dqn_cli.errors import InputError, RunError
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import mean_info, spread
-from dqn_cli.experience import Episode, State
-from dqn_cli.files import write_atomically
-from dqn_cli.messages import say
 from dqn_cli.runs.directory import Record, Status
 from dqn_cli.runs.metrics import Metrics
 from dqn_cli.runs.policy_file import StoredPolicy, write_policy
-from dqn_cli.schedules import Every
-from dqn_cli.seeding import Stream
-from dqn_cli.signals import StopRequest
 from dqn_cli.training.callbacks import Callback, Hooks
 from dqn_cli.training.crew import Crew
 from dqn_cli.training.job import TrainResult, has_met_target

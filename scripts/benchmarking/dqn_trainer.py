@@ -9,14 +9,14 @@ import numpy as np
 
 from benchmarking.work import CLIP_NORM, EPSILON, LEARNING_RATE, TARGET_EVERY, Setting, Work
 from dqn_cli import load_config
-from dqn_cli.agent.compute import choose_compute
-from dqn_cli.agent.network import count_parameters
+from dqn_cli.backends.compute import choose_compute
 from dqn_cli.config.schema import Config
 from dqn_cli.envs.factory import probe_spec
+from dqn_cli.networks.network import count_parameters
 from dqn_cli.training.build import build_loop
 
 # The rest of a large replay is filled by repeating these steps, as playing a million would take a quarter of an hour.
-MOST_PLAYED_STEPS = 10_000
+MAX_PLAYED_STEPS = 10_000
 
 
 def config_for(work: Work, setting: Setting, device: str) -> Config:
@@ -46,7 +46,7 @@ class DqnTrainer:
         self.precision = compute.precision
         self._loop = loop = build_loop(config, compute)
         loop.start()
-        self._fill_replay(warm_up_steps // setting.envs, MOST_PLAYED_STEPS // setting.envs)
+        self._fill_replay(warm_up_steps // setting.envs, MAX_PLAYED_STEPS // setting.envs)
         self.seconds: Counter[str] = Counter()
         """Of the loop's own thread. Emulation that runs beside an update counts only where it is waited for."""
         self._clock("emulation", loop.envs, "send", "recv")
@@ -54,16 +54,16 @@ class DqnTrainer:
         self._clock("sampling", loop.replay, "add", "sample", "prioritize")
         self._clock("update", loop.learner, "update", "refresh_target")
 
-    def _fill_replay(self, rounds: int, most_played: int) -> None:
+    def _fill_replay(self, rounds: int, max_played: int) -> None:
         envs, rng, played = self._loop.envs, np.random.default_rng(0), []
         for index in range(rounds):
-            if index < most_played:
+            if index < max_played:
                 actions = envs.spec.random_actions(envs.observations, rng)
                 envs.send(actions)
                 outcome = envs.recv()
-                played += [(actions, outcome)] * (rounds > most_played)
+                played += [(actions, outcome)] * (rounds > max_played)
             else:
-                actions, outcome = played[index % most_played]
+                actions, outcome = played[index % max_played]
             self._loop.replay.add(actions, outcome)
 
     def _clock(self, name: str, part: object, *methods: str) -> None:

@@ -11,9 +11,9 @@ import torch
 from ale_py.vector_env import AtariVectorEnv
 
 from benchmarking.work import Work
-from dqn_cli import hardware
-from dqn_cli.agent.compute import choose_device, has_native_bfloat16
-from dqn_cli.agent.torsos import CONVOLUTIONS
+from dqn_cli.backends.compute import choose_device, has_native_bfloat16
+from dqn_cli.core import hardware
+from dqn_cli.networks.torsos import CONVOLUTIONS
 
 MATRIX_SIDE = 1_024
 GPU_MATRIX_SIDE = 8_192

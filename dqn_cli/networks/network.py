@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn_cli.agent.heads import make_head
-from dqn_cli.agent.inputs import Augment, part_to_device
-from dqn_cli.agent.layers import Hidden, Rng
-from dqn_cli.agent.torsos import Torso
-from dqn_cli.agent.values import ActionValues, DiscreteValues
 from dqn_cli.config.schema import NetworkConfig
-from dqn_cli.experience import Array
-from dqn_cli.spec import EnvSpec
+from dqn_cli.core.experience import Array
+from dqn_cli.core.spec import EnvSpec
+from dqn_cli.networks.heads import make_head
+from dqn_cli.networks.inputs import Augment, part_to_device
+from dqn_cli.networks.layers import Hidden, Rng
+from dqn_cli.networks.torsos import Torso
+from dqn_cli.networks.values import ActionValues, DiscreteValues
 
 _GLOBAL_GENERATOR = threading.Lock()
 

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn_cli.experience import Array, State
-from dqn_cli.spec import Part
+from dqn_cli.core.experience import Array, State
+from dqn_cli.core.spec import Part
 
 # An entry that has hardly varied so far would otherwise be huge when it first does.
-MOST_DEVIATIONS = 10
+MAX_DEVIATIONS = 10
 
 Augment = Callable[[Tensor], Tensor] | None
 """What is done to each batch of images, once they are floats."""
@@ -37,16 +37,16 @@ def _channels_last(stacks: Array) -> Array:
     return merged.reshape(count, height, width, depth).transpose(0, 3, 1, 2)
 
 
-def randomly_shifted(images: Tensor, most_pixels: int, rng: np.random.Generator) -> Tensor:
+def randomly_shifted(images: Tensor, max_pixels: int, rng: np.random.Generator) -> Tensor:
     """Each channels-last image moved as a whole, with its edge repeated into the gap (Kostrikov et al., 2021)."""
     count, depth, height, width = images.shape
     rows = images.permute(0, 2, 3, 1)
-    left, right = (edge.expand(-1, -1, most_pixels, -1) for edge in (rows[:, :, :1], rows[:, :, -1:]))
+    left, right = (edge.expand(-1, -1, max_pixels, -1) for edge in (rows[:, :, :1], rows[:, :, -1:]))
     # A window starts at each pixel, so every row of the result is one straight copy.
     windows = torch.cat([left, rows, right], dim=2).flatten().unfold(0, width * depth, depth)
-    down, across = rng.integers(-most_pixels, most_pixels + 1, size=(2, count, 1))
+    down, across = rng.integers(-max_pixels, max_pixels + 1, size=(2, count, 1))
     sources = np.arange(count)[:, None] * height + (np.arange(height) + down).clip(0, height - 1)
-    starts = sources * (width + 2 * most_pixels) + most_pixels + across
+    starts = sources * (width + 2 * max_pixels) + max_pixels + across
     return windows.index_select(0, to_device(starts.ravel(), images.device)).view(rows.shape).permute(0, 3, 1, 2)
 
 
@@ -104,7 +104,7 @@ class Vector(nn.Module):
 
     def forward(self, stacks: Tensor) -> Tensor:
         if self.normalized:
-            return ((stacks - self.mean) * self.inverse_std).clamp(-MOST_DEVIATIONS, MOST_DEVIATIONS).flatten(1)
+            return ((stacks - self.mean) * self.inverse_std).clamp(-MAX_DEVIATIONS, MAX_DEVIATIONS).flatten(1)
         values = stacks.flatten(1).float()
         return values if self._part.scale == 1 else values * self._part.scale
 

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import torch
 
-from dqn_cli import hardware
 from dqn_cli.config.schema import Config
-from dqn_cli.errors import InputError
+from dqn_cli.core import hardware
+from dqn_cli.core.errors import InputError
 
 # Below this size, waking a second thread costs more than it saves.
 SMALL_MLP_PARAMETERS = 1_000_000
 # A batch of a few dozen images cannot keep more threads than this busy.
-MOST_AUTO_THREADS = 8
+MAX_AUTO_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def choose_compute(config: Config, parameters: int) -> Compute:
     if config.threads != "auto":
         threads = config.threads
     elif device.type == "cpu" and (convolutional or parameters >= SMALL_MLP_PARAMETERS):
-        threads = min(hardware.physical_cores(), MOST_AUTO_THREADS)
+        threads = min(hardware.physical_cores(), MAX_AUTO_THREADS)
     else:
         threads = 1
     # A user's torso may not be safe to run in two threads at once.

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from dqn_cli.agent.values import ActionValues, DiscreteValues, Returns
+from dqn_cli.networks.values import ActionValues, DiscreteValues, Returns
 
 
 def greedy_returns(selector: ActionValues, target: ActionValues) -> Returns:

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dqn_cli.agent.inputs import to_device
 from dqn_cli.config.schema import NetworkConfig
+from dqn_cli.networks.inputs import to_device
 
 Rng = np.random.Generator | None
 """What a pass through the network draws its noise from. With None the pass is deterministic."""

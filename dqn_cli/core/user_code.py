@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dqn_cli.errors import InputError
+from dqn_cli.core.errors import InputError
 
 
 def source_of(reference: str) -> str:

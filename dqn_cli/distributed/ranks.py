@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from dqn_cli.experience import Array
+from dqn_cli.core.experience import Array
 
 if TYPE_CHECKING:
     import torch
@@ -51,7 +51,7 @@ def join_team() -> Iterator[Team]:
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE", "1") == "1":
         yield ALONE
         return
-    from dqn_cli.training.distributed import distributed_team
+    from dqn_cli.distributed.torchrun import distributed_team
 
     with distributed_team() as team:
         yield team

@@ -12,10 +12,10 @@ import torch
 from torch import Tensor
 from torch.optim.rmsprop import rmsprop
 
-from dqn_cli.agent.soap import Soap
 from dqn_cli.config.schema import OptimizerConfig
-from dqn_cli.experience import Array, State
-from dqn_cli.schedules import Linear
+from dqn_cli.core.experience import Array, State
+from dqn_cli.core.schedules import Linear
+from dqn_cli.learning.soap import Soap
 
 _ADAM: dict[str, Any] = {"amsgrad": False, "beta1": 0.9, "beta2": 0.999}
 # Its axes move, so it must forget sooner.
@@ -41,7 +41,7 @@ class Optimizer:
         self._counts = list(self._all_counts)
         self._soap = Soap(self._parameters, self._means, self._squares) if config.name == "soap" else None
 
-    def descend(self, gradients: list[Tensor], step: int) -> Tensor:
+    def step(self, gradients: list[Tensor], step: int) -> Tensor:
         """Returns the gradients' norm from before any clipping."""
         if self.share_gradients:
             self.share_gradients(gradients)

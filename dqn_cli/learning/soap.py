@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 
 # A longer side keeps its own axes: turning it would cost more than the rest of the update.
-LONGEST_TURNED_SIDE = 600
+MAX_ROTATED_SIDE = 600
 COVARIANCE_DECAY = 0.98
-# In updates. Both happen more often during the first `FOLLOW_EVERY`, while the axes are still far off.
+# In updates. Both happen more often during the first `REFRESH_EVERY`, while the axes are still far off.
 OBSERVE_EVERY = 4
-FOLLOW_EVERY = 100
-EARLY_FOLLOWS = (4, 8, 16, 32, 64)
+REFRESH_EVERY = 100
+EARLY_REFRESHES = (4, 8, 16, 32, 64)
 
 AdamStep = Callable[[list[Tensor], list[Tensor], list[Tensor], list[Tensor]], None]
 """Changes weights, given them, their gradients, and the means and squares of those."""
@@ -23,16 +23,16 @@ AdamStep = Callable[[list[Tensor], list[Tensor], list[Tensor], list[Tensor]], No
 
 class Eigenbasis:
     def __init__(self, matrix: Tensor) -> None:
-        sides = {axis: side for axis, side in enumerate(matrix.shape) if side <= LONGEST_TURNED_SIDE}
+        sides = {axis: side for axis, side in enumerate(matrix.shape) if side <= MAX_ROTATED_SIDE}
         self.covariances = {axis: matrix.new_zeros(side, side) for axis, side in sides.items()}
         self.vectors = {axis: torch.eye(side, device=matrix.device) for axis, side in sides.items()}
 
-    def turned(self, matrix: Tensor) -> Tensor:
+    def rotate(self, matrix: Tensor) -> Tensor:
         for axis, vectors in self.vectors.items():
             matrix = matrix @ vectors if axis else vectors.T @ matrix
         return matrix
 
-    def turned_back(self, matrix: Tensor) -> Tensor:
+    def rotate_back(self, matrix: Tensor) -> Tensor:
         for axis, vectors in self.vectors.items():
             matrix = matrix @ vectors.T if axis else vectors @ matrix
         return matrix
@@ -42,9 +42,9 @@ class Eigenbasis:
             rows = gradient.T if axis else gradient
             covariance.addmm_(rows, rows.T, beta=COVARIANCE_DECAY, alpha=1 - COVARIANCE_DECAY)
 
-    def follow(self, means: Tensor, squares: Tensor) -> None:
+    def refresh(self, means: Tensor, squares: Tensor) -> None:
         """One round of power iteration, which keeps each vector near its old self. Adam's moments move along."""
-        plain_means = self.turned_back(means)
+        plain_means = self.rotate_back(means)
         for axis, vectors in self.vectors.items():
             covariance = self.covariances[axis]
             # A dead unit's entries would decay into subnormal numbers, which are slow.
@@ -56,11 +56,11 @@ class Eigenbasis:
             # Vectors that no gradient has reached stay as they are.
             stretched = stretched / eigenvalues.max().clamp(min=1e-30) + 1e-6 * vectors
             vectors.copy_(torch.linalg.qr(stretched[:, order].cpu()).Q)
-        means.copy_(self.turned(plain_means))
+        means.copy_(self.rotate(plain_means))
 
 
 class Soap:
-    """The moments of each matrix and convolution are kept in its turned axes. Other parameters get plain Adam."""
+    """The moments of each matrix and convolution are kept in its rotated axes. Other parameters get plain Adam."""
 
     def __init__(self, parameters: Sequence[Tensor], means: Sequence[Tensor], squares: Sequence[Tensor]) -> None:
         self.updates = 0
@@ -80,22 +80,22 @@ class Soap:
     @property
     def moves_axes(self) -> bool:
         """Whether the latest step does."""
-        return self.updates % FOLLOW_EVERY == 0 or self.updates in EARLY_FOLLOWS
+        return self.updates % REFRESH_EVERY == 0 or self.updates in EARLY_REFRESHES
 
     def step(self, gradients: Sequence[Tensor], adam: AdamStep) -> None:
         self.updates += 1
-        turned = list(gradients)
+        rotated = list(gradients)
         for index, basis in self._bases.items():
             gradient = _as_matrix(gradients[index], self._parameters[index])
-            if self.updates % OBSERVE_EVERY == 0 or self.updates < FOLLOW_EVERY:
+            if self.updates % OBSERVE_EVERY == 0 or self.updates < REFRESH_EVERY:
                 basis.observe(gradient)
             if self.moves_axes:
-                basis.follow(self._means[index], self._squares[index])
-            turned[index] = basis.turned(gradient).contiguous()
+                basis.refresh(self._means[index], self._squares[index])
+            rotated[index] = basis.rotate(gradient).contiguous()
             self._moved[index].zero_()
-        adam(self._moved, turned, self._means, self._squares)
+        adam(self._moved, rotated, self._means, self._squares)
         for index, basis in self._bases.items():
-            self._matrices[index].add_(basis.turned_back(self._moved[index]))
+            self._matrices[index].add_(basis.rotate_back(self._moved[index]))
 
     def tensors(self) -> dict[str, list[Tensor]]:
         bases = self._bases.values()

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dqn_cli.agent.inputs import to_device
-from dqn_cli.agent.layers import ActionOutputs, Rng, Stream
-from dqn_cli.agent.losses import Loss, categorical_divergence, quantile_huber
-from dqn_cli.agent.values import DiscreteValues, QuadraticValues
 from dqn_cli.config.schema import NetworkConfig
-from dqn_cli.spec import Bounds, Choices
+from dqn_cli.core.spec import ContinuousActions, DiscreteActions
+from dqn_cli.learning.distances import Loss, categorical_divergence, quantile_huber
+from dqn_cli.networks.inputs import to_device
+from dqn_cli.networks.layers import ActionOutputs, Rng, Stream
+from dqn_cli.networks.values import DiscreteValues, QuadraticValues
 
 COSINES = 64
 # How many evenly spaced fractions stand in for IQN's random ones in a deterministic pass.
@@ -39,7 +39,7 @@ def _midpoints(count: int) -> Tensor:
 
 
 class ScalarHead(Head):
-    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: Choices) -> None:
+    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: DiscreteActions) -> None:
         super().__init__(config.scale_values)
         self.outputs = ActionOutputs(config, widths, actions.count, atoms=1)
 
@@ -52,7 +52,7 @@ class CategoricalHead(Head):
 
     support: Tensor
 
-    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: Choices) -> None:
+    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: DiscreteActions) -> None:
         super().__init__(scales_values=False)
         assert config.atoms and config.v_min is not None and config.v_max is not None, "the config is resolved"
         self.loss = categorical_divergence
@@ -69,7 +69,7 @@ class QuantileHead(Head):
 
     fractions: Tensor
 
-    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: Choices) -> None:
+    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: DiscreteActions) -> None:
         super().__init__(config.scale_values)
         assert config.atoms, "the config is resolved"
         self.loss = quantile_huber
@@ -86,7 +86,7 @@ class ImplicitHead(Head):
     fixed_fractions: Tensor
     frequencies: Tensor
 
-    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: Choices) -> None:
+    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: DiscreteActions) -> None:
         super().__init__(config.scale_values)
         assert config.atoms, "the config is resolved"
         self.loss = quantile_huber
@@ -113,7 +113,7 @@ class NafHead(Head):
     diagonal: Tensor
     below_diagonal: Tensor
 
-    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: Bounds) -> None:
+    def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: ContinuousActions) -> None:
         super().__init__(config.scale_values)
         self._count = actions.count
         self.outputs = Stream(config, widths, 1 + self._count + self._count**2)
@@ -152,9 +152,9 @@ _DISCRETE_HEADS = {
 }
 
 
-def make_head(config: NetworkConfig, widths: Sequence[int], actions: Choices | Bounds) -> Head:
+def make_head(config: NetworkConfig, widths: Sequence[int], actions: DiscreteActions | ContinuousActions) -> Head:
     """`widths` are of the features, and of any hidden layer that is the head's."""
-    if isinstance(actions, Bounds):
+    if isinstance(actions, ContinuousActions):
         return NafHead(config, widths, actions)
     head: Head = _DISCRETE_HEADS[config.head](config, widths, actions)
     return head

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrizations import spectral_norm
 
-from dqn_cli import user_code
-from dqn_cli.agent.inputs import Augment, OneHot, Pixels, Vector
 from dqn_cli.config.schema import NetworkConfig
-from dqn_cli.errors import InputError
-from dqn_cli.spec import EnvSpec, Part
+from dqn_cli.core import user_code
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.spec import EnvSpec, Part
+from dqn_cli.networks.inputs import Augment, OneHot, Pixels, Vector
 
 Shape = tuple[int, ...]
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from dqn_cli.experience import Array
+from dqn_cli.core.experience import Array
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Part:
 
 
 @dataclass(frozen=True)
-class Choices:
+class DiscreteActions:
     """Discrete actions. The agent numbers them from 0; with several entries, each combination is one action."""
 
     names: tuple[str, ...]
@@ -119,7 +119,7 @@ class Choices:
 
 
 @dataclass(frozen=True)
-class Bounds:
+class ContinuousActions:
     """Continuous actions. The agent's are flat, and in the environment's own units."""
 
     low: tuple[float, ...]
@@ -150,7 +150,7 @@ class EnvSpec:
 
     parts: tuple[Part, ...]
     frame_stack: int
-    actions: Choices | Bounds
+    actions: DiscreteActions | ContinuousActions
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
@@ -211,7 +211,7 @@ class EnvSpec:
     def random_actions(self, observations: Array, rng: np.random.Generator) -> Array:
         """For each observation, an action drawn evenly from those allowed."""
         actions, count = self.actions, len(observations)
-        if isinstance(actions, Bounds):
+        if isinstance(actions, ContinuousActions):
             return rng.uniform(actions.low, actions.high, (count, actions.count)).astype(np.float32)
         if self.is_masked:
             allowed = self.masks(observations)
@@ -229,12 +229,12 @@ class EnvSpec:
         return [slice(*span) for span in pairwise(edges)]
 
 
-def flat_mask(actions: Choices | Bounds, mask: Any) -> Array:
+def flat_mask(actions: DiscreteActions | ContinuousActions, mask: Any) -> Array:
     """Whether each action is allowed. The ValueError for a wrong one completes the words "an action mask".
 
     With several entries to an action, there is a flag for each combination, or a tuple with a mask for each entry.
     """
-    assert isinstance(actions, Choices), "continuous actions have no mask"
+    assert isinstance(actions, DiscreteActions), "continuous actions have no mask"
     try:
         if len(actions.sizes) > 1 and isinstance(mask, tuple | list) and tuple(map(np.size, mask)) == actions.sizes:
             mask = reduce(np.multiply.outer, map(np.asarray, mask))

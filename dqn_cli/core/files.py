@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from dqn_cli.errors import InputError
+from dqn_cli.core.errors import InputError
 
 PARTIAL = ".dqn-partial"
 

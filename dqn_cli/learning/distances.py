@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from dqn_cli.agent.values import Returns
+from dqn_cli.networks.values import Returns
 
 Loss = Callable[[Returns, Returns], Tensor]
 

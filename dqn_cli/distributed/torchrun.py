@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, distributed
 
-from dqn_cli import hardware
-from dqn_cli.errors import InputError, RunError
-from dqn_cli.experience import Array
-from dqn_cli.training.team import Team
+from dqn_cli.core import hardware
+from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.experience import Array
+from dqn_cli.distributed.ranks import Team
 
 # The other ranks wait while rank 0 evaluates. A process that dies is noticed at once, and a lost host only now.
-LONGEST_WAIT = timedelta(hours=3)
+MAX_WAIT = timedelta(hours=3)
 SHORT_MESSAGE_BYTES = 1_024
 
 
@@ -73,7 +73,7 @@ class DistributedTeam(Team):
 @contextmanager
 def distributed_team() -> Iterator[Team]:
     """Rank 0 dismisses the others as it leaves. If it fails, their next call does."""
-    distributed.init_process_group("gloo", timeout=LONGEST_WAIT)
+    distributed.init_process_group("gloo", timeout=MAX_WAIT)
     try:
         team = DistributedTeam()
         hardware.limit_cores(max(hardware.usable_cores() // team.local_size, 1))

@@ -1,0 +1,1 @@
+"""What every other package shares: records, schedules, seeds and errors; files, hardware and signals."""

@@ -1,0 +1,1 @@
+"""Data-parallel training, with a process for each rank."""

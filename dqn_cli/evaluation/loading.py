@@ -1,0 +1,92 @@
+"""A stored policy, made ready to act in its environment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from dqn_cli.backends.compute import choose_device
+from dqn_cli.config.atari import is_atari
+from dqn_cli.config.code import all_code, changed_files, network_code, require_trust
+from dqn_cli.config.loading import read_overrides, stack
+from dqn_cli.config.schema import Config
+from dqn_cli.config.stored import comparable, for_evaluation, not_named_in
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import say
+from dqn_cli.core.spec import DiscreteActions, EnvSpec
+from dqn_cli.envs.factory import probe_spec
+from dqn_cli.envs.ids import rom_name
+from dqn_cli.networks.network import QNetwork, build_network, weight_shapes
+from dqn_cli.runs.directory import find_policy
+from dqn_cli.runs.policy_file import StoredPolicy, read_policy
+
+
+@dataclass(frozen=True)
+class OpenPolicy:
+    path: Path
+    step: int
+    config: Config
+    """The stored config, with the user's changes to the environment."""
+    network: QNetwork
+
+
+def open_policy(
+    checkpoint: Path | None,
+    overrides: Sequence[str] = (),
+    device: str = "auto",
+    trust_code: bool = False,
+    with_env: bool = True,
+) -> OpenPolicy:
+    """Without `with_env`, the environment is neither imported nor checked."""
+    path = find_policy(checkpoint)
+    stored = read_policy(path)
+    config = for_evaluation(stored.config, overrides, device)
+    code = all_code(config) if with_env else network_code(config)
+    require_trust(not_named_in(stack(read_overrides(overrides)), code), path, trust_code)
+    warn_of_changes(stored, code)
+    if with_env:
+        check_fit(path, stored, config, probe_spec(config.env))
+        if _both_atari(stored, config) and rom_name(stored.config.env.id) != rom_name(config.env.id):
+            raise InputError(f"{path} plays {stored.config.env.id}, and {config.env.id} is another game.")
+    else:
+        check_fit(path, stored, config, stored.spec)
+    network = build_network(config.network, stored.spec, np.random.default_rng(0), choose_device(config.device))
+    network.load_weights(stored.weights)
+    return OpenPolicy(path, stored.step, config, network)
+
+
+def warn_of_changes(stored: StoredPolicy, code: list[str]) -> None:
+    for file in changed_files(stored.code_hashes, code):
+        say(f"Warning: {file} is not the code that this policy was trained with: its hash differs.")
+
+
+def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -> None:
+    """Refuses a policy whose weights are not for this environment and this network."""
+    theirs, ours = stored.spec, spec
+    if (
+        isinstance(theirs.actions, DiscreteActions)
+        and isinstance(ours.actions, DiscreteActions)
+        and not _both_atari(stored, config)
+    ):
+        ours = replace(ours, actions=replace(ours.actions, names=theirs.actions.names))
+    # A Box's bounds, and so a part's scale, may differ in evaluation. The network keeps those that it learnt with.
+    if theirs.describe() != spec.describe() or theirs.actions != ours.actions:
+        remark = " with other meanings" if theirs.describe() == spec.describe() else ""
+        raise InputError(
+            f"{path} was trained on {stored.config.env.id} ({theirs.describe()}), "
+            f"and does not fit {config.env.id} ({spec.describe()}{remark})."
+        )
+    wanted, found = comparable(config)["network"], comparable(stored.config)["network"]
+    written = stored.config.network.model_dump(mode="json")
+    if differences := [f"network.{key}: {written[key]}" for key in found if found[key] != wanted[key]]:
+        raise InputError(f"{path} has another network. To use its weights, set {', '.join(differences)}.")
+    if weight_shapes(config.network, spec) != {name: array.shape for name, array in stored.weights.items()}:
+        cause = f"does not fit {config.network.torso} as it is now" if config.network.has_custom_torso else "is damaged"
+        raise InputError(f"{path} {cause}: its weights are not those of the network that it describes.")
+    if not all(np.isfinite(array).all() for array in stored.weights.values()):
+        raise InputError(f"{path} is damaged: some of its weights are NaN or infinite.")
+
+
+def _both_atari(stored: StoredPolicy, config: Config) -> bool:
+    return is_atari(stored.config.env.id) and is_atari(config.env.id)

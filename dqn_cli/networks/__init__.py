@@ -1,0 +1,1 @@
+"""The Q-network and its parts: input encoders, torsos, layers and heads."""
