@@ -2,14 +2,13 @@
 
 import os
 import signal
-import weakref
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from dqn_cli.config.code import env_code, require_trust
 from dqn_cli.config.loading import Sources, read_overrides, read_sources, resolve, stack
-from dqn_cli.config.schema import Config
+from dqn_cli.config.schema import Config, Origin
 from dqn_cli.config.stored import not_named_in
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
@@ -23,10 +22,6 @@ if TYPE_CHECKING:
 
 PathLike = str | os.PathLike[str]
 
-# What each loaded config was made from, by its id. Continuing a run compares only what the user wrote, as the
-# command does: the rest may follow from a budget that has been raised.
-_sources: dict[int, Sources] = {}
-
 
 def load_config(path: PathLike | None, overrides: Sequence[str] = ()) -> Config:
     """The resolved, read-only config of a YAML file or a preset. `overrides` are `KEY=VALUE`, as for `--set`.
@@ -37,8 +32,7 @@ def load_config(path: PathLike | None, overrides: Sequence[str] = ()) -> Config:
 
     sources = read_sources(path, _listed(overrides))
     config = resolve(sources, probe_spec)
-    _sources[id(config)] = sources
-    weakref.finalize(config, _sources.pop, id(config))
+    config._origin = Origin(sources, config.model_dump())
     return config
 
 
@@ -54,20 +48,24 @@ def train(
 
     In the main thread, Ctrl-C or another stop signal saves the run and then takes its usual course.
     """
+    from dqn_cli.runs.directory import RunDirectory
+    from dqn_cli.training import run
     from dqn_cli.training.job import define_job
-    from dqn_cli.training.launch import launch, prepare
 
     if not isinstance(callbacks, Sequence) or not all(isinstance(callback, Callback) for callback in callbacks):
         raise InputError("callbacks should be a list of instances of dqn_cli.Callback, such as [MyCallback()].")
     if isinstance(config, Config):
-        sources = _sources.get(id(config)) or Sources([], [Layer(config.model_dump(mode="json"))], None)
+        # A continued run is compared only with what the user wrote, as the rest may follow from a raised budget.
+        is_as_loaded = config._origin.values == config.model_dump()
+        sources = config._origin.sources if is_as_loaded else Sources([], [Layer(config.model_dump(mode="json"))], None)
     elif isinstance(config, str | os.PathLike):
         sources = read_sources(config)
     else:
         raise InputError(f"config should be a path, or come from load_config, not be a {type(config).__name__}.")
     with stop_signals(owns_process=False) as stop:
-        job = define_job(sources, _path(run_dir), _path(init_from), trust_code=trust_code)
-        result = prepare(job, sources) or launch(job, stop, callbacks)
+        directory = None if run_dir is None else RunDirectory(Path(run_dir))
+        job = define_job(sources, directory, _path(init_from), trust_code=trust_code)
+        result = job.prepare() or run.train(job, stop, callbacks)
     if stop.signal is not None:
         signal.raise_signal(stop.signal)
     return result

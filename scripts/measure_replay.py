@@ -16,11 +16,9 @@ from pathlib import Path
 import psutil
 
 from dqn_cli import load_config
-from dqn_cli.backends.compute import choose_compute
+from dqn_cli.backends.choice import choose_compute
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.directory import RunDirectory
-from dqn_cli.training.build import build_loop
 from dqn_cli.training.loop import Loop
 
 CAPACITY = 1_000_000
@@ -64,9 +62,9 @@ def measure_memory() -> None:
 
 def warmed_up(game: str, compress: bool) -> Loop:
     config = load_config("atari", [f"env=ALE/{game}-v5", f"replay.compress={compress}"])
-    loop = build_loop(config, choose_compute(config, count_parameters(config.network, probe_spec(config.env))))
+    loop = Loop(config, choose_compute(config, probe_spec(config.env)))
     loop.start()
-    while loop.learner.updates < 10:
+    while loop.agent.updates < 10:
         loop.advance()
     return loop
 

@@ -19,7 +19,7 @@ from dqn_cli.core.spec import ContinuousActions, DiscreteActions, EnvSpec, Part
 from dqn_cli.networks.network import build_network
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
-from dqn_cli.training.build import build_loop
+from dqn_cli.training.loop import Loop
 
 
 def choices(count):
@@ -31,7 +31,7 @@ def image_spec(shape, frame_stack=4, channels_first=False):
 
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-CPU = Compute(torch.device("cpu"), bfloat16=False, threads=1)
+CPU = Compute(torch.device("cpu"), bfloat16=False, threads=1, backend="eager")
 VECTOR = EnvSpec((Part("vector", (1,), "float32", "float32"),), 1, choices(2))
 CONTINUOUS = EnvSpec((Part("vector", (3,), "float32", "float32"),), 1, ContinuousActions((-2.0, 0.0), (2.0, 5.0), (2,)))
 PIXELS = image_spec((84, 84))
@@ -51,8 +51,8 @@ def config_of(*overrides):
     return resolve(read_sources(None, ["env=Counter-v0", *overrides]))
 
 
-def loop_of(*overrides):
-    return build_loop(config_of(*overrides), CPU)
+def loop_of(*overrides, compute=CPU):
+    return Loop(config_of(*overrides), compute)
 
 
 def learner_of(spec, *overrides, compute=CPU, seed=0):
@@ -61,7 +61,9 @@ def learner_of(spec, *overrides, compute=CPU, seed=0):
 
 def learner_for(config, spec, compute=CPU, seed=0):
     rng = np.random.default_rng(seed)
-    return Learner(config, build_network(config.network, spec, rng, compute.device), compute, rng)
+    return Learner(
+        config, build_network(config.network, spec, rng, compute.device, config.learner.shift_pixels), compute, rng
+    )
 
 
 def batch_of(spec, seed=0, size=8):
@@ -70,6 +72,14 @@ def batch_of(spec, seed=0, size=8):
     before, after = (rng.random((2, size, *spec.observation_shape)) * scale).astype(spec.frame_dtype)
     returns, discounts, weights = rng.random((3, size), np.float32)
     return Batch(before, spec.random_actions(before, rng), 6 * returns - 3, discounts, after, weights, np.arange(size))
+
+
+def q_values_of(network, observations):
+    return network.values(observations).q_values().numpy()
+
+
+def loss_and_gradients(learner, batch):
+    return next(learner.backend.gradients(learner.objective, learner.target, [learner.with_noise(batch)]))
 
 
 def finish(loop):

@@ -1,26 +1,27 @@
 """Fits the networks' inputs and outputs to what training meets."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
 
 from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.core.experience import Array, State
+from dqn_cli.core.ranks import Ranks
 from dqn_cli.networks.inputs import Pixels, RunningMoments, Vector
 from dqn_cli.networks.network import QNetwork
 
 
 class WarmUp(Protocol):
-    def mean_parts(self) -> Sequence[Array]: ...
+    def median_parts(self) -> Sequence[Array]: ...
 
     def rms_reward(self) -> float: ...
 
 
 class Calibration:
-    def __init__(self, config: NetworkConfig, networks: Sequence[QNetwork]) -> None:
-        self.pool: Callable[[Array], Array] = lambda rows: rows
-        """Adds the rows of the other ranks, so that all come to the same statistics."""
+    def __init__(self, config: NetworkConfig, networks: Sequence[QNetwork], ranks: Ranks) -> None:
+        # All ranks pool their rows, and so come to the same statistics.
+        self._pool = ranks.pool
         self._networks = networks
         self._spec = networks[0].spec
         self._centers = config.center_pixels
@@ -35,32 +36,31 @@ class Calibration:
         if self._moments:
             parts = self._spec.split(observations[:, -1])
             for index, moments in self._moments.items():
-                moments.add(self.pool(parts[index]))
-                for reader in self._readers(index):
-                    assert isinstance(reader, Vector)
-                    reader.normalize_by(moments)
+                moments.add(self._pool(parts[index]))
+                for encoder in self._encoders(index):
+                    assert isinstance(encoder, Vector)
+                    encoder.normalize_by(moments)
 
     def end_warm_up(self, warm_up: WarmUp) -> None:
         """Only the first call does anything."""
         if not self._awaits_warm_up:
             return
         self._awaits_warm_up = False
-        for index, mean in enumerate(warm_up.mean_parts()[: len(self._spec.observed_parts)] if self._centers else ()):
-            pooled = self.pool(np.asarray(mean)[None]).mean(axis=0)
-            for reader in self._readers(index):
-                if isinstance(reader, Pixels):
-                    reader.center_on(pooled)
+        for index, median in enumerate(warm_up.median_parts() if self._centers else ()):
+            for encoder in self._encoders(index):
+                if isinstance(encoder, Pixels):
+                    encoder.center_on(np.median(self._pool(np.asarray(median)[None]), axis=0))
         for network in self._networks:
             if network.head.value_scale is not None:
-                network.head.value_scale.fill_(max(3 * float(self.pool(np.array([warm_up.rms_reward()])).mean()), 1))
+                network.head.value_scale.fill_(max(3 * float(self._pool(np.array([warm_up.rms_reward()])).mean()), 1))
 
     def freeze(self) -> None:
         """Keeps the statistics that the networks have now."""
         self._awaits_warm_up = False
         self._moments = {}
 
-    def _readers(self, index: int) -> list[object]:
-        return [network.torso.readers[index] for network in self._networks]
+    def _encoders(self, index: int) -> list[object]:
+        return [network.torso.encoders[index] for network in self._networks]
 
     def state_dict(self) -> State:
         moments = {str(index): moments.state_dict() for index, moments in self._moments.items()}

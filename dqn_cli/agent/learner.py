@@ -3,7 +3,7 @@
 import copy
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from dqn_cli.agent.calibration import Calibration
-from dqn_cli.agent.fitting import Fit, Fitter
-from dqn_cli.agent.mlp_fitting import MlpFitter, is_plain_mlp
+from dqn_cli.backends.choice import BACKENDS
 from dqn_cli.backends.compute import Compute
+from dqn_cli.backends.eager import Sample
 from dqn_cli.config.schema import Config
 from dqn_cli.core.errors import RunError
 from dqn_cli.core.experience import Array, Batch, State
+from dqn_cli.core.ranks import ALONE, Ranks
+from dqn_cli.learning.loss import Loss, noisy_passes, q_learning_loss
 from dqn_cli.learning.optimizer import Optimizer
 from dqn_cli.networks.network import QNetwork
 
@@ -24,83 +26,76 @@ STATISTICS = ("loss", "q_mean", "td_error", "grad_norm")
 DIVERGED = "Learning diverged: the loss or its gradient is NaN or infinite. Lower optimizer.lr, or scale the rewards."
 
 
-@dataclass(frozen=True)
-class Updates:
-    """What the gradient steps saw, each from before it, with a row for each transition. All is still on the device."""
-
-    q_values: Tensor
-    """Of the actions taken."""
-    targets: Tensor
-    priorities: Tensor
-
-
 class Watcher(Protocol):
     def update_start(self, step: int, batch: Batch) -> None: ...
 
-    def update_end(self, step: int, batch: Batch, fit: Fit) -> None: ...
+    def update_end(self, step: int, batch: Batch, loss: Loss) -> None: ...
 
 
 class Learner:
-    def __init__(self, config: Config, network: QNetwork, compute: Compute, rng: np.random.Generator) -> None:
+    def __init__(
+        self, config: Config, network: QNetwork, compute: Compute, rng: np.random.Generator, ranks: Ranks = ALONE
+    ) -> None:
         self.online = network
         self.target = copy.deepcopy(network).requires_grad_(False)
         self.updates = 0
-        self.optimizer = Optimizer(config.optimizer, network.learnt_parameters())
-        self.calibration = Calibration(config.network, (self.online, self.target))
-        self.fitter = (
-            MlpFitter(config, network, self.target)
-            if is_plain_mlp(config, network.spec, compute)
-            else Fitter(config, network, self.target, compute, rng)
-        )
-        self._config = config
-        self._compute = compute
-        self._rng = rng
-        self._weight_pairs = list(zip(self.target.parameters(), network.parameters(), strict=True))
+        self.backend = BACKENDS[compute.backend](network, compute)
+        self.objective = partial(q_learning_loss, rule=config.learner)
+        self.optimizer = Optimizer(config.optimizer, network.learnt_parameters(), self.backend.capture)
+        self.calibration = Calibration(config.network, (self.online, self.target), ranks)
+        self._config, self._rng, self._ranks = config, rng, ranks
+        self._passes = noisy_passes(config.learner)
+        self._record = self.backend.capture(self._add_statistics)
+        self.refresh_target = self.backend.capture(self._move_target)
         # Summed on the device, so that an update never waits for it.
         self._statistic_sums = torch.zeros(len(STATISTICS), device=compute.device)
         self._updates_summed = 0
 
     def greedy(self, observations: Array) -> Array:
         """With whatever noise the network has."""
-        return self.online.greedy(observations, self._compute.bfloat16, self._rng)
+        return self.backend.greedy(observations, self.online.draw_noise(len(observations), self._rng))
 
-    def update(self, drawn: Batch, *steps: int, watcher: Watcher | None = None) -> Updates:
-        """Takes an update for each step. `drawn` holds their batches, one after another."""
-        pending = self.fitter.fits(drawn, len(steps))
-        batches = drawn.split(len(steps)) if watcher else []
-        fits, grad_norms = [], []
-        for index, step in enumerate(steps):
-            if watcher:
-                watcher.update_start(step, batches[index])
-            fit, gradients = next(pending)
-            fits.append(fit)
-            grad_norms.append(self.optimizer.step(gradients, step))
-            if watcher:
-                watcher.update_end(step, batches[index], fit)
-        return self._sum_up(fits, grad_norms)
+    def with_noise(self, batch: Batch) -> Sample:
+        draw = partial(self.online.draw_noise, len(batch.actions), self._rng)
+        return batch, {name: draw(shifts) for name, shifts in self._passes.items()}
 
-    def _sum_up(self, fits: Sequence[Fit], grad_norms: list[Tensor]) -> Updates:
-        loss, losses, q_values, targets = map(torch.stack, zip(*fits, strict=True))
-        td_errors = (targets - q_values).abs()
-        columns = [loss, q_values.mean(dim=1), td_errors.mean(dim=1), torch.stack(grad_norms)]
-        self._statistic_sums += torch.stack(columns).sum(dim=1)
-        # Looking makes the host wait for a GPU, which priorities are about to do anyway.
-        looks = self._compute.device.type == "cpu" or self._config.replay.prioritized
-        if looks and not all(map(math.isfinite, self._statistic_sums.tolist())):
+    def update(self, drawn: Batch, steps: Sequence[int], watcher: Watcher | None = None) -> Array | None:
+        """Takes an update for each step, from its share of `drawn`. Returns new priorities if the replay has them."""
+        batches, priorities = drawn.split(len(steps)), []
+        pending = self.backend.gradients(self.objective, self.target, list(map(self.with_noise, batches)))
+        for step, batch in zip(steps, batches, strict=True):
+            if watcher:
+                watcher.update_start(step, batch)
+            loss, gradients = next(pending)
+            self._ranks.average(gradients)
+            priority = self._record(loss, self.optimizer.step(gradients, step))
+            if self._config.replay.prioritized:
+                priorities.append(priority.clone())
+            if self.optimizer.soap and self.optimizer.soap.refreshes:
+                # Unlike processors round differently, and finding the axes magnifies that until the ranks part ways.
+                self._ranks.copy_from_first(self.optimizer.parameters + self.optimizer.tensors())
+            if watcher:
+                watcher.update_end(step, batch, loss)
+        # Looking makes the host wait for a GPU, which only priorities have to do anyway.
+        if (priorities or self._statistic_sums.is_cpu) and not all(map(math.isfinite, self._statistic_sums.tolist())):
             raise RunError(DIVERGED)
-        self._updates_summed += len(fits)
-        self.updates += len(fits)
-        priorities = losses if self._config.replay.priority == "loss" else td_errors
-        return Updates(q_values.flatten(), targets.flatten(), priorities.flatten())
+        self._updates_summed += len(steps)
+        self.updates += len(steps)
+        return torch.cat(priorities).cpu().numpy() if priorities else None
 
-    def refresh_target(self) -> None:
+    @torch.no_grad()
+    def _add_statistics(self, loss: Loss, grad_norm: Tensor) -> Tensor:
+        """Returns each transition's priority."""
+        td_errors = (loss.td_targets - loss.q_values).abs()
+        self._statistic_sums += torch.stack([loss.total, loss.q_values.mean(), td_errors.mean(), grad_norm])
+        return loss.losses if self._config.replay.priority == "loss" else td_errors
+
+    @torch.no_grad()
+    def _move_target(self) -> None:
         tau = self._config.learner.target_tau
-        with torch.no_grad():
-            for target, online in self._weight_pairs:
-                if tau == 1:
-                    target.copy_(online)
-                else:
-                    target.lerp_(online, tau)
+        for target, online in zip(self.target.parameters(), self.online.parameters(), strict=True):
+            target.copy_(online) if tau == 1 else target.lerp_(online, tau)
+        if self.online.has_state:
             for target_buffer, buffer in zip(self.target.torso.buffers(), self.online.torso.buffers(), strict=True):
                 target_buffer.copy_(buffer)
 

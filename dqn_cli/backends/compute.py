@@ -1,21 +1,15 @@
-"""What `device`, `precision` and `threads` become on this machine."""
+"""Where, how precisely and on how many threads the networks are computed."""
 
 import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
-from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
-
-# Below this size, waking a second thread costs more than it saves.
-SMALL_MLP_PARAMETERS = 1_000_000
-# A batch of a few dozen images cannot keep more threads than this busy.
-MAX_AUTO_THREADS = 8
 
 
 @dataclass(frozen=True)
@@ -23,16 +17,7 @@ class Compute:
     device: torch.device
     bfloat16: bool
     threads: int
-    has_two_lanes: bool = False
-    """Whether the threads work as two halves, side by side."""
-
-    @property
-    def side_threads(self) -> int:
-        return self.threads // 2 if self.has_two_lanes else 0
-
-    @property
-    def main_threads(self) -> int:
-        return self.side_threads or self.threads
+    backend: str
 
     @property
     def precision(self) -> str:
@@ -41,23 +26,8 @@ class Compute:
     def device_name(self) -> str:
         return torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else hardware.processor_name()
 
-
-def choose_compute(config: Config, parameters: int) -> Compute:
-    device = choose_device(config.device)
-    convolutional = config.network.is_large
-    if config.precision == "auto":
-        bfloat16 = convolutional and not config.network.has_custom_torso and has_native_bfloat16(device)
-    else:
-        bfloat16 = config.precision == "bf16"
-    if config.threads != "auto":
-        threads = config.threads
-    elif device.type == "cpu" and (convolutional or parameters >= SMALL_MLP_PARAMETERS):
-        threads = min(hardware.physical_cores(), MAX_AUTO_THREADS)
-    else:
-        threads = 1
-    # A user's torso may not be safe to run in two threads at once.
-    has_two_lanes = device.type == "cpu" and convolutional and not config.network.has_custom_torso
-    return Compute(device, bfloat16, min(threads, hardware.usable_cores()), has_two_lanes)
+    def within(self, cores: int) -> "Compute":
+        return replace(self, threads=min(self.threads, cores))
 
 
 def choose_device(name: str) -> torch.device:
@@ -80,10 +50,9 @@ def has_native_bfloat16(device: torch.device) -> bool:
 
 
 @contextmanager
-def torch_threads(count: int) -> Iterator[None]:
+def restoring_torch_threads() -> Iterator[None]:
     """The caller's program gets its own setting back."""
     before = torch.get_num_threads()
-    torch.set_num_threads(count)
     try:
         yield
     finally:

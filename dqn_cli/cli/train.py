@@ -13,8 +13,9 @@ from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say, table
+from dqn_cli.core.ranks import Ranks
 from dqn_cli.core.signals import StopRequest, stop_signals
-from dqn_cli.distributed.ranks import Team, join_team
+from dqn_cli.distributed.joining import join_ranks
 
 if TYPE_CHECKING:
     from dqn_cli.training.job import Job, TrainResult
@@ -44,39 +45,38 @@ def command(
         raise InputError("Say what to train: --config pong.yaml, say, or --env CartPole-v1.")
     if resume and run_dir:
         raise InputError("--resume DIR names the run directory already. Leave --run-dir out.")
-    with stop_signals() as stop, join_team() as team:
-        if team.rank:
-            from dqn_cli.training.crew import follow
-
+    with stop_signals() as stop, join_ranks(stop) as ranks:
+        if ranks.rank:
             with results_only():
-                follow(team, stop)
+                ranks.serve()
             return
         sources = read_sources(
             config_name, overrides or (), {"env": env, "seed": seed, "steps": steps, "device": device}
         )
 
+        from dqn_cli.runs.directory import RunDirectory
         from dqn_cli.training.job import define_job
-        from dqn_cli.training.launch import prepare
 
         with results_only():
-            job = define_job(sources, resume or run_dir, init_from, must_exist=bool(resume), trust_code=trust_code)
-        result = prepare(job, sources)
+            directory = RunDirectory(path) if (path := resume or run_dir) else None
+            job = define_job(sources, directory, init_from, must_exist=bool(resume), trust_code=trust_code)
+        result = job.prepare()
         if result is None and dry_run:
-            _dry_run(job, team, as_json)
+            _dry_run(job, ranks, as_json)
             return
-        result = result or _train(job, stop, team, as_json)
-        _report(job, result, team.size, as_json)
+        result = result or _train(job, stop, ranks, as_json)
+        _report(job, result, ranks.size, as_json)
     raise typer.Exit(stop.exit_status if result.status == "interrupted" else 0)
 
 
-def _dry_run(job: "Job", team: Team, as_json: bool) -> None:
+def _dry_run(job: "Job", ranks: Ranks, as_json: bool) -> None:
     from dqn_cli.cli.train_text import duration
     from dqn_cli.training.budget import estimate_seconds
     from dqn_cli.training.describing import describe_plan
     from dqn_cli.training.plan import make_plan
 
     with results_only():
-        plan = make_plan(job, team)
+        plan = make_plan(job, ranks)
         seconds = estimate_seconds(job.config, plan.compute, plan.checkpoint.step if plan.checkpoint else 0)
     if as_json:
         costs = {
@@ -93,8 +93,8 @@ def _dry_run(job: "Job", team: Team, as_json: bool) -> None:
         )
 
 
-def _train(job: "Job", stop: StopRequest, team: Team, as_json: bool) -> "TrainResult":
-    from dqn_cli.training.launch import launch
+def _train(job: "Job", stop: StopRequest, ranks: Ranks, as_json: bool) -> "TrainResult":
+    from dqn_cli.training.run import train
 
     results = sys.stdout
 
@@ -103,7 +103,7 @@ def _train(job: "Job", stop: StopRequest, team: Team, as_json: bool) -> "TrainRe
             print_json(asdict(result), results)
 
     with results_only():
-        return launch(job, stop, on_failure=report_failure, team=team)
+        return train(job, stop, on_failure=report_failure, ranks=ranks)
 
 
 def _report(job: "Job", result: "TrainResult", ranks: int, as_json: bool) -> None:

@@ -1,9 +1,10 @@
 """Every config key, with its type, default and meaning. docs/config-keys.md is generated from this file."""
 
 from collections.abc import Iterator
-from typing import Annotated, Literal
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PrivateAttr
 from pydantic.fields import FieldInfo
 
 from dqn_cli.config.fields import (
@@ -122,8 +123,8 @@ class NetworkConfig(Section):
     layer_norm: bool = False
     """Normalise each hidden layer before its ReLU."""
     center_pixels: bool = False
-    """Subtract the mean warm-up frame and divide by 64, in place of dividing by 255. The mean is stored in the
-    policy."""
+    """Subtract the median warm-up frame and divide by 64, in place of dividing by 255. That frame is stored in the
+    policy. The compiled kernels skip whatever matches it, so this makes them much faster."""
     normalize: bool = False
     """Standardise vector observations by their running mean and variance, which are stored in the policy."""
     scale_values: bool = False
@@ -283,6 +284,14 @@ class CheckpointConfig(Section):
     """`false` frees the disk once the run has finished. If it is then continued, it warms up again."""
 
 
+@dataclass
+class Origin:
+    """What a config was loaded from, and the values that gave. It plays no part in comparing configs."""
+
+    sources: Any = field(default=None, compare=False)
+    values: dict[str, Any] | None = field(default=None, compare=False)
+
+
 class Config(Section):
     """Settings of the whole run."""
 
@@ -290,14 +299,17 @@ class Config(Section):
     """On the same CPU with the same settings, the same seed gives the same weights."""
     steps: PositiveCount = 100_000
     """The budget. It rounds up to a multiple of `env.num_envs`."""
+    backend: Annotated[Literal["auto", "eager", "compiled"], AnyCase] = "auto"
+    """How the networks are computed. `eager` is plain PyTorch. `auto` and `compiled` take the compiled kernels where
+    they support the run, and otherwise the fastest back end that does."""
     device: Device = "auto"
     """`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA if there is one, else the CPU."""
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
     """Training arithmetic. `auto` is `bf16` for the built-in torsos for large images where the hardware has it, else
-    `fp32`. Weights, the output layer and evaluation are always float32."""
+    `fp32`. The compiled back end, the weights, the output layer and evaluation are always float32."""
     threads: Threads = "auto"
     """Threads for the network, never more than the cores that the process may use. `auto` is one for a small
-    network. The torsos for large images split them into two equal halves, so an odd one is left to the environments."""
+    network. On the compiled back end their number changes no result."""
     env: EnvConfig
     network: NetworkConfig = NetworkConfig()
     learner: LearnerConfig = LearnerConfig()
@@ -306,6 +318,7 @@ class Config(Section):
     replay: ReplayConfig = ReplayConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
+    _origin: Origin = PrivateAttr(default_factory=Origin)
 
     @property
     def uses_epsilon(self) -> bool:
@@ -313,16 +326,16 @@ class Config(Section):
 
 
 SECTIONS: dict[str, type[Section]] = {
-    name: field.annotation
-    for name, field in Config.model_fields.items()
-    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+    name: info.annotation
+    for name, info in Config.model_fields.items()
+    if isinstance(info.annotation, type) and issubclass(info.annotation, Section)
 }
 
 
 def declared_keys() -> Iterator[tuple[str, FieldInfo]]:
     """Every key that holds a value, by its dotted name."""
-    for name, field in Config.model_fields.items():
+    for name, info in Config.model_fields.items():
         if name in SECTIONS:
             yield from ((f"{name}.{key}", inner) for key, inner in SECTIONS[name].model_fields.items())
         else:
-            yield name, field
+            yield name, info

@@ -17,7 +17,7 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.user_code import file_of, source_of
 
 # Keys and sections that a run can change without becoming another run.
-CHANGEABLE = ("steps", "eval", "checkpoint", "device", "precision", "threads", "env.workers")
+CHANGEABLE = ("steps", "eval", "checkpoint", "backend", "device", "precision", "threads", "env.workers")
 
 
 def read_stored(path: Path) -> Config:
@@ -48,7 +48,7 @@ def for_evaluation(config: Config, overrides: Sequence[str], device: str) -> Con
     return validate(stack([Layer(stored), changes, single_setting(("device",), device, "--device")]))
 
 
-def for_continuing(stored: Config, sources: Sources, run_name: str) -> Config:
+def for_continuing(stored: Config, sources: Sources, run_name: str, flag: str) -> Config:
     """The stored config with what the user wrote on top, if that changes only what may change.
 
     Presets and defaults do not count, since an upgrade may retune them. A preset's environment does.
@@ -60,12 +60,16 @@ def for_continuing(stored: Config, sources: Sources, run_name: str) -> Config:
             values.pop(key, None)
     asked = sources.stacked()
     if asked.env_id is not None and _placeless(asked.env_id) != _placeless(stored.env.id):
-        raise _refusal(run_name, [locate(asked, ("env", "id"), f"{asked.env_id}, but the run has {stored.env.id}")])
+        raise _refusal(
+            run_name, flag, [locate(asked, ("env", "id"), f"{asked.env_id}, but the run has {stored.env.id}")]
+        )
     values = stored.model_dump(mode="json")
     _follow_moves(values, written)
     config = validate(stack([Layer(values), written]))
     if differences := fixed_differences(stored, config):
-        raise _refusal(run_name, [locate(written, tuple(key.split(".")), text) for key, text in differences.items()])
+        raise _refusal(
+            run_name, flag, [locate(written, tuple(key.split(".")), text) for key, text in differences.items()]
+        )
     return config
 
 
@@ -110,9 +114,9 @@ def _follow_moves(stored: dict[str, Any], changes: Layer) -> None:
         rewrite_references(stored, lambda name: f"{new}:{name.rpartition(':')[2]}" if file_of(name) == old else name)
 
 
-def _refusal(run_name: str, differences: Sequence[str]) -> InputError:
+def _refusal(run_name: str, flag: str, differences: Sequence[str]) -> InputError:
     return InputError(
         f"{run_name} holds a run with other settings:\n  " + "\n  ".join(differences) + "\n"
-        "Only steps, eval.*, checkpoint.*, env.workers, device, precision and threads can change. "
-        "Restore the others, or choose a new --run-dir."
+        "Only steps, eval.*, checkpoint.*, env.workers, backend, device, precision and threads can change. "
+        f"Restore the others, or choose a new {flag}."
     )

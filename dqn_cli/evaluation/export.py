@@ -131,7 +131,7 @@ def _made_up_observations(network: QNetwork, count: int, rng: np.random.Generato
     """From the spaces alone: exporting needs no environment."""
     spec = network.spec
 
-    def made_up(part: Part, reader: nn.Module | None) -> Array:
+    def made_up(part: Part, encoder: nn.Module | None) -> Array:
         if part.kind == "mask":
             return np.asarray(np.arange(part.size) % 2 == rng.integers(min(part.size, 2)))
         if part.kind == "categories":
@@ -139,12 +139,12 @@ def _made_up_observations(network: QNetwork, count: int, rng: np.random.Generato
         if part.dtype == "uint8":
             return np.asarray(rng.integers(round(1 / part.scale) + 1, size=part.shape))
         values = np.asarray(rng.standard_normal(part.shape) / part.scale)
-        if isinstance(reader, Vector) and reader.normalized:
-            values = np.asarray(values / reader.inverse_std.numpy() + reader.mean.numpy())
+        if isinstance(encoder, Vector) and encoder.normalized:
+            values = np.asarray(values / encoder.inverse_std.numpy() + encoder.mean.numpy())
         return values.astype(part.space_dtype)
 
-    readers = [*network.torso.readers, None]
-    frames = [spec.join(list(map(made_up, spec.parts, readers))) for _ in range(count * spec.frame_stack)]
+    encoders = [*network.torso.encoders, None]
+    frames = [spec.join(list(map(made_up, spec.parts, encoders))) for _ in range(count * spec.frame_stack)]
     return np.array(frames, spec.frame_dtype).reshape(count, *spec.observation_shape)
 
 

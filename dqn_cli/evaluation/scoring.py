@@ -2,10 +2,12 @@
 
 import statistics
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
-from dqn_cli.backends.compute import torch_threads
+from dqn_cli.backends.choice import BACKENDS, choose_compute
+from dqn_cli.backends.compute import restoring_torch_threads
 from dqn_cli.config.atari import is_atari
 from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import protocol
@@ -41,9 +43,10 @@ def score_policy(
     epsilon = policy.config.eval.epsilon if epsilon is None else epsilon
     by_number = {}
     seeds = Seeds(seed, Stream.FINAL_EVALUATION)
-    # Environments take turns with the network here, and torch's idle threads would spin on their cores.
-    with torch_threads(1):
-        for number, episode in play_episodes(policy.network.greedy, env, range(count), epsilon, seeds):
+    # Environments take turns with the network here, and idle threads would spin on their cores.
+    compute = choose_compute(policy.config.model_copy(update={"threads": 1, "precision": "fp32"}), policy.network.spec)
+    with restoring_torch_threads(), closing(BACKENDS[compute.backend](policy.network, compute)) as backend:
+        for number, episode in play_episodes(backend.greedy, env, range(count), epsilon, seeds):
             by_number[number] = episode
             on_episode()
     episodes = [by_number[number] for number in range(count)]

@@ -4,7 +4,6 @@ import csv
 import math
 import statistics
 from collections.abc import Sequence
-from functools import cache
 from pathlib import Path
 
 from dqn_cli.core.experience import Episode
@@ -30,18 +29,11 @@ def interval_95(scores: Sequence[float]) -> tuple[float, float]:
     return mean - half_width, mean + half_width
 
 
-@cache
 def t_critical_95(degrees: int) -> float:
-    """The t with P(|T| < t) = 0.95. SciPy has it, but would be a large dependency for one number."""
-    # With t = √degrees · tan(angle), the angle's density is proportional to cos(angle) ** (degrees - 1).
-    points = 20_000
-    width = min(math.pi / 2, 10 / math.sqrt(degrees)) / points
-    densities = [math.cos((index + 0.5) * width) ** (degrees - 1) for index in range(points)]
-    remaining, index = 0.95 * math.fsum(densities), 0
-    while remaining > densities[index]:
-        remaining -= densities[index]
-        index += 1
-    return math.sqrt(degrees) * math.tan((index + remaining / densities[index]) * width)
+    """The t with P(|T| < t) = 0.95."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, 0.975))
 
 
 def human_normalized(rom: str, score: float) -> float | None:

@@ -8,8 +8,9 @@ from typing import Any
 import gymnasium
 import numpy as np
 import pygame
+import torch
 
-from dqn_cli.backends.compute import torch_threads
+from dqn_cli.backends.compute import restoring_torch_threads
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array, Episode
 from dqn_cli.core.seeding import Stream
@@ -41,7 +42,8 @@ def watch(
     camera = _Camera(make_env(config, render=True))
     fps = fps or camera.metadata.get("render_fps") or DEFAULT_FPS
     with ExitStack() as stack:
-        stack.enter_context(torch_threads(1))
+        stack.enter_context(restoring_torch_threads())
+        torch.set_num_threads(1)
         env = stack.enter_context(closing(GymEnvs([camera], config)))
         camera.reset(seed=0)
         painter = Painter(camera.screen().shape, env.spec.actions)

@@ -62,7 +62,9 @@ class Planner:
         checkpoint = stack(sources.written).values.get("checkpoint")
         if not (isinstance(checkpoint, dict) and "keep_replay" in checkpoint):
             sources = self.with_settings([Layer({"checkpoint": {"keep_replay": False}}), *layers])
-        job = define_job(sources, run_dir.absolute(), trust_code=self._trust_code, probe=self.probe)
+        job = define_job(
+            sources, RunDirectory(run_dir.absolute(), "--out"), trust_code=self._trust_code, probe=self.probe
+        )
         job.directory.check_usable()
         if job.result_if_done() and closing_score(job.directory) is None:
             raise InputError(f"{run_dir} is past this budget, and has no closing evaluation. Raise steps again.")

@@ -7,7 +7,6 @@ import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError, missing_extra
@@ -16,14 +15,15 @@ from dqn_cli.experiments.tasks import MAX_RETRIES, Task, carry_out
 SECONDS_FOR_CHECKS = 120
 
 
-def keep_ray_on_loopback() -> None:
-    """For a Ray that this process starts. It must come before Ray's import, which reads these."""
+def keep_ray_to_this_machine() -> None:
+    """For a Ray that this process starts. It must come before Ray's first import, which reads these."""
     os.environ |= {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+    from ray._private.node import Node
 
-
-def without_api_server() -> Any:
-    """Ray's API server asks the cloud metadata addresses where it is, even with usage reports and dashboard off."""
-    return mock.patch("ray._private.node.Node.start_api_server")
+    # Ray's API server asks the cloud metadata addresses where it is, even with reports off, and has no switch.
+    if not hasattr(Node, "start_api_server"):
+        raise InputError("This Ray cannot be kept off the network. Leave --ray out, or give a cluster's address.")
+    Node.start_api_server = lambda *_, **__: None
 
 
 class RayExecutor:
@@ -120,23 +120,17 @@ def _sees(marker: Path) -> bool:
 
 
 def _connect(address: str) -> Any:
-    if address == "local":
-        keep_ray_on_loopback()
     try:
+        if address == "local":
+            keep_ray_to_this_machine()
         import ray
     except ImportError:
         raise missing_extra("--ray", "ray") from None
     quiet: dict[str, Any] = {"logging_level": logging.ERROR, "log_to_driver": False}
     if address == "local":
-        with without_api_server():
-            # Tasks pass no data, so the object store gets the least that Ray allows.
-            ray.init(
-                "local",
-                num_cpus=hardware.usable_cores(),
-                include_dashboard=False,
-                object_store_memory=80 << 20,
-                **quiet,
-            )
+        # Tasks pass no data, so the object store gets the least that Ray allows.
+        size = {"num_cpus": hardware.usable_cores(), "object_store_memory": 80 << 20}
+        ray.init("local", include_dashboard=False, **size, **quiet)
         return ray
     try:
         ray.init(address, **quiet)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,14 +32,10 @@ class Ending:
 
 @contextmanager
 def locked_folder(out: Path) -> Iterator[None]:
-    folder = RunDirectory(out)
+    folder = RunDirectory(out, "--out")
     if folder.holds_run():
         raise InputError(f"{out} is one run's directory. Choose another --out.")
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(folder.locked())
-        except InputError as error:
-            raise InputError(str(error).replace("--run-dir", "--out")) from None
+    with folder.locked():
         yield
 
 

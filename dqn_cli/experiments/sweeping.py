@@ -61,7 +61,7 @@ def plan_sweep(
         try:
             planned = _plan_variant(planner, out / folder_name(variant.name), variant, seeds)
         except InputError as error:
-            raise InputError(f"In {variant.name}: {str(error).replace('--run-dir', '--out')}") from None
+            raise InputError(f"In {variant.name}: {error}") from None
         # A grid and an ablation can arrive at the same config.
         runs.setdefault(planned[0].job.config.model_dump_json(), planned)
     return [run for one_seed in zip(*runs.values(), strict=True) for run in one_seed]

@@ -14,8 +14,8 @@ from dqn_cli.core import hardware
 from dqn_cli.core.errors import DqnError, LockedError
 from dqn_cli.core.messages import say
 from dqn_cli.core.signals import stop_signals
+from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.training.job import define_job
-from dqn_cli.training.launch import launch, prepare
 
 # A run's last holder may be on a node that has only just died, whose lock NFS keeps for a lease of 90 s or so.
 SECONDS_TO_WAIT_FOR_LOCK = 300
@@ -71,14 +71,16 @@ def carry_out(task: Task, has_gpu: bool) -> str | None:
 
 
 def _train_once_unlocked(task: Task) -> None:
+    # Torch must not be imported before it is told which GPUs it may see.
+    from dqn_cli.training.run import train
+
     deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_LOCK
     while True:
         try:
             with stop_signals(owns_process=False) as stop:
-                sources = read_sources(task.config_file)
-                job = define_job(sources, task.run_dir)
-                if prepare(job, sources) is None:
-                    launch(job, stop)
+                job = define_job(read_sources(task.config_file), RunDirectory(task.run_dir, "--out"))
+                if job.prepare() is None:
+                    train(job, stop)
             return
         except LockedError:
             if time.monotonic() > deadline:

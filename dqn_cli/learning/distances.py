@@ -1,4 +1,4 @@
-"""Per-sample losses, as pure functions of the predicted returns and their target."""
+"""How far the predicted returns are from their target, for each transition."""
 
 from collections.abc import Callable
 
@@ -7,8 +7,6 @@ from torch import Tensor
 from torch.nn import functional
 
 from dqn_cli.networks.values import Returns
-
-Loss = Callable[[Returns, Returns], Tensor]
 
 
 def huber(predicted: Returns, target: Returns) -> Tensor:
@@ -51,4 +49,13 @@ def quantile_huber(predicted: Returns, target: Returns) -> Tensor:
     return (tilts * functional.huber_loss(guesses, samples, reduction="none")).mean(dim=2).sum(dim=1)
 
 
-POINT_LOSSES: dict[str, Loss] = {"huber": huber, "mse": squared_error}
+POINT_LOSSES: dict[str, Callable[[Returns, Returns], Tensor]] = {"huber": huber, "mse": squared_error}
+
+
+def distance(predicted: Returns, target: Returns, point_loss: str) -> Tensor:
+    """The form of the prediction decides, so a head need not name its loss."""
+    if predicted.log_probabilities is not None:
+        return categorical_divergence(predicted, target)
+    if predicted.fractions is not None:
+        return quantile_huber(predicted, target)
+    return POINT_LOSSES[point_loss](predicted, target)

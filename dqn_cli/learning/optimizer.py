@@ -5,7 +5,6 @@ for a small network, and takes seconds to import the compiler.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,9 +12,12 @@ from torch import Tensor
 from torch.optim.rmsprop import rmsprop
 
 from dqn_cli.config.schema import OptimizerConfig
-from dqn_cli.core.experience import Array, State
+from dqn_cli.core.experience import State
 from dqn_cli.core.schedules import Linear
 from dqn_cli.learning.soap import Soap
+
+Capture = Callable[[Callable[..., Any]], Callable[..., Any]]
+"""A back end's wrapper for a function that does the same operations on the same tensors at each call."""
 
 _ADAM: dict[str, Any] = {"amsgrad": False, "beta1": 0.9, "beta2": 0.999}
 # Its axes move, so it must forget sooner.
@@ -25,36 +27,44 @@ _RMSPROP: dict[str, Any] = {"foreach": True, "alpha": 0.95, "momentum": 0, "cent
 
 
 class Optimizer:
-    def __init__(self, config: OptimizerConfig, parameters: Sequence[Tensor]) -> None:
+    def __init__(
+        self, config: OptimizerConfig, parameters: Sequence[Tensor], capture: Capture = lambda function: function
+    ) -> None:
         final_rate = config.lr if config.lr_end is None else min(config.lr_end, config.lr)
         self.learning_rate = Linear(config.lr, final_rate, config.decay_steps or 0)
-        self.share_gradients: Callable[[list[Tensor]], None] | None = None
-        """Changes the gradients in place, before they are clipped."""
-        self.broadcast: Callable[[list[Array]], list[Array]] | None = None
-        """Gives rank 0's arrays in place of this rank's."""
+        self.parameters = [parameter.detach() for parameter in parameters]
         self._config = config
-        self._parameters = [parameter.detach() for parameter in parameters]
+        self._settings: dict[str, Any] = {"eps": config.eps, "weight_decay": 0.0, "maximize": False}
+        # A tensor, or capture would take the rate for a constant.
+        self._rate = torch.zeros((), dtype=torch.float64)
         # The fused step walks raw memory, so each moment is laid out as its parameter is.
         self._means = [torch.zeros_like(parameter) for parameter in parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in parameters]
         self._all_counts, self._one = parameters[0].new_zeros(len(parameters)), parameters[0].new_ones(())
         self._counts = list(self._all_counts)
-        self._soap = Soap(self._parameters, self._means, self._squares) if config.name == "soap" else None
+        self.soap = Soap(self.parameters, self._means, self._squares) if config.name == "soap" else None
+        self._clip, self._descend = capture(self._clip_in_place), capture(self._adam_or_soap)
+        self._observe = capture(self.soap.observe) if self.soap else None
 
     def step(self, gradients: list[Tensor], step: int) -> Tensor:
         """Returns the gradients' norm from before any clipping."""
-        if self.share_gradients:
-            self.share_gradients(gradients)
-        norm = self._clip(gradients)
-        self._step(gradients, self.learning_rate.at(step))
-        if self.broadcast and self._soap and self._soap.moves_axes:
-            # Unlike processors round differently, and finding the axes magnifies that until the ranks part ways.
-            tensors = self._parameters + self.tensors()
-            for tensor, array in zip(tensors, self.broadcast([each.cpu().numpy() for each in tensors]), strict=True):
-                tensor.copy_(torch.tensor(array))
+        norm: Tensor = self._clip(gradients)
+        rate = self.learning_rate.at(step)
+        if self._config.name == "rmsprop":
+            settings = self._settings | _RMSPROP
+            rmsprop(self.parameters, gradients, self._squares, self._means, [], self._counts, lr=rate, **settings)
+            return norm
+        if self.soap and self._observe:
+            self.soap.updates += 1
+            if self.soap.observes:
+                self._observe(gradients)
+            if self.soap.refreshes:
+                self.soap.refresh()
+        self._rate.fill_(rate)
+        self._descend(gradients)
         return norm
 
-    def _clip(self, gradients: list[Tensor]) -> Tensor:
+    def _clip_in_place(self, gradients: list[Tensor]) -> Tensor:
         config = self._config
         norm = raw_norm = _total_norm(gradients)
         if config.clip_value is not None:
@@ -62,48 +72,38 @@ class Optimizer:
             torch._foreach_clamp_max_(gradients, config.clip_value)
             if config.clip_norm is not None:
                 norm = _total_norm(gradients)
-        # Looking at the norm would make the host wait for a GPU.
-        if config.clip_norm is not None and not (norm.is_cpu and norm.item() < config.clip_norm):
+        if config.clip_norm is not None:
             torch._foreach_mul_(gradients, (config.clip_norm / (norm + 1e-6)).clamp(max=1))
         return raw_norm
 
-    def _step(self, gradients: list[Tensor], rate: float) -> None:
-        settings: dict[str, Any] = {"lr": rate, "eps": self._config.eps, "weight_decay": 0.0, "maximize": False}
-        if self._soap:
-            self._soap.step(gradients, partial(self._adam, settings | _SOAP))
-        elif self._config.name == "adam":
-            self._adam(settings | _ADAM, self._parameters, gradients, self._means, self._squares)
+    def _adam_or_soap(self, gradients: list[Tensor]) -> None:
+        if self.soap:
+            self.soap.step(gradients, self._adam)
         else:
-            rmsprop(self._parameters, gradients, self._squares, self._means, [], self._counts, **settings, **_RMSPROP)
+            self._adam(self.parameters, gradients, self._means, self._squares)
 
-    def _adam(
-        self,
-        settings: dict[str, Any],
-        weights: list[Tensor],
-        gradients: list[Tensor],
-        means: list[Tensor],
-        squares: list[Tensor],
-    ) -> None:
+    def _adam(self, weights: list[Tensor], gradients: list[Tensor], means: list[Tensor], squares: list[Tensor]) -> None:
         self._all_counts.add_(self._one)
-        torch._fused_adam_(weights, gradients, means, squares, [], self._counts, **settings)
+        settings = self._settings | (_SOAP if self.soap else _ADAM)
+        torch._fused_adam_(weights, gradients, means, squares, [], self._counts, lr=self._rate, **settings)
 
     def tensors(self) -> list[Tensor]:
         return [tensor for tensors in self._state().values() for tensor in tensors]
 
     def _state(self) -> dict[str, list[Tensor]]:
         state = {"means": self._means, "squares": self._squares, "counts": self._counts}
-        return state | self._soap.tensors() if self._soap else state
+        return state | self.soap.tensors() if self.soap else state
 
     def state_dict(self) -> State:
         state: State = {name: [tensor.cpu().numpy() for tensor in tensors] for name, tensors in self._state().items()}
-        return state | {"updates": self._soap.updates} if self._soap else state
+        return state | {"updates": self.soap.updates} if self.soap else state
 
     def load_state_dict(self, state: State) -> None:
         for name, tensors in self._state().items():
             for tensor, array in zip(tensors, state[name], strict=True):
                 tensor.copy_(torch.tensor(array))
-        if self._soap:
-            self._soap.updates = state["updates"]
+        if self.soap:
+            self.soap.updates = state["updates"]
 
 
 def _total_norm(tensors: list[Tensor]) -> Tensor:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-# A longer side keeps its own axes: turning it would cost more than the rest of the update.
+# A longer side keeps its own axes: rotating it would cost more than the rest of the update.
 MAX_ROTATED_SIDE = 600
 COVARIANCE_DECAY = 0.98
 # In updates. Both happen more often during the first `REFRESH_EVERY`, while the axes are still far off.
@@ -78,20 +78,27 @@ class Soap:
                 self._squares[index] = _as_matrix(squares[index], parameter)
 
     @property
-    def moves_axes(self) -> bool:
-        """Whether the latest step does."""
+    def observes(self) -> bool:
+        """Whether the latest update adds to the covariances."""
+        return self.updates % OBSERVE_EVERY == 0 or self.updates < REFRESH_EVERY
+
+    @property
+    def refreshes(self) -> bool:
+        """Whether the latest update moves the axes."""
         return self.updates % REFRESH_EVERY == 0 or self.updates in EARLY_REFRESHES
 
+    def observe(self, gradients: Sequence[Tensor]) -> None:
+        for index, basis in self._bases.items():
+            basis.observe(_as_matrix(gradients[index], self._parameters[index]))
+
+    def refresh(self) -> None:
+        for index, basis in self._bases.items():
+            basis.refresh(self._means[index], self._squares[index])
+
     def step(self, gradients: Sequence[Tensor], adam: AdamStep) -> None:
-        self.updates += 1
         rotated = list(gradients)
         for index, basis in self._bases.items():
-            gradient = _as_matrix(gradients[index], self._parameters[index])
-            if self.updates % OBSERVE_EVERY == 0 or self.updates < REFRESH_EVERY:
-                basis.observe(gradient)
-            if self.moves_axes:
-                basis.refresh(self._means[index], self._squares[index])
-            rotated[index] = basis.rotate(gradient).contiguous()
+            rotated[index] = basis.rotate(_as_matrix(gradients[index], self._parameters[index])).contiguous()
             self._moved[index].zero_()
         adam(self._moved, rotated, self._means, self._squares)
         for index, basis in self._bases.items():

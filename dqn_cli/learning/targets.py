@@ -16,8 +16,9 @@ def greedy_returns(selector: ActionValues, target: ActionValues) -> Returns:
     return target.returns_of(selector.greedy())
 
 
-def soft_returns(selector: DiscreteValues, target: DiscreteValues, temperature: float) -> Returns:
+def soft_returns(selector: ActionValues, target: ActionValues, temperature: float) -> Returns:
     """The returns of the softmax policy, plus its entropy times the temperature (Vieillard et al., 2020)."""
+    assert isinstance(target, DiscreteValues), "the config was checked"
     log_policy = (selector.q_values() / temperature).log_softmax(dim=1)
     returns = target.returns_under(log_policy)
     entropy = torch.special.entr(log_policy.exp()).sum(dim=1, keepdim=True)

@@ -1,16 +1,16 @@
-"""Heads: from features to action values. A head has the last hidden layer, and knows its loss."""
+"""Heads: from features to action values. A head has the last hidden layer."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from dqn_cli.config.schema import NetworkConfig
+from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import ContinuousActions, DiscreteActions
-from dqn_cli.learning.distances import Loss, categorical_divergence, quantile_huber
-from dqn_cli.networks.inputs import to_device
-from dqn_cli.networks.layers import ActionOutputs, Rng, Stream
+from dqn_cli.networks.layers import ActionOutputs, Stream
+from dqn_cli.networks.noise import Noise, Stochastic
 from dqn_cli.networks.values import DiscreteValues, QuadraticValues
 
 COSINES = 64
@@ -22,8 +22,6 @@ VALUE_TO_ADVANTAGE = 16
 
 
 class Head(nn.Module):
-    loss: Loss | None = None
-    """None for a head that predicts one number, where `learner.loss` decides."""
     value_scale: Tensor | None
 
     def __init__(self, scales_values: bool) -> None:
@@ -43,8 +41,8 @@ class ScalarHead(Head):
         super().__init__(config.scale_values)
         self.outputs = ActionOutputs(config, widths, actions.count, atoms=1)
 
-    def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
-        return DiscreteValues(self.scaled(self.outputs.forward(features, rng)))
+    def forward(self, features: Tensor, noise: Noise) -> DiscreteValues:
+        return DiscreteValues(self.scaled(self.outputs(features, noise)))
 
 
 class CategoricalHead(Head):
@@ -55,12 +53,11 @@ class CategoricalHead(Head):
     def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: DiscreteActions) -> None:
         super().__init__(scales_values=False)
         assert config.atoms and config.v_min is not None and config.v_max is not None, "the config is resolved"
-        self.loss = categorical_divergence
         self.outputs = ActionOutputs(config, widths, actions.count, config.atoms)
         self.register_buffer("support", torch.linspace(config.v_min, config.v_max, config.atoms), persistent=False)
 
-    def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
-        log_probabilities = self.outputs.forward(features, rng).log_softmax(dim=2)
+    def forward(self, features: Tensor, noise: Noise) -> DiscreteValues:
+        log_probabilities = self.outputs(features, noise).log_softmax(dim=2)
         return DiscreteValues(self.support.expand_as(log_probabilities), log_probabilities)
 
 
@@ -72,15 +69,14 @@ class QuantileHead(Head):
     def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: DiscreteActions) -> None:
         super().__init__(config.scale_values)
         assert config.atoms, "the config is resolved"
-        self.loss = quantile_huber
         self.outputs = ActionOutputs(config, widths, actions.count, config.atoms)
         self.register_buffer("fractions", _midpoints(config.atoms), persistent=False)
 
-    def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
-        return DiscreteValues(self.scaled(self.outputs.forward(features, rng)), fractions=self.fractions)
+    def forward(self, features: Tensor, noise: Noise) -> DiscreteValues:
+        return DiscreteValues(self.scaled(self.outputs(features, noise)), fractions=self.fractions)
 
 
-class ImplicitHead(Head):
+class ImplicitHead(Head, Stochastic):
     """IQN: the returns at random fractions, whose embedding gates the features (Dabney, Ostrovski et al., 2018)."""
 
     fixed_fractions: Tensor
@@ -89,19 +85,19 @@ class ImplicitHead(Head):
     def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: DiscreteActions) -> None:
         super().__init__(config.scale_values)
         assert config.atoms, "the config is resolved"
-        self.loss = quantile_huber
         self._samples = config.atoms
         self.embedding = nn.Linear(COSINES, widths[0])
         self.outputs = ActionOutputs(config, widths, actions.count, atoms=1)
         self.register_buffer("fixed_fractions", _midpoints(FIXED_FRACTIONS), persistent=False)
         self.register_buffer("frequencies", torch.pi * torch.arange(1, COSINES + 1), persistent=False)
 
-    def forward(self, features: Tensor, rng: Rng) -> DiscreteValues:
-        fractions = self.fixed_fractions
-        if rng is not None:
-            fractions = to_device(rng.random((len(features), self._samples), np.float32), features.device)
+    def draw_noise(self, rows: int, rng: np.random.Generator) -> Array:
+        return rng.random((rows, self._samples), np.float32)
+
+    def forward(self, features: Tensor, noise: Noise) -> DiscreteValues:
+        fractions = noise.get(self.noise_key, self.fixed_fractions)
         gates = self.embedding((fractions[..., None] * self.frequencies).cos()).relu()
-        outputs = self.scaled(self.outputs.forward((features[:, None] * gates).flatten(0, 1), rng))
+        outputs = self.scaled(self.outputs((features[:, None] * gates).flatten(0, 1), noise))
         return DiscreteValues(outputs.view(-1, fractions.shape[1], outputs.shape[1]).mT, fractions=fractions)
 
 
@@ -130,10 +126,8 @@ class NafHead(Head):
         for name, array in constants.items():
             self.register_buffer(name, torch.tensor(array, dtype=torch.float32), persistent=False)
 
-    def forward(self, features: Tensor, rng: Rng) -> QuadraticValues:
-        value, raw_mu, raw_lower = torch.split(
-            self.outputs.forward(features, rng), [1, self._count, self._count**2], dim=1
-        )
+    def forward(self, features: Tensor, noise: Noise) -> QuadraticValues:
+        value, raw_mu, raw_lower = torch.split(self.outputs(features, noise), [1, self._count, self._count**2], dim=1)
         entries = raw_lower.reshape(-1, self._count, self._count)
         positive = entries.clamp(-LOG_DIAGONAL_LIMIT, LOG_DIAGONAL_LIMIT).exp()
         lower = positive * self.diagonal + entries * self.below_diagonal
@@ -144,17 +138,11 @@ class NafHead(Head):
         return QuadraticValues(self.scaled(value), self.middle + self.reach * raw_mu.sin(), lower)
 
 
-_DISCRETE_HEADS = {
+HEADS: dict[str, Callable[..., Head]] = {
     "scalar": ScalarHead,
     "categorical": CategoricalHead,
     "quantile": QuantileHead,
     "implicit": ImplicitHead,
+    "naf": NafHead,
 }
-
-
-def make_head(config: NetworkConfig, widths: Sequence[int], actions: DiscreteActions | ContinuousActions) -> Head:
-    """`widths` are of the features, and of any hidden layer that is the head's."""
-    if isinstance(actions, ContinuousActions):
-        return NafHead(config, widths, actions)
-    head: Head = _DISCRETE_HEADS[config.head](config, widths, actions)
-    return head
+"""Each takes the config, the widths of the features and of any hidden layer that is its own, and the actions."""

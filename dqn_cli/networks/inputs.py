@@ -1,6 +1,7 @@
-"""From stored arrays to the floats that a torso takes."""
+"""Encoders: from stored arrays to the floats that a torso takes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import cv2
 import numpy as np
@@ -9,24 +10,18 @@ from torch import Tensor, nn
 
 from dqn_cli.core.experience import Array, State
 from dqn_cli.core.spec import Part
+from dqn_cli.networks.noise import NO_NOISE, Noise, Stochastic
 
 # An entry that has hardly varied so far would otherwise be huge when it first does.
 MAX_DEVIATIONS = 10
-
-Augment = Callable[[Tensor], Tensor] | None
-"""What is done to each batch of images, once they are floats."""
 
 
 def to_device(array: Array, device: torch.device) -> Tensor:
     """The array as a tensor of the same shape and type. The host does not wait for the copy."""
     if device.type == "cuda":
         return torch.from_numpy(array).pin_memory().to(device, non_blocking=True)
-    return torch.from_numpy(array).to(device)
-
-
-def part_to_device(part: Part, stacks: Array, device: torch.device) -> Tensor:
-    is_grey_stack = part.kind == "image" and stacks.ndim == 4 and stacks.shape[1] > 1 and part.dtype == "uint8"
-    return to_device(_channels_last(stacks) if is_grey_stack and device.type == "cpu" else stacks, device)
+    is_grey_stack = array.ndim == 4 and array.shape[1] > 1 and array.dtype == np.uint8
+    return torch.from_numpy(_channels_last(array) if is_grey_stack and device.type == "cpu" else array).to(device)
 
 
 def _channels_last(stacks: Array) -> Array:
@@ -37,49 +32,59 @@ def _channels_last(stacks: Array) -> Array:
     return merged.reshape(count, height, width, depth).transpose(0, 3, 1, 2)
 
 
-def randomly_shifted(images: Tensor, max_pixels: int, rng: np.random.Generator) -> Tensor:
+def shifted(images: Tensor, offsets: Tensor, max_pixels: int) -> Tensor:
     """Each channels-last image moved as a whole, with its edge repeated into the gap (Kostrikov et al., 2021)."""
     count, depth, height, width = images.shape
     rows = images.permute(0, 2, 3, 1)
     left, right = (edge.expand(-1, -1, max_pixels, -1) for edge in (rows[:, :, :1], rows[:, :, -1:]))
     # A window starts at each pixel, so every row of the result is one straight copy.
     windows = torch.cat([left, rows, right], dim=2).flatten().unfold(0, width * depth, depth)
-    down, across = rng.integers(-max_pixels, max_pixels + 1, size=(2, count, 1))
-    sources = np.arange(count)[:, None] * height + (np.arange(height) + down).clip(0, height - 1)
+    down, across = offsets[:, :, None]
+    numbers = partial(torch.arange, device=images.device)
+    sources = numbers(count)[:, None] * height + (numbers(height) + down).clamp(0, height - 1)
     starts = sources * (width + 2 * max_pixels) + max_pixels + across
-    return windows.index_select(0, to_device(starts.ravel(), images.device)).view(rows.shape).permute(0, 3, 1, 2)
+    return windows.index_select(0, starts.flatten()).view(rows.shape).permute(0, 3, 1, 2)
 
 
-class Pixels(nn.Module):
+class Pixels(Stochastic):
     """Turns stacks of frames into channels-last float images, with the stack and colours as channels."""
 
     mean: Tensor
+    """The centre. Stored policies know it by this name, though it is a median."""
 
-    def __init__(self, part: Part, frame_stack: int, centered: bool) -> None:
+    def __init__(self, part: Part, frame_stack: int, centered: bool, max_shift: int) -> None:
         super().__init__()
         self._part = part
-        self._centered = centered
+        self.centered = centered
+        self.scale = 1 / 64 if centered else part.scale
+        self.max_shift = max_shift
         height, width = part.sides
         self.shape = (frame_stack * part.size // (height * width), height, width)
         if centered:
             # Laid out as the images are, or subtracting it takes five times as long.
             self.register_buffer("mean", torch.zeros(1, *self.shape).to(memory_format=torch.channels_last))
 
-    def center_on(self, mean_frame: Array) -> None:
+    def center_on(self, frame: Array) -> None:
         # Whole numbers up to 255, and their differences, are exact in bfloat16.
-        planes = self._planes(torch.from_numpy(mean_frame).round()[None, None])[0]
+        planes = self.planes(torch.from_numpy(frame).float().round()[None, None])[0]
         self.mean[0] = planes.repeat(self.shape[0] // len(planes), 1, 1)
 
-    def forward(self, stacks: Tensor) -> Tensor:
+    def draw_noise(self, rows: int, rng: np.random.Generator) -> Array:
+        """How far down, then how far across, each image is read from."""
+        return rng.integers(-self.max_shift, self.max_shift + 1, size=(2, rows))
+
+    def forward(self, stacks: Tensor, noise: Noise = NO_NOISE) -> Tensor:
         device = stacks.device.type
         is_autocast = device != "meta" and torch.is_autocast_enabled(device)
         dtype = torch.get_autocast_dtype(device) if is_autocast else torch.float32
-        images = self._planes(stacks).to(dtype, memory_format=torch.channels_last, copy=True)
-        if self._centered:
-            return torch.add((self.mean / -64).to(dtype), images, alpha=1 / 64, out=images)
-        return images.mul_(self._part.scale)
+        images = self.planes(stacks).to(dtype, memory_format=torch.channels_last, copy=True)
+        if self.centered:
+            torch.add((self.mean * -self.scale).to(dtype), images, alpha=self.scale, out=images)
+        else:
+            images.mul_(self.scale)
+        return shifted(images, noise[self.noise_key], self.max_shift) if self.noise_key in noise else images
 
-    def _planes(self, stacks: Tensor) -> Tensor:
+    def planes(self, stacks: Tensor) -> Tensor:
         if stacks.ndim == 4:
             return stacks
         return (stacks if self._part.channels_first else stacks.permute(0, 1, 4, 2, 3)).flatten(1, 2)

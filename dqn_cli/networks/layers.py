@@ -1,7 +1,4 @@
-"""The fully connected layers: plain or noisy, in one stream or dueling.
-
-Here and in the heads, `forward` is called directly: `Module.__call__` costs as much as a small layer does.
-"""
+"""The fully connected layers: plain or noisy, in one stream or dueling."""
 
 import math
 from collections.abc import Sequence
@@ -13,13 +10,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dqn_cli.config.schema import NetworkConfig
-from dqn_cli.networks.inputs import to_device
-
-Rng = np.random.Generator | None
-"""What a pass through the network draws its noise from. With None the pass is deterministic."""
+from dqn_cli.core.experience import Array
+from dqn_cli.networks.noise import NO_NOISE, Noise, Stochastic
 
 
-class NoisyLinear(nn.Linear):
+class NoisyLinear(nn.Linear, Stochastic):
     """Factorised Gaussian noise of a learnt size (Fortunato et al., 2018), drawn afresh for each pass."""
 
     def __init__(self, inputs: int, outputs: int, sigma: float) -> None:
@@ -27,23 +22,26 @@ class NoisyLinear(nn.Linear):
         self.weight_sigma = nn.Parameter(torch.full((outputs, inputs), sigma / math.sqrt(inputs)))
         self.bias_sigma = nn.Parameter(torch.full((outputs,), sigma / math.sqrt(inputs)))
 
-    def forward(self, input: Tensor, rng: Rng = None) -> Tensor:
-        mean = super().forward(input)
-        if rng is None:
-            return mean
+    def draw_noise(self, rows: int, rng: np.random.Generator) -> Array:
         normal = rng.standard_normal(self.in_features + self.out_features, np.float32)
-        noise = to_device(np.copysign(np.sqrt(np.abs(normal)), normal), input.device).to(mean.dtype)
+        return np.copysign(np.sqrt(np.abs(normal)), normal)
+
+    def forward(self, input: Tensor, noise: Noise = NO_NOISE) -> Tensor:
+        mean = super().forward(input)
+        if self.noise_key not in noise:
+            return mean
+        factors = noise[self.noise_key].to(mean.dtype)
         # Equal to perturbing the weights by the outer product, which is never built.
-        perturbed = functional.linear(input * noise[: self.in_features], self.weight_sigma, self.bias_sigma)
-        return torch.addcmul(mean, perturbed, noise[self.in_features :])
+        perturbed = functional.linear(input * factors[: self.in_features], self.weight_sigma, self.bias_sigma)
+        return torch.addcmul(mean, perturbed, factors[self.in_features :])
 
 
 def _linear(inputs: int, outputs: int, noisy_sigma: float | None) -> nn.Linear:
     return nn.Linear(inputs, outputs) if noisy_sigma is None else NoisyLinear(inputs, outputs, noisy_sigma)
 
 
-def _through(layer: nn.Module, features: Tensor, rng: Rng) -> Tensor:
-    outputs: Tensor = layer.forward(features, rng) if isinstance(layer, NoisyLinear) else layer.forward(features)
+def _through(layer: nn.Module, features: Tensor, noise: Noise) -> Tensor:
+    outputs: Tensor = layer(features, noise) if isinstance(layer, NoisyLinear) else layer(features)
     return outputs
 
 
@@ -54,9 +52,9 @@ class Hidden(nn.ModuleList):
             norm = [nn.LayerNorm(outputs)] if layer_norm else []
             self.extend([_linear(inputs, outputs, noisy_sigma), *norm, nn.ReLU(inplace=True)])
 
-    def forward(self, features: Tensor, rng: Rng = None) -> Tensor:
+    def forward(self, features: Tensor, noise: Noise = NO_NOISE) -> Tensor:
         for layer in self:
-            features = _through(layer, features, rng)
+            features = _through(layer, features, noise)
         return features
 
 
@@ -70,16 +68,16 @@ class Stream(nn.Module):
         self.output = _linear(widths[-1], outputs, noisy_sigma)
         self._scale = config.output_scale
 
-    def forward(self, features: Tensor, rng: Rng) -> Tensor:
-        outputs = self._outputs(self.hidden.forward(features, rng), rng)
+    def forward(self, features: Tensor, noise: Noise) -> Tensor:
+        outputs = self._outputs(self.hidden(features, noise), noise)
         return outputs if self._scale == 1 else outputs * self._scale
 
-    def _outputs(self, features: Tensor, rng: Rng) -> Tensor:
+    def _outputs(self, features: Tensor, noise: Noise) -> Tensor:
         if not torch.is_autocast_enabled(features.device.type):
-            return _through(self.output, features, rng)
+            return _through(self.output, features, noise)
         # Always float32: the gaps between actions are often finer than bfloat16's three digits.
         with torch.autocast(features.device.type, enabled=False):
-            return _through(self.output, features.float(), rng)
+            return _through(self.output, features.float(), noise)
 
 
 def dueling(value: Tensor, advantages: Tensor) -> Tensor:
@@ -97,8 +95,8 @@ class ActionOutputs(nn.Module):
         rows = (1, actions) if config.dueling and config.separate_streams else (actions + config.dueling,)
         self.streams = nn.ModuleList(Stream(config, widths, count * atoms) for count in rows)
 
-    def forward(self, features: Tensor, rng: Rng) -> Tensor:
-        streams = [stream.forward(features, rng) for stream in self.streams]
+    def forward(self, features: Tensor, noise: Noise) -> Tensor:
+        streams = [stream(features, noise) for stream in self.streams]
         outputs: Tensor = (streams[0] if len(streams) == 1 else torch.cat(streams, dim=1)).unflatten(
             1, (-1, self._atoms)
         )

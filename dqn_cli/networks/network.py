@@ -1,8 +1,8 @@
 """The Q-network: a torso, hidden layers and a head."""
 
+import copy
 import threading
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.networks.heads import make_head
-from dqn_cli.networks.inputs import Augment, part_to_device
-from dqn_cli.networks.layers import Hidden, Rng
+from dqn_cli.networks.heads import HEADS
+from dqn_cli.networks.inputs import Pixels, to_device
+from dqn_cli.networks.layers import Hidden
+from dqn_cli.networks.noise import NO_NOISE, Noise, Stochastic
 from dqn_cli.networks.torsos import Torso
 from dqn_cli.networks.values import ActionValues, DiscreteValues
 
@@ -22,61 +23,80 @@ _GLOBAL_GENERATOR = threading.Lock()
 
 
 class QNetwork(nn.Module):
-    def __init__(self, config: NetworkConfig, spec: EnvSpec) -> None:
+    def __init__(self, config: NetworkConfig, spec: EnvSpec, max_shift: int = 0) -> None:
         super().__init__()
         self.spec = spec
         self.device = torch.device("cpu")
-        self.torso = Torso(config, spec)
+        self.has_state = config.spectral_norm or config.has_custom_torso
+        """Whether a pass in training mode may change the torso's buffers."""
+        self.torso = Torso(config, spec, max_shift)
         widths = (self.torso.features, *config.hidden)
         # The head has the last hidden layer, unless it would then be left with the raw observation as its features.
         shared = max(len(config.hidden) - 1, int(config.torso == "mlp" and bool(config.hidden)))
         self.trunk = Hidden(widths[: shared + 1], config.layer_norm)
-        self.head = make_head(config, widths[shared:], spec.actions)
+        self.head = HEADS[config.head](config, widths[shared:], spec.actions)
+        self._stochastic = {name: module for name, module in self.named_modules() if isinstance(module, Stochastic)}
+        for name, module in self._stochastic.items():
+            module.noise_key = name
         self.eval()
 
-    def forward(
-        self, parts: Sequence[Tensor], bfloat16: bool = False, rng: Rng = None, augment: Augment = None
-    ) -> ActionValues:
-        with torch.autocast(self.device.type, torch.bfloat16) if bfloat16 else nullcontext():
-            features = self.trunk.forward(self.torso.forward(parts[: len(self.torso.readers)], augment))
-            values: ActionValues = self.head.forward(features, rng)
+    def draw_noise(self, rows: int, rng: np.random.Generator, shifts: bool = False) -> dict[str, Array]:
+        """For one pass."""
+        return {
+            name: module.draw_noise(rows, rng)
+            for name, module in self._stochastic.items()
+            if not isinstance(module, Pixels) or (shifts and module.max_shift)
+        }
+
+    def forward(self, parts: Sequence[Tensor], noise: Noise = NO_NOISE) -> ActionValues:
+        features = self.trunk(self.torso(parts[: len(self.spec.observed_parts)], noise))
+        values: ActionValues = self.head(features, noise)
         if isinstance(values, DiscreteValues) and self.spec.is_masked:
             return replace(values, mask=parts[-1][:, -1].bool())
         return values
 
+    def upload(self, array: Array) -> Tensor:
+        return to_device(array, self.device)
+
     def inputs(self, observations: Array) -> list[Tensor]:
         """A tensor on the device for each part of the observations."""
-        parts = zip(self.spec.parts, self.spec.split(observations), strict=True)
-        return [part_to_device(part, stacks, self.device) for part, stacks in parts]
+        return list(map(self.upload, self.spec.split(observations)))
 
-    def values(self, observations: Array, bfloat16: bool = False, rng: Rng = None) -> ActionValues:
-        with torch.no_grad():
-            return self.forward(self.inputs(observations), bfloat16, rng)
+    @torch.no_grad()
+    def values(self, observations: Array) -> ActionValues:
+        return self.forward(self.inputs(observations))
 
-    def greedy(self, observations: Array, bfloat16: bool = False, rng: Rng = None) -> Array:
-        return self.values(observations, bfloat16, rng).greedy().cpu().numpy()
+    def greedy(self, observations: Array) -> Array:
+        return self.values(observations).greedy().cpu().numpy()
 
-    def q_values(self, observations: Array, bfloat16: bool = False) -> Array:
-        return self.values(observations, bfloat16).q_values().cpu().numpy()
+    def twin(self) -> "QNetwork":
+        """A copy with the very same weights and buffers, whose modules a back end is free to replace."""
+        return copy.deepcopy(self, {id(tensor): tensor for tensor in (*self.parameters(), *self.buffers())})
 
     def learnt_parameters(self) -> list[Tensor]:
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
     def weights(self) -> dict[str, Array]:
-        return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}
+        return {_stored_name(name): tensor.cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}
 
     def load_weights(self, weights: dict[str, Array]) -> None:
         # Torch reads each module's version from its own state dict, so the values go into one of those.
         state = self.state_dict()
-        state.update({name: torch.tensor(array) for name, array in weights.items()})
+        state.update({name: torch.tensor(weights[_stored_name(name)]) for name in state})
         self.load_state_dict(state)
 
 
-def build_network(config: NetworkConfig, spec: EnvSpec, rng: np.random.Generator, device: torch.device) -> QNetwork:
+def _stored_name(name: str) -> str:
+    return name.replace("torso.encoders.", "torso.readers.", 1) if name.startswith("torso.encoders.") else name
+
+
+def build_network(
+    config: NetworkConfig, spec: EnvSpec, rng: np.random.Generator, device: torch.device, max_shift: int = 0
+) -> QNetwork:
     # Layers draw their first weights from torch's global generator, which is put back as it was.
     with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(int(rng.integers(2**63)))
-        network = QNetwork(config, spec)
+        network = QNetwork(config, spec, max_shift)
     network.to(device)
     for layer in network.modules():
         if isinstance(layer, nn.Conv2d) and not config.has_custom_torso:
@@ -86,7 +106,7 @@ def build_network(config: NetworkConfig, spec: EnvSpec, rng: np.random.Generator
 
 
 def weight_shapes(config: NetworkConfig, spec: EnvSpec) -> dict[str, tuple[int, ...]]:
-    return {name: tuple(tensor.shape) for name, tensor in _outline(config, spec).state_dict().items()}
+    return {_stored_name(name): tuple(tensor.shape) for name, tensor in _outline(config, spec).state_dict().items()}
 
 
 def count_parameters(config: NetworkConfig, spec: EnvSpec) -> int:

@@ -12,7 +12,8 @@ from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.core import user_code
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec, Part
-from dqn_cli.networks.inputs import Augment, OneHot, Pixels, Vector
+from dqn_cli.networks.inputs import OneHot, Pixels, Vector
+from dqn_cli.networks.noise import NO_NOISE, Noise
 
 Shape = tuple[int, ...]
 
@@ -36,14 +37,14 @@ POOLED_CHANNELS = (16, 32, 32, 64)
 class Torso(nn.Module):
     """Each image goes through a body of its own. With no image, one body takes all the other parts together."""
 
-    def __init__(self, config: NetworkConfig, spec: EnvSpec) -> None:
+    def __init__(self, config: NetworkConfig, spec: EnvSpec, max_shift: int) -> None:
         super().__init__()
-        readers = [_reader(part, spec.frame_stack, config) for part in spec.observed_parts]
-        self.readers = nn.ModuleList(readers)
+        encoders = [_encoder(part, spec.frame_stack, config, max_shift) for part in spec.observed_parts]
+        self.encoders = nn.ModuleList(encoders)
         self.bodies = nn.ModuleList()
         self._has_images = bool(spec.images)
-        self.features = sum(reader.shape[0] for reader in readers if not isinstance(reader, Pixels))
-        shapes: list[Shape] = [reader.shape for reader in readers if isinstance(reader, Pixels)]
+        self.features = sum(encoder.shape[0] for encoder in encoders if not isinstance(encoder, Pixels))
+        shapes: list[Shape] = [encoder.shape for encoder in encoders if isinstance(encoder, Pixels)]
         if not shapes:
             shapes, self.features = [(self.features,)], 0
         for shape in shapes:
@@ -51,24 +52,20 @@ class Torso(nn.Module):
             self.bodies.append(body)
             self.features += features
 
-    def forward(self, parts: Sequence[Tensor], augment: Augment = None) -> Tensor:
-        inputs = [reader(part) for reader, part in zip(self.readers, parts, strict=True)]
-        if augment:
-            inputs = [augment(tensor) if tensor.ndim > 2 else tensor for tensor in inputs]
+    def forward(self, parts: Sequence[Tensor], noise: Noise = NO_NOISE) -> Tensor:
         bodies = iter(self.bodies)
-        if self._has_images:
-            return _side_by_side([next(bodies)(tensor) if tensor.ndim > 2 else tensor for tensor in inputs])
-        features: Tensor = next(bodies)(_side_by_side(inputs))
-        return features
+        vectors = [
+            next(bodies)(encoder(part, noise)) if isinstance(encoder, Pixels) else encoder(part)
+            for encoder, part in zip(self.encoders, parts, strict=True)
+        ]
+        features = vectors[0] if len(vectors) == 1 else torch.cat(vectors, dim=1)
+        outputs: Tensor = features if self._has_images else next(bodies)(features)
+        return outputs
 
 
-def _side_by_side(vectors: list[Tensor]) -> Tensor:
-    return vectors[0] if len(vectors) == 1 else torch.cat(vectors, dim=1)
-
-
-def _reader(part: Part, frame_stack: int, config: NetworkConfig) -> Pixels | Vector | OneHot:
+def _encoder(part: Part, frame_stack: int, config: NetworkConfig, max_shift: int) -> Pixels | Vector | OneHot:
     if part.kind == "image":
-        return Pixels(part, frame_stack, config.center_pixels)
+        return Pixels(part, frame_stack, config.center_pixels, max_shift)
     return OneHot(part, frame_stack) if part.kind == "categories" else Vector(part, frame_stack, config.normalize)
 
 

@@ -88,8 +88,8 @@ class Replay:
     def prioritize(self, slots: Slots, priorities: Array) -> None:
         self._sampler.prioritize(slots, priorities)
 
-    def mean_parts(self) -> list[Array]:
-        return self._frames.mean_parts()
+    def median_parts(self) -> list[Array]:
+        return self._frames.median_parts()
 
     def rms_reward(self) -> float:
         steps = min(self.transitions_seen + int(self._waiting.sum()), len(self._rewards))

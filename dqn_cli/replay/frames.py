@@ -1,6 +1,5 @@
 """Frames, each stored once, and the stacks that are rebuilt from them."""
 
-import math
 from typing import Protocol
 
 import lz4.block
@@ -12,6 +11,7 @@ from dqn_cli.replay.samplers import Slots
 
 # A bytes object's header, its alignment, and the pointer to it.
 PACKED_OVERHEAD_BYTES = 56
+MAX_MEDIAN_FRAMES = 255
 
 
 def pack(frame: Array) -> bytes:
@@ -84,15 +84,12 @@ class FrameStore:
         sources[self._steps_back >= self._depths[slots, None]] = self._size
         return self._storage.get(sources)
 
-    def mean_parts(self) -> list[Array]:
-        """The mean of each part of the frames held, summed in pieces so that they are never all copied at once."""
-        written = np.flatnonzero(self._depths)
-        pieces = np.array_split(written, math.ceil(len(written) / 256))
-        totals = [np.zeros(part.shape) for part in self._spec.parts]
-        for piece in pieces:
-            for total, frames in zip(totals, self._spec.split(self._storage.get(piece)), strict=True):
-                total += frames.sum(axis=0, dtype=np.float64)
-        return [total / len(written) for total in totals]
+    def median_parts(self) -> list[Array]:
+        """The median of each observed part, over a sample of the frames held. Of an image it is the background."""
+        # Not evenly spaced, which could pick the same few environments over and over.
+        sample = np.random.default_rng(0).permutation(np.flatnonzero(self._depths))[:MAX_MEDIAN_FRAMES]
+        parts = self._spec.split(self._storage.get(sample))[: len(self._spec.observed_parts)]
+        return [np.sort(frames, axis=0, kind="stable")[len(frames) // 2] for frames in parts]
 
     def state_dict(self) -> State:
         return {"frames": self._storage.contents, "depths": self._depths}

@@ -42,6 +42,8 @@ class Record(BaseModel):
     protocol: dict[str, Any]
     preset: str | None
     init_from: str | None
+    backend: str | None = None
+    """None in a run from before there was a choice."""
     device: str
     precision: str
     threads: int
@@ -51,8 +53,10 @@ class Record(BaseModel):
 
 
 class RunDirectory:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, flag: str = "--run-dir") -> None:
         self.path = path
+        self.flag = flag
+        """The option by which the user chose it, for messages."""
         self.config = path / "config.yaml"
         self.record = path / "run.json"
         self.episodes = path / "episodes.csv"
@@ -80,12 +84,12 @@ class RunDirectory:
         try:
             nearest = self._nearest_existing()
             if not nearest.is_dir():
-                raise InputError(f"{nearest} is a file, not a folder. Choose another --run-dir.")
+                raise InputError(f"{nearest} is a file, not a folder. Choose another {self.flag}.")
             if not os.access(nearest, os.W_OK | os.X_OK):
-                raise InputError(f"Cannot write to {nearest}. Choose another --run-dir.")
+                raise InputError(f"Cannot write to {nearest}. Choose another {self.flag}.")
             content = set(self.path.glob("*")) - {self.path / LOCK_FILE, *self._leftovers()}
             if content and not self.holds_run():
-                raise InputError(f"{self.path} is not empty, and holds no dqn run. Choose another --run-dir.")
+                raise InputError(f"{self.path} is not empty, and holds no dqn run. Choose another {self.flag}.")
         except OSError as error:
             raise self.unusable(error) from None
 
@@ -98,7 +102,7 @@ class RunDirectory:
             lock.acquire()
         except Timeout:
             raise LockedError(
-                f"Another dqn is training in {self.path}. Stop it, or choose another --run-dir."
+                f"Another dqn is training in {self.path}. Stop it, or choose another {self.flag}."
             ) from None
         except OSError as error:
             raise self.unusable(error) from None
@@ -133,7 +137,7 @@ class RunDirectory:
         return next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())
 
     def unusable(self, error: OSError) -> InputError:
-        return InputError(f"Cannot use {self.path}: {error.strerror}. Choose another --run-dir.")
+        return InputError(f"Cannot use {self.path}: {error.strerror}. Choose another {self.flag}.")
 
 
 def new_run_path(config: Config) -> Path:

@@ -18,7 +18,7 @@ from dqn_cli.envs.factory import make_one
 from dqn_cli.replay.buffer import BOOKKEEPING_BYTES
 from dqn_cli.replay.frames import PACKED_OVERHEAD_BYTES, pack
 from dqn_cli.runs.directory import RunDirectory
-from dqn_cli.training.build import build_loop
+from dqn_cli.training.loop import Loop
 
 # Six float32 copies. In memory: two networks, gradients, two optimiser moments, and one more while saving. In a
 # checkpoint: two networks, two moments and two policy files.
@@ -100,7 +100,7 @@ def check_disk(
     if need.needed > need.available:
         raise InputError(
             f"Not enough disk for checkpoints in {directory.path}: {need}. "
-            "Free some space, choose another --run-dir, or lower checkpoint.keep or replay.capacity."
+            f"Free some space, choose another {directory.flag}, or lower checkpoint.keep or replay.capacity."
         )
     return need
 
@@ -116,11 +116,11 @@ def estimate_seconds(config: Config, compute: Compute, first_step: int) -> float
 def _seconds_per_step(config: Config, compute: Compute, learning: bool) -> float:
     learner = config.learner.model_copy(update={"learning_starts": 0 if learning else 2**62})
     exploration = config.exploration.model_copy(update={"decay_steps": 0} if learning else {})
-    loop = build_loop(config.model_copy(update={"learner": learner, "exploration": exploration}), compute)
-    with closing(loop.envs):
+    loop = Loop(config.model_copy(update={"learner": learner, "exploration": exploration}), compute)
+    with closing(loop):
         loop.start()
         # The first calls plan kernels and allocate.
-        while loop.learner.updates < 3 if learning else not loop.step:
+        while loop.agent.updates < 3 if learning else not loop.step:
             loop.advance()
         first_step, started = loop.step, time.perf_counter()
         while (elapsed := time.perf_counter() - started) < TIMING_TRIAL_SECONDS:

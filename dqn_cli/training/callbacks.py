@@ -12,7 +12,7 @@ from dqn_cli.core.signals import StopRequest
 from dqn_cli.core.spec import EnvSpec
 
 if TYPE_CHECKING:
-    from dqn_cli.agent.fitting import Fit
+    from dqn_cli.learning.loss import Loss
 
 Metrics = Mapping[str, float] | None
 
@@ -101,10 +101,11 @@ class Hooks:
         if self._on_update_start:
             self._update_metrics += _call(self._on_update_start, UpdateStart(step, self._stop, self._view(batch)))
 
-    def update_end(self, step: int, batch: Batch, fit: "Fit") -> None:
+    def update_end(self, step: int, batch: Batch, loss: "Loss") -> None:
         if self._on_update_end:
-            q_values, targets = (_read_only(tensor.cpu().numpy()) for tensor in (fit.q_values, fit.targets))
-            view = UpdateEnd(step, self._stop, self._view(batch), q_values, targets, fit.loss.item())
+            # Copied, since the next update may overwrite them.
+            q_values, targets = (_read_only(each.cpu().numpy().copy()) for each in (loss.q_values, loss.td_targets))
+            view = UpdateEnd(step, self._stop, self._view(batch), q_values, targets, loss.total.item())
             self._update_metrics += _call(self._on_update_end, view)
 
     def take_update_metrics(self) -> dict[str, float]:

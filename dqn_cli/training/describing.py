@@ -1,9 +1,17 @@
-"""The plan of a run, in the words that it opens with."""
+"""The plan of a run: in the words that it opens with, and as run.json records it."""
 
+import platform
+from importlib.metadata import version
+from typing import Any
+
+from dqn_cli.backends.compute import Compute
 from dqn_cli.config.schema import Config
+from dqn_cli.core import hardware
 from dqn_cli.core.messages import describe_protocol
 from dqn_cli.envs.factory import is_native_atari, protocol
 from dqn_cli.training.plan import Plan
+
+RECORDED_PACKAGES = ("dqn-cli", "torch", "numba", "numpy", "gymnasium", "ale-py")
 
 
 def describe_plan(plan: Plan) -> dict[str, str]:
@@ -12,9 +20,10 @@ def describe_plan(plan: Plan) -> dict[str, str]:
     network = [f"{config.network.torso} torso", f"hidden {list(config.network.hidden)}", f"{config.network.head} head"]
     processes = 0 if is_native_atari(config.env) else min(config.env.workers, config.env.num_envs)
     workers = f" in {processes} worker(s)" if processes else ""
-    ranks = f" on each of {plan.team.size} ranks" if plan.team.size > 1 else ""
+    ranks = f" on each of {plan.ranks.size} ranks" if plan.ranks.size > 1 else ""
     target = "" if config.eval.stop_at is None else f", or until an evaluation reaches {config.eval.stop_at:g}"
     continued = f", from its checkpoint of step {plan.checkpoint.step:,}" if plan.checkpoint else ""
+    fell_back = config.backend not in ("auto", compute.backend)
     return {
         "Environment": f"{config.env.id} × {config.env.num_envs}{workers}{ranks}: {plan.spec.describe()}",
         "Protocol": describe_protocol(protocol(config.env)),
@@ -22,6 +31,7 @@ def describe_plan(plan: Plan) -> dict[str, str]:
         **({"Weights from": str(plan.init_from)} if plan.initial_weights else {}),
         "Exploration": _exploration(config),
         "Device": f"{compute.device} ({compute.device_name()}), {compute.precision}, {compute.threads} thread(s)",
+        "Back end": compute.backend + (f" ({config.backend} does not support this run)" if fell_back else ""),
         "Memory": str(plan.memory),
         "Disk": str(plan.disk),
         "Budget": f"{config.steps:,} steps with seed {config.seed}{target if config.eval.every else ''}",
@@ -38,3 +48,33 @@ def _exploration(config: Config) -> str:
     if config.uses_epsilon:
         ways.append(f"epsilon-greedy, from {settings.epsilon_start:g} to {settings.epsilon_end:g} {horizon}")
     return " and ".join(ways)
+
+
+def describe_setup(compute: Compute) -> dict[str, Any]:
+    return {
+        "backend": compute.backend,
+        "device": str(compute.device),
+        "precision": compute.precision,
+        "threads": compute.threads,
+        "versions": {"python": platform.python_version()} | {name: version(name) for name in RECORDED_PACKAGES},
+        "hardware": {
+            "device": compute.device_name(),
+            "cores": hardware.usable_cores(),
+            "system": f"{platform.system()} {platform.machine()}",
+        },
+    }
+
+
+def arithmetic_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]:
+    """The differences between two setups that can change how numbers are rounded."""
+
+    def arithmetic(setup: dict[str, Any]) -> dict[str, Any]:
+        settings = {key: setup.get(key, "unrecorded") for key in ("backend", "device", "precision")}
+        versions = setup["versions"]
+        by_backend = (
+            {"numba": versions["numba"]} if settings["backend"] == "compiled" else {"threads": setup["threads"]}
+        )
+        return settings | by_backend | {"processor": setup["hardware"]["device"], "torch": versions["torch"]}
+
+    old, new = arithmetic(before), arithmetic(now)
+    return [f"{key} {old[key]} is now {new[key]}" for key in old if key in new and old[key] != new[key]]

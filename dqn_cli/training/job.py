@@ -5,9 +5,11 @@ from pathlib import Path
 
 from dqn_cli.config.code import all_code, changed_files, require_trust
 from dqn_cli.config.loading import Probe, Sources, resolve
+from dqn_cli.config.resolving import cautions
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import for_continuing, not_named_in, read_stored
-from dqn_cli.core.errors import InputError, LockedError
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import say
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.runs.directory import Record, RunDirectory, Status, new_run_path
 from dqn_cli.runs.policy_file import read_policy
@@ -28,6 +30,7 @@ class TrainResult:
 
 @dataclass(frozen=True)
 class Job:
+    sources: Sources
     config: Config
     directory: RunDirectory
     continues: bool = False
@@ -35,8 +38,19 @@ class Job:
     record: Record | None = None
     preset: str | None = None
     init_from: Path | None = None
-    device_is_inherited: bool = False
-    """Whether `device` was chosen for an earlier command, perhaps on another machine."""
+
+    def prepare(self) -> TrainResult | None:
+        """Says what the user should know first. Returns the result if the run is complete already."""
+        if result := self.result_if_done():
+            more = "--steps" if result.steps >= self.config.steps else "or clear eval.stop_at"
+            say(f"There is nothing left to do in {result.run_dir}. To train on, raise {more}.")
+            return result
+        if self.sources.had_noisy_layers() and not self.config.network.noisy and self.config.uses_epsilon:
+            say("Noisy layers are turned off, so epsilon-greedy is back on.")
+        for caution in cautions(self.config):
+            say(f"Warning: {caution}")
+        self.directory.check_usable()
+        return None
 
     def result(self, record: Record, resumed_from_step: int | None) -> TrainResult:
         speed = round(record.step / record.seconds, 1) if record.seconds else 0.0
@@ -49,11 +63,6 @@ class Job:
             speed,
             resumed_from_step,
         )
-
-    def check_unchanged(self) -> None:
-        """To be called with the lock held: another job may have come and gone since this one was defined."""
-        if self.directory.read_record() != self.record:
-            raise LockedError(f"Another dqn has just written to {self.directory.path}. Run the command again.")
 
     def result_if_done(self) -> TrainResult | None:
         record, config = self.record, self.config
@@ -75,21 +84,22 @@ def has_met_target(config: Config, target_met: float | None) -> bool:
 
 def define_job(
     sources: Sources,
-    run_dir: Path | None,
+    directory: RunDirectory | None,
     init_from: Path | None = None,
     must_exist: bool = False,
     trust_code: bool = False,
     probe: Probe = probe_spec,
 ) -> Job:
-    directory = RunDirectory(run_dir) if run_dir else None
     if directory and (stored := _stored_config(directory)):
         return _continued(stored, sources, directory, init_from, trust_code)
-    if must_exist:
-        raise InputError(f"{run_dir} holds no run to resume. Give the folder that has config.yaml and checkpoints/.")
+    if directory and must_exist:
+        raise InputError(
+            f"{directory.path} holds no run to resume. Give the folder that has config.yaml and checkpoints/."
+        )
     config = resolve(sources, probe)
     directory = directory or RunDirectory(new_run_path(config))
     record = directory.read_record()
-    return Job(config, directory, record is not None, record, sources.preset_name, init_from)
+    return Job(sources, config, directory, record is not None, record, sources.preset_name, init_from)
 
 
 def _stored_config(directory: RunDirectory) -> Config | None:
@@ -108,12 +118,12 @@ def _continued(
     stored: Config, sources: Sources, directory: RunDirectory, init_from: Path | None, trust_code: bool
 ) -> Job:
     record = directory.read_record()
-    config = for_continuing(stored, sources, str(directory.path))
+    config = for_continuing(stored, sources, str(directory.path), directory.flag)
     preset = record.preset if record else sources.preset_name
     if sources.preset_name not in (None, preset):
         raise InputError(
             f"{directory.path} holds a run of the preset {preset or '(none)'}, not {sources.preset_name}. "
-            "Choose a new --run-dir."
+            f"Choose a new {directory.flag}."
         )
     written = sources.stacked()
     require_trust(not_named_in(written, all_code(config)), directory.config, trust_code)
@@ -122,9 +132,9 @@ def _continued(
         for file in changed_files(read_policy(directory.last_policy).code_hashes, moved):
             raise InputError(
                 f"{directory.path} holds a run of other code: {file} has neither its path nor its content. "
-                "Give an unchanged copy, or choose a new --run-dir."
+                f"Give an unchanged copy, or choose a new {directory.flag}."
             )
     if record and (record.checkpoint_step is not None or not init_from):
         # It matters only to a run that was killed before its first checkpoint.
         init_from = Path(record.init_from) if record.init_from else None
-    return Job(config, directory, True, record, preset, init_from, device_is_inherited="device" not in written.values)
+    return Job(sources, config, directory, True, record, preset, init_from)

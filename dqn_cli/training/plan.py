@@ -1,16 +1,18 @@
 """Everything that is checked and decided before a run writes anything."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from dqn_cli.backends.compute import Compute, choose_compute
+import torch
+
+from dqn_cli.backends.choice import choose_compute
+from dqn_cli.backends.compute import Compute
 from dqn_cli.config.code import all_code, code_hashes
 from dqn_cli.config.stored import fixed_differences
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
+from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.distributed.ranks import ALONE, Team
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.evaluation.loading import check_fit, warn_of_changes
 from dqn_cli.networks.network import count_parameters
@@ -35,10 +37,10 @@ class Plan:
     init_from: Path | None
     initial_weights: dict[str, Array] | None
     code_hashes: dict[str, str]
-    team: Team
+    ranks: Ranks
 
 
-def make_plan(job: Job, team: Team = ALONE) -> Plan:
+def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     config = job.config
     spec = probe_spec(config.env)
     if config.env.eval_kwargs:
@@ -49,17 +51,19 @@ def make_plan(job: Job, team: Team = ALONE) -> Plan:
                 f"env.eval_kwargs changes the spaces, from {spec.describe()} to {other.describe()}{remark}."
             )
     parameters = count_parameters(config.network, spec)
-    compute = _choose_compute(job, parameters)
+    compute = _choose_compute(job, spec)
     checkpoint, damaged = _find_checkpoint(job, spec)
-    if checkpoint and checkpoint.ranks != team.size:
+    if checkpoint and checkpoint.ranks != ranks.size:
         raise InputError(
             f"{job.directory.path} was trained by {checkpoint.ranks} rank(s), each with a replay of its own, and this "
-            f"job has {team.size}. Use {checkpoint.ranks}, or start a new run with --init-from {job.directory.path}."
+            f"job has {ranks.size}. Use {checkpoint.ranks}, or start a new run with --init-from {job.directory.path}."
         )
-    if team.size > 1 and config.device.startswith("cuda:"):
+    if ranks.size > 1 and config.device.startswith("cuda:"):
         raise InputError(
             f"The device is {config.device}, but each rank takes a GPU of its own. Set it to cuda or auto."
         )
+    if compute.device.type == "cuda" and torch.cuda.device_count() < ranks.local_size:
+        raise InputError(f"{ranks.local_size} ranks on this machine need a GPU each. Start fewer, or use --device cpu.")
     init_from, initial_weights = job.init_from, None
     if init_from and not checkpoint:
         init_from = find_policy(init_from)
@@ -67,20 +71,22 @@ def make_plan(job: Job, team: Team = ALONE) -> Plan:
         check_fit(init_from, stored, config, spec)
         initial_weights = stored.weights
     packed_bytes = packed_frame_bytes(config, spec)
-    memory = check_memory(config, spec, parameters, packed_bytes, team.local_size)
-    disk = check_disk(config, spec, job.directory, parameters, packed_bytes, team.size)
+    memory = check_memory(config, spec, parameters, packed_bytes, ranks.local_size)
+    disk = check_disk(config, spec, job.directory, parameters, packed_bytes, ranks.size)
     hashes = code_hashes(all_code(config))
     return Plan(
-        job, spec, compute, parameters, memory, disk, checkpoint, damaged, init_from, initial_weights, hashes, team
+        job, spec, compute, parameters, memory, disk, checkpoint, damaged, init_from, initial_weights, hashes, ranks
     )
 
 
-def _choose_compute(job: Job, parameters: int) -> Compute:
-    if not job.device_is_inherited:
-        return choose_compute(job.config, parameters)
-    with suppress(InputError):
-        return choose_compute(job.config, parameters)
-    return choose_compute(job.config.model_copy(update={"device": "auto"}), parameters)
+def _choose_compute(job: Job, spec: EnvSpec) -> Compute:
+    try:
+        return choose_compute(job.config, spec)
+    except InputError:
+        # A device that was chosen for an earlier command may have been on another machine.
+        if not job.continues or "device" in job.sources.stacked().values:
+            raise
+        return choose_compute(job.config.model_copy(update={"device": "auto"}), spec)
 
 
 def _find_checkpoint(job: Job, spec: EnvSpec) -> tuple[Checkpoint | None, dict[Checkpoint, str]]:

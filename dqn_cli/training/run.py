@@ -3,13 +3,15 @@
 import errno
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
-from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.errors import LockedError, RunError
 from dqn_cli.core.experience import Episode, State
 from dqn_cli.core.files import write_atomically
-from dqn_cli.core.messages import say
+from dqn_cli.core.messages import say, table
+from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.schedules import Every
 from dqn_cli.core.seeding import Stream
 from dqn_cli.core.signals import StopRequest
@@ -20,14 +22,35 @@ from dqn_cli.runs.directory import Record, Status
 from dqn_cli.runs.metrics import Metrics
 from dqn_cli.runs.policy_file import StoredPolicy, write_policy
 from dqn_cli.training.callbacks import Callback, Hooks
-from dqn_cli.training.crew import Crew
-from dqn_cli.training.job import TrainResult, has_met_target
-from dqn_cli.training.machine import arithmetic_changes, describe_setup
-from dqn_cli.training.plan import Plan
+from dqn_cli.training.describing import arithmetic_changes, describe_plan, describe_setup
+from dqn_cli.training.job import Job, TrainResult, has_met_target
+from dqn_cli.training.loop import Loop
+from dqn_cli.training.plan import Plan, make_plan
 from dqn_cli.training.progress import Progress
 
 LOG_EVERY_STEPS = 1_000
 STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ESTALE, errno.EIO)
+LOGGED_PER_RANK = ("loss", "q_mean", "lr")
+
+
+def train(
+    job: Job,
+    stop: StopRequest,
+    callbacks: Sequence[Callback] = (),
+    on_failure: Callable[[TrainResult], object] = lambda _: None,
+    ranks: Ranks = ALONE,
+) -> TrainResult:
+    with ExitStack() as stack:
+        # A run is locked before its checkpoints are read. A new folder is made only once the plan has passed.
+        if job.continues:
+            stack.enter_context(job.directory.locked())
+        plan = make_plan(job, ranks)
+        if not job.continues:
+            stack.enter_context(job.directory.locked())
+        if job.directory.read_record() != job.record:
+            raise LockedError(f"Another dqn has just written to {job.directory.path}. Run the command again.")
+        say(table(describe_plan(plan)) + "\n")
+        return Run(plan, stop, callbacks).execute(on_failure)
 
 
 class Run:
@@ -51,14 +74,14 @@ class Run:
         self._setup = describe_setup(plan.compute)
         self._logs, self._evaluations = Every(LOG_EVERY_STEPS), Every(self._config.eval.every)
         self._checkpoints = Every(self._config.checkpoint.every)
-        self._crew = Crew(plan, stop)
-        self._loop = self._crew.loop
-        self._hooks = self._loop.hooks = Hooks(callbacks, plan.spec, stop) if callbacks else None
+        self._on_all_ranks = plan.ranks.call
+        self._loop = plan.ranks.build(Loop, self._config, plan.compute, plan.initial_weights)
+        self._hooks = self._loop.agent.watcher = Hooks(callbacks, plan.spec, stop) if callbacks else None
 
-    def execute(self) -> None:
-        """Trains, and leaves the outcome in `result` and run.json, also when it raises."""
+    def execute(self, on_failure: Callable[[TrainResult], object]) -> TrainResult:
+        """Trains, and leaves the outcome in run.json, also when it raises."""
         with ExitStack() as stack:
-            stack.enter_context(closing(self._loop.envs))
+            stack.enter_context(closing(self._loop))
             logs_state = self._restore()
             self._stop.defer()
             try:
@@ -69,11 +92,14 @@ class Run:
                 self._status = "failed"
                 with suppress(OSError):
                     self._write_record()
+                if isinstance(error, Exception):
+                    on_failure(self._result())
                 if explained := self._explain(error):
                     raise explained from None
                 raise
+        return self._result()
 
-    def result(self) -> TrainResult:
+    def _result(self) -> TrainResult:
         return self._plan.job.result(self._record(), self._resumed_from_step)
 
     def _train(self) -> Status:
@@ -82,7 +108,7 @@ class Run:
         self._logged_step = loop.step
         self._evaluate_if_owed()
         while (status := self._outcome()) == "running":
-            episodes = self._crew.advance()
+            episodes = [episode for ended in self._on_all_ranks(loop.advance) for episode in ended]
             self._metrics.episodes(loop.step, episodes, self._seconds())
             self._progress.advance(loop.step, episodes)
             if self._hooks:
@@ -117,8 +143,12 @@ class Run:
 
     def _log(self) -> None:
         loop, now = self._loop, time.monotonic()
-        speed = {"speed/steps_per_second": (loop.step - self._logged_step) / (now - self._logged_at)}
-        self._metrics.scalars(loop.step, self._crew.take_scalars() | speed)
+        ranks = self._on_all_ranks(loop.take_scalars)
+        scalars = {f"train/{name}": statistics.fmean(values[name] for values in ranks) for name in ranks[0]}
+        for rank, values in enumerate(ranks if len(ranks) > 1 else ()):
+            scalars |= {f"rank{rank}/{name}": values[name] for name in LOGGED_PER_RANK if name in values}
+        scalars["speed/steps_per_second"] = (loop.step - self._logged_step) / (now - self._logged_at)
+        self._metrics.scalars(loop.step, scalars)
         if self._hooks:
             self._log_extra(self._hooks.take_update_metrics())
         self._logged_step, self._logged_at = loop.step, now
@@ -158,7 +188,7 @@ class Run:
         self._logged_at += time.monotonic() - started
 
     def _play(self, numbers: range) -> list[Episode] | None:
-        config, greedy = self._config, self._loop.learner.online.greedy
+        config, greedy = self._config, self._loop.agent.greedy
         seeds = Seeds(config.seed, Stream.TRAINING_EVALUATION, round=self._loop.step)
         played = list(play_episodes(greedy, config.env, numbers, config.eval.epsilon, seeds, self._stop.is_made))
         return [episode for _, episode in played] if len(played) == len(numbers) else None
@@ -168,8 +198,7 @@ class Run:
         return target is not None and statistics.fmean(episode.score for episode in episodes) >= target
 
     def _save_last_policy(self) -> StoredPolicy:
-        self._loop.learner.check_finite()
-        weights = self._loop.learner.online.weights()
+        weights = self._loop.agent.weights()
         policy = StoredPolicy(self._config, self._plan.spec, self._loop.step, weights, self._plan.code_hashes)
         write_policy(self._directory.last_policy, policy)
         return policy
@@ -187,9 +216,13 @@ class Run:
         }
         # Older checkpoints hold replays too, so they go with it.
         keep = self._config.checkpoint.keep if with_replay else 1
-        self._directory.checkpoints.save(
-            state, policy, self._directory.best_policy, keep, lambda scratch: self._crew.save(scratch, with_replay)
-        )
+
+        def add_other_ranks(scratch: Path) -> None:
+            errors = self._on_all_ranks(self._loop.save_beside_first_rank, scratch.absolute(), with_replay)
+            for error in filter(None, errors):
+                raise error
+
+        self._directory.checkpoints.save(state, policy, self._directory.best_policy, keep, add_other_ranks)
         self._checkpoint_step, self._saved_at = policy.step, time.monotonic()
         self._write_record()
 
@@ -199,14 +232,13 @@ class Run:
         if checkpoint is None:
             if self._plan.job.continues:
                 say("The run stopped before its first checkpoint, so it starts again from step 0.")
-            self._crew.start()
+            self._on_all_ranks(self._loop.start)
             return None
         say(f"Resuming from step {checkpoint.step:,} ({checkpoint.path}).")
-        try:
-            state = checkpoint.state()
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{checkpoint.path} was not written by dqn: {error}.") from None
-        reasons = arithmetic_changes(state["setup"], self._setup) + self._crew.restore(checkpoint, state["loop"])
+        restored = self._on_all_ranks(self._loop.restore, checkpoint)
+        state = restored[0][1]
+        reasons = arithmetic_changes(state["setup"], self._setup)
+        reasons += dict.fromkeys(reason for of_rank, _ in restored for reason in of_rank)
         if reasons:
             say(f"This resume is not exact (not bit-exact with an unbroken run): {'; '.join(reasons)}.")
         self._earlier_seconds = state["seconds"]
@@ -255,13 +287,13 @@ class Run:
         return Record(
             status=self._status,
             step=self._loop.step,
-            updates=self._loop.learner.updates,
+            updates=self._loop.agent.updates,
             seconds=round(self._seconds(), 3),
             checkpoint_step=self._checkpoint_step,
             target_met=self._target_met,
             env=self._config.env.id,
             protocol=protocol(self._config.env),
-            ranks=self._plan.team.size,
+            ranks=self._plan.ranks.size,
             preset=self._plan.job.preset,
             init_from=str(init_from.absolute()) if init_from else None,
             **self._setup,

@@ -9,11 +9,10 @@ import numpy as np
 
 from benchmarking.work import CLIP_NORM, EPSILON, LEARNING_RATE, TARGET_EVERY, Setting, Work
 from dqn_cli import load_config
-from dqn_cli.backends.compute import choose_compute
+from dqn_cli.backends.choice import choose_compute
 from dqn_cli.config.schema import Config
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.networks.network import count_parameters
-from dqn_cli.training.build import build_loop
+from dqn_cli.training.loop import Loop
 
 # The rest of a large replay is filled by repeating these steps, as playing a million would take a quarter of an hour.
 MAX_PLAYED_STEPS = 10_000
@@ -42,17 +41,17 @@ def config_for(work: Work, setting: Setting, device: str) -> Config:
 class DqnTrainer:
     def __init__(self, work: Work, setting: Setting, device: str, warm_up_steps: int) -> None:
         config = config_for(work, setting, device)
-        compute = choose_compute(config, count_parameters(config.network, probe_spec(config.env)))
+        compute = choose_compute(config, probe_spec(config.env))
         self.precision = compute.precision
-        self._loop = loop = build_loop(config, compute)
+        self._loop = loop = Loop(config, compute)
         loop.start()
         self._fill_replay(warm_up_steps // setting.envs, MAX_PLAYED_STEPS // setting.envs)
         self.seconds: Counter[str] = Counter()
         """Of the loop's own thread. Emulation that runs beside an update counts only where it is waited for."""
         self._clock("emulation", loop.envs, "send", "recv")
-        self._clock("acting", loop.explorer, "act")
-        self._clock("sampling", loop.replay, "add", "sample", "prioritize")
-        self._clock("update", loop.learner, "update", "refresh_target")
+        self._clock("acting", loop.agent, "act")
+        self._clock("sampling", loop.agent.replay, "add", "sample", "prioritize")
+        self._clock("update", loop.agent.learner, "update", "refresh_target")
 
     def _fill_replay(self, rounds: int, max_played: int) -> None:
         envs, rng, played = self._loop.envs, np.random.default_rng(0), []
@@ -64,7 +63,7 @@ class DqnTrainer:
                 played += [(actions, outcome)] * (rounds > max_played)
             else:
                 actions, outcome = played[index % max_played]
-            self._loop.replay.add(actions, outcome)
+            self._loop.agent.replay.add(actions, outcome)
 
     def _clock(self, name: str, part: object, *methods: str) -> None:
         def clocked(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -81,10 +80,10 @@ class DqnTrainer:
 
     def train(self, steps: int) -> int:
         loop = self._loop
-        last_step, updates_before = loop.step + steps, loop.learner.updates
+        last_step, updates_before = loop.step + steps, loop.agent.updates
         while loop.step < last_step:
             loop.advance()
-        return loop.learner.updates - updates_before
+        return loop.agent.updates - updates_before
 
     def close(self) -> None:
-        self._loop.envs.close()
+        self._loop.close()

@@ -1,0 +1,119 @@
+"""What the loop talks to. It knows no environment: observations and outcomes are handed to it."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dqn_cli.agent.exploration import make_explorer
+from dqn_cli.agent.learner import Learner, Watcher
+from dqn_cli.backends.compute import Compute
+from dqn_cli.config.schema import Config
+from dqn_cli.core.experience import Array, State, Step
+from dqn_cli.core.ranks import Ranks
+from dqn_cli.core.schedules import Every, Exponential, Linear
+from dqn_cli.core.seeding import Stream, generator
+from dqn_cli.core.spec import EnvSpec
+from dqn_cli.networks.network import build_network
+from dqn_cli.replay.buffer import Replay
+
+# Drawing batches together saves NumPy calls, and lets a back end look ahead. More would take memory, and leave the
+# priorities stale for longer.
+MAX_BATCHES_AT_ONCE = 8
+
+
+class Agent:
+    def __init__(
+        self, config: Config, spec: EnvSpec, compute: Compute, initial_weights: dict[str, Array] | None, ranks: Ranks
+    ) -> None:
+        seed, rule = config.seed, config.learner
+        network = build_network(
+            config.network, spec, generator(seed, Stream.NETWORK), compute.device, rule.shift_pixels
+        )
+        if initial_weights:
+            network.load_weights(initial_weights)
+        self.learner = Learner(config, network, compute, generator(seed, Stream.LEARNER, *ranks.seed_index), ranks)
+        if initial_weights:
+            # These weights were learnt against the statistics that came with them.
+            self.learner.calibration.freeze()
+        self.explorer = make_explorer(config, spec, generator(seed, Stream.EXPLORATION, *ranks.seed_index))
+        self.replay = Replay(config, spec, generator(seed, Stream.REPLAY, *ranks.seed_index))
+        self.watcher: Watcher | None = None
+        self._config, self._ranks = config, ranks
+        self._beta = Linear(config.replay.beta_start, config.replay.beta_end, config.replay.beta_steps or 0)
+        self._n_step = Exponential(rule.n_step, min(rule.n_step_end or rule.n_step, rule.n_step), rule.decay_steps or 0)
+        self._updates, self._target_refreshes = Every(rule.update_every), Every(rule.target_every)
+        self._warm_up_ends = 0
+        self._has_a_batch = False
+
+    @property
+    def updates(self) -> int:
+        return self.learner.updates
+
+    def start(self, observations: Array, step: int) -> None:
+        """Begins the warm-up, on the first observations of new episodes."""
+        self.replay.start(observations)
+        self._warm_up_ends = step + self._config.learner.learning_starts
+
+    def act(self, observations: Array, step: int) -> Array:
+        self.learner.calibration.observe(observations)
+        return self.explorer.act(self.learner.greedy, observations, step)
+
+    def greedy(self, observations: Array) -> Array:
+        """The actions of an evaluation. It changes nothing that is learnt."""
+        return self.learner.backend.greedy(observations)
+
+    def observe(self, actions: Array, outcome: Step) -> None:
+        self.replay.add(actions, outcome)
+        self.explorer.end_episodes(outcome.ended)
+
+    def truncate(self, envs: NDArray[np.bool_], observations: Array) -> None:
+        """These environments have begun new episodes, with no step that ended the last."""
+        self.explorer.end_episodes(envs)
+        self.replay.truncate(envs, observations)
+
+    def learn(self, steps: range) -> None:
+        """Does what falls due at these steps. Counting them one by one keeps the schedule free of `num_envs`."""
+        if not self._has_a_batch:
+            self._has_a_batch = all(self._ranks.gather(self.replay.transitions_seen >= self._config.learner.batch_size))
+        due: list[int] = []
+        for step in steps:
+            if step > self._warm_up_ends and self._has_a_batch:
+                due += [step] * self._updates.due(step - 1, step)
+            if self._target_refreshes.due(step - 1, step):
+                self._update(due)
+                self.learner.refresh_target()
+                due = []
+        self._update(due)
+
+    def _update(self, due: list[int]) -> None:
+        for first in range(0, len(due), MAX_BATCHES_AT_ONCE):
+            steps = due[first : first + MAX_BATCHES_AT_ONCE]
+            self.learner.calibration.end_warm_up(self.replay)
+            beta, n_step = self._beta.at(steps[0]), round(self._n_step.at(steps[0]))
+            drawn = self.replay.sample(self._config.learner.batch_size, beta, len(steps), n_step)
+            if (priorities := self.learner.update(drawn, steps, self.watcher)) is not None:
+                self.replay.prioritize(drawn.slots, priorities)
+
+    def take_scalars(self, step: int) -> dict[str, float]:
+        """What to log: the schedules, and the learner's means since the last call."""
+        values = self.learner.take_statistics() | self.explorer.scalars(step)
+        values["lr"] = self.learner.optimizer.learning_rate.at(step)
+        return values | ({"beta": self._beta.at(step)} if self._config.replay.prioritized else {})
+
+    def weights(self) -> dict[str, Array]:
+        """The policy's. Raises unless all that a checkpoint would save is finite."""
+        self.learner.check_finite()
+        return self.learner.online.weights()
+
+    def state_dict(self, with_replay: bool) -> State:
+        state: State = {"learner": self.learner.state_dict(), "explorer": self.explorer.state_dict()}
+        return state | ({"replay": self.replay.state_dict(), "warm_up_ends": self._warm_up_ends} if with_replay else {})
+
+    def load_state_dict(self, state: State) -> None:
+        self.learner.load_state_dict(state["learner"])
+        self.explorer.load_state_dict(state["explorer"])
+        if "replay" in state:
+            self.replay.load_state_dict(state["replay"])
+            self._warm_up_ends = state["warm_up_ends"]
+
+    def close(self) -> None:
+        self.learner.backend.close()

@@ -1,0 +1,94 @@
+"""The reference back end: plain PyTorch. The others subclass it, and override what they do differently."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from dqn_cli.backends.compute import Compute
+from dqn_cli.config.schema import Config
+from dqn_cli.core.experience import Array, Batch
+from dqn_cli.core.spec import EnvSpec
+from dqn_cli.learning.loss import Loss, Network, TensorBatch
+from dqn_cli.networks.network import QNetwork
+from dqn_cli.networks.noise import NO_NOISE, Noise
+from dqn_cli.networks.values import ActionValues
+
+Objective = Callable[[Network, Network, TensorBatch, dict[str, Noise]], Loss]
+"""The loss, given the online and the target network."""
+
+DrawnNoise = Mapping[str, Array]
+Sample = tuple[Batch, dict[str, DrawnNoise]]
+"""A batch, and the noise for each pass over it."""
+
+
+class EagerBackend:
+    def __init__(self, online: QNetwork, compute: Compute) -> None:
+        torch.set_num_threads(compute.threads)
+        self.online = online
+        self.parameters = online.learnt_parameters()
+        self._bfloat16 = compute.bfloat16
+
+    @staticmethod
+    def supports(config: Config, spec: EnvSpec, device: torch.device) -> bool:
+        return True
+
+    def greedy(self, observations: Array, noise: DrawnNoise | None = None) -> Array:
+        """With no noise it is an evaluation, which is always in float32."""
+        if noise is None:
+            return self.online.greedy(observations)
+        with torch.no_grad():
+            values = self.forward(
+                self.online, self.online.inputs(observations), upload_noise(noise, self.online.upload)
+            )
+        return values.greedy().cpu().numpy()
+
+    def gradients(
+        self, objective: Objective, target: QNetwork, samples: Sequence[Sample]
+    ) -> Iterator[tuple[Loss, list[Tensor]]]:
+        """For each sample: its loss and gradients at the weights of that moment. The next may overwrite them."""
+        networks = partial(self.forward, self.online), partial(self.forward, target)
+        for sample in samples:
+            loss = objective(*networks, *upload(sample, target.spec, target.upload))
+            yield loss, self.backward(loss)
+
+    def capture(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        """For a function that does the same operations on the same tensors at each call."""
+        return function
+
+    def close(self) -> None:
+        """Ends any threads."""
+
+    def forward(self, network: QNetwork, parts: Sequence[Tensor], noise: Noise = NO_NOISE) -> ActionValues:
+        # Only the gradient's pass may move a spectral norm's estimate or a user's batch statistics.
+        trains = network.has_state and torch.is_grad_enabled()
+        if trains:
+            network.torso.train()
+        with torch.autocast(network.device.type, torch.bfloat16) if self._bfloat16 else nullcontext():
+            values = network.forward(parts, noise)
+        if trains:
+            network.torso.eval()
+        return values
+
+    def backward(self, loss: Loss) -> list[Tensor]:
+        """Each gradient lies in memory as its parameter does, which `.grad` ensures and `autograd.grad` does not."""
+        for parameter in self.parameters:
+            parameter.grad = None
+        loss.total.backward()  # type: ignore[no-untyped-call]
+        # A user's torso may have parameters that it does not use.
+        return [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
+
+
+def upload(sample: Sample, spec: EnvSpec, put: Callable[[Array], Tensor]) -> tuple[TensorBatch, dict[str, Noise]]:
+    batch, noise = sample
+    before, after = (list(map(put, spec.split(each))) for each in (batch.observations, batch.next_observations))
+    actions, returns, discounts, weights = map(put, (batch.actions, batch.returns, batch.discounts, batch.weights))
+    tensors = TensorBatch(before, actions, returns, discounts, after, weights)
+    return tensors, {name: upload_noise(drawn, put) for name, drawn in noise.items()}
+
+
+def upload_noise(noise: DrawnNoise, put: Callable[[Array], Tensor]) -> Noise:
+    return {key: put(array) for key, array in noise.items()}

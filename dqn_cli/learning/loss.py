@@ -1,0 +1,65 @@
+"""The one loss. It draws no random number, reads nothing back and starts no thread, so a back end can capture it."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from dqn_cli.config.schema import LearnerConfig
+from dqn_cli.learning.distances import distance
+from dqn_cli.learning.targets import greedy_returns, munchausen_reward, soft_returns
+from dqn_cli.networks.noise import Noise
+from dqn_cli.networks.values import ActionValues
+
+Network = Callable[[Sequence[Tensor], Noise], ActionValues]
+
+
+class TensorBatch(NamedTuple):
+    """A `Batch` on the device. Observations have a tensor for each of their parts."""
+
+    observations: Sequence[Tensor]
+    actions: Tensor
+    returns: Tensor
+    discounts: Tensor
+    next_observations: Sequence[Tensor]
+    weights: Tensor
+
+
+class Loss(NamedTuple):
+    total: Tensor
+    losses: Tensor
+    """Of each transition, before its weight."""
+    q_values: Tensor
+    """Of the actions taken."""
+    td_targets: Tensor
+
+
+def q_learning_loss(
+    online: Network, target: Network, batch: TensorBatch, noise: dict[str, Noise], rule: LearnerConfig
+) -> Loss:
+    """The loss of the whole DQN family. A scalar Q-value is a distribution with one atom."""
+    predicted = online(batch.observations, noise["online"]).returns_of(batch.actions)
+    with torch.no_grad():
+        scorer = target(batch.next_observations, noise["target"])
+        selector = online(batch.next_observations, noise["selector"]) if rule.double else scorer
+        if rule.munchausen:
+            q_values = target(batch.observations, noise["munchausen"]).q_values()
+            bonus = munchausen_reward(
+                q_values, batch.actions, rule.munchausen_tau, rule.munchausen_alpha, rule.munchausen_floor
+            )
+            rewards, next_returns = batch.returns + bonus, soft_returns(selector, scorer, rule.munchausen_tau)
+        else:
+            rewards, next_returns = batch.returns, greedy_returns(selector, scorer)
+        td_target = next_returns.backed_up(rewards, batch.discounts)
+    losses, q_values = distance(predicted, td_target, rule.loss), predicted.mean()
+    total = (losses * batch.weights).mean()
+    if rule.value_bonus:
+        total = total - rule.value_bonus * q_values.mean()
+    return Loss(total, losses.detach(), q_values.detach(), td_target.mean())
+
+
+def noisy_passes(rule: LearnerConfig) -> dict[str, bool]:
+    """The loss's passes, each of which needs noise of its own, and whether its images are shifted."""
+    passes = {"online": True, "target": True}
+    return passes | ({"selector": True} if rule.double else {}) | ({"munchausen": False} if rule.munchausen else {})

@@ -1,0 +1,55 @@
+import numpy as np
+import pytest
+import torch
+from helpers import (
+    PIXELS,
+    VECTOR,
+    batch_of,
+    config_of,
+    image_spec,
+    learner_of,
+    q_values_of,
+)
+
+from dqn_cli.networks.network import count_parameters
+
+
+def test_the_nature_network_has_the_papers_size():
+    # 8,224 + 32,832 + 36,928 in the convolutions, 3,136 × 512 + 512 in the hidden layer, and 513 for each action.
+    assert count_parameters(config_of("network={torso: nature, hidden: [512]}").network, PIXELS) == 1_685_667
+
+
+@pytest.mark.parametrize(
+    ("settings", "features"),
+    [("torso: data_efficient", 576), ("torso: impala", 32 * 11 * 11), ("torso: impala, width: 2, pool_to: 6", 2304)],
+)
+def test_torsos_give_as_many_features_as_in_their_papers(settings, features):
+    network = learner_of(PIXELS, f"network={{{settings}}}").online
+    assert network.torso(network.inputs(batch_of(PIXELS, size=1).observations)).shape == (1, features)
+
+
+@pytest.mark.parametrize("shape", [(28, 28), (84, 84), (45, 62, 3)])
+@pytest.mark.parametrize(("settings", "features"), [("width: 1", 64), ("width: 0.5, pool_to: 2", 128)])
+def test_the_pooled_torso_gives_as_many_features_for_any_screen(shape, settings, features):
+    spec = image_spec(shape)
+    network = learner_of(spec, f"network={{torso: pooled, {settings}}}").online
+    assert network.torso(network.inputs(batch_of(spec, size=1).observations)).shape == (1, features)
+
+
+def test_the_pooled_torso_takes_its_maximum_over_every_cell():
+    *layers, pool, _, _ = learner_of(image_spec((45, 62)), "network.torso=pooled").online.torso.bodies[0]
+    assert torch.nn.Sequential(*layers)(torch.zeros(1, 4, 45, 62)).shape[2:] == pool.kernel_size == (3, 4)
+
+
+def test_the_output_scale_multiplies_the_q_values():
+    plain, scaled = (learner_of(VECTOR, f"network.output_scale={scale}").online for scale in (1, 0.25))
+    observations = batch_of(VECTOR).observations
+    np.testing.assert_allclose(q_values_of(scaled, observations), q_values_of(plain, observations) / 4)
+
+
+def test_separate_streams_double_the_last_hidden_layer():
+    shared, separate = (
+        count_parameters(config_of(f"network={{hidden: [8, 4], dueling: true, separate_streams: {b}}}").network, VECTOR)
+        for b in (False, True)
+    )
+    assert separate - shared == 8 * 4 + 4
