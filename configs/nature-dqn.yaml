@@ -2,7 +2,7 @@
 # The other papers' presets build on this one, which pins the keys that our own defaults tune.
 # Deviations, which they share:
 # - Games are capped at 27,000 steps, in evaluation too.
-# - Frames are compressed in memory, and the arithmetic is bfloat16 where that is native.
+# - Frames are compressed in memory, and outside the compiled back end the arithmetic is bfloat16 where that is native.
 # - 16 games step together.
 # - Epsilon falls from step 0, not from the end of the warm-up.
 # - RMSProp's eps is outside the root, so it is the root of the reference's 0.01/32².

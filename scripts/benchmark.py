@@ -1,11 +1,11 @@
 """Times dqn, Stable-Baselines3 and Tianshou on the same work, and prints Markdown tables. Run nothing else meanwhile.
 
     scripts/setup bench
-    .venv/bin/python scripts/benchmark.py                  # all three parts, in 15 to 45 minutes
+    .venv/bin/python scripts/benchmark.py                  # all four parts, in 20 to 60 minutes
     .venv/bin/python scripts/benchmark.py pong --device cuda
 
 The libraries take short turns, and each ratio is the median over those rounds, so the machine's noise falls on all
-alike. `replay` needs 9 GB of memory.
+alike. `replay` needs 9 GB of memory. `presets` races an earlier commit, so it needs a clone with its history.
 """
 
 import argparse
@@ -16,16 +16,21 @@ from dataclasses import replace
 from importlib.metadata import version
 from importlib.util import find_spec
 from itertools import product
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import torch
 
-from benchmarking.contestant import TRAINERS, Contestant, best_setting
+from benchmarking.contestant import Contestant, best_setting
 from benchmarking.floor import Floor
-from benchmarking.work import CARTPOLE, PONG, Setting, Work
+from benchmarking.release_trainer import unpack_release
+from benchmarking.work import CARTPOLE, PONG, RELEASE, Setting, Work, preset_work
 from dqn_cli.backends.compute import choose_device, has_native_bfloat16
 from dqn_cli.core import hardware
 
-PARTS = ("pong", "cartpole", "replay")
+PARTS = ("presets", "pong", "cartpole", "replay")
+PEERS = ("Stable-Baselines3", "Tianshou")
+GAMES = ("Breakout", "Seaquest", "MsPacman")
 TIME_GOES_TO = ("emulation", "acting", "sampling", "update")
 GPU_STEPS_PER_ROUND = 2_048
 
@@ -68,6 +73,19 @@ def race(entries: Sequence[tuple[str, str, Work, Setting]], baselines: Sequence[
         print_time_split([each for each in contestants if each.library == "dqn"])
 
 
+def race_presets(games: Sequence[str], rounds: int, device: str) -> None:
+    """Both commits take the settings that the preset and their own defaults give."""
+    own, peer = Setting(32, hardware.usable_cores()), PEERS[0]
+    with TemporaryDirectory() as folder:
+        unpack_release(Path(folder))
+        for preset, env in [*(("atari", f"ALE/{game}-v5") for game in games), ("pong", PONG.env)]:
+            print(f"### {preset}.yaml on {env}\n", flush=True)
+            work = preset_work(Path(folder, "configs", f"{preset}.yaml"), env)
+            best = best_setting(peer, work, settings_to_try(peer, work, device != "cpu"), device)
+            entries = [(name, name, work, own) for name in ("dqn", RELEASE)]
+            race([*entries, (peer, peer, work, best)], [RELEASE], rounds, device)
+
+
 def compared(speeds: Sequence[float], baseline: Contestant) -> str:
     ratios = [speed / other for speed, other in zip(speeds, baseline.speeds, strict=True)]
     return f"{statistics.median(speeds):,.0f} | {statistics.median(ratios):.2f}× ({min(ratios):.2f}–{max(ratios):.2f})"
@@ -86,6 +104,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", metavar="|".join(PARTS), default=PARTS)
     parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--games", nargs="+", default=GAMES, help="for atari.yaml, in the part `presets`")
     parser.add_argument("--device", default="cpu")
     options = parser.parse_args()
     if not set(options.parts) <= set(PARTS) or options.rounds < 1:
@@ -100,11 +119,14 @@ def main() -> None:
     print(f"{hardware.processor_name()}, {hardware.usable_cores()} cores, device {device_name}; {packages}\n")
     for part in options.parts:
         print(f"## {part}\n", flush=True)
+        if part == "presets":
+            race_presets(options.games, options.rounds, options.device)
+            continue
         work = CARTPOLE if part == "cartpole" else PONG
         if on_gpu:
             work = replace(work, steps_per_round=GPU_STEPS_PER_ROUND)
         prioritized = replace(work, prioritized=True, n_step=3)
-        libraries = ["dqn"] if part == "replay" else list(TRAINERS)
+        libraries = ["dqn"] if part == "replay" else ["dqn", *PEERS]
         best = {
             name: best_setting(name, work, settings_to_try(name, work, on_gpu), options.device) for name in libraries
         }

@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import os
 import subprocess
 import sys
@@ -32,6 +33,7 @@ def image_spec(shape, frame_stack=4, channels_first=False):
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 CPU = Compute(torch.device("cpu"), bfloat16=False, threads=1, backend="eager")
+COMPILED = dataclasses.replace(CPU, backend="compiled")
 VECTOR = EnvSpec((Part("vector", (1,), "float32", "float32"),), 1, choices(2))
 CONTINUOUS = EnvSpec((Part("vector", (3,), "float32", "float32"),), 1, ContinuousActions((-2.0, 0.0), (2.0, 5.0), (2,)))
 PIXELS = image_spec((84, 84))
@@ -51,8 +53,8 @@ def config_of(*overrides):
     return resolve(read_sources(None, ["env=Counter-v0", *overrides]))
 
 
-def loop_of(*overrides, compute=CPU):
-    return Loop(config_of(*overrides), compute)
+def loop_of(*overrides):
+    return Loop(config_of(*overrides), COMPILED)
 
 
 def learner_of(spec, *overrides, compute=CPU, seed=0):

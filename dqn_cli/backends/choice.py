@@ -1,5 +1,6 @@
 """What `backend`, `device`, `precision` and `threads` become on this machine."""
 
+from dqn_cli.backends.compiled.backend import CompiledBackend
 from dqn_cli.backends.compute import Compute, choose_device, has_native_bfloat16
 from dqn_cli.backends.eager import EagerBackend
 from dqn_cli.backends.threaded import ThreadedBackend
@@ -9,7 +10,11 @@ from dqn_cli.core.spec import EnvSpec
 from dqn_cli.networks.network import count_parameters
 
 # The first that supports a run gets it, counting from the one that the config asks for.
-BACKENDS: dict[str, type[EagerBackend]] = {"threaded": ThreadedBackend, "eager": EagerBackend}
+BACKENDS: dict[str, type[EagerBackend]] = {
+    "compiled": CompiledBackend,
+    "threaded": ThreadedBackend,
+    "eager": EagerBackend,
+}
 # Below these sizes, a second thread costs an MLP more than it saves.
 MIN_PARAMETERS_FOR_THREADS = {"compiled": 50_000, "eager": 1_000_000}
 # A batch of a few dozen images cannot keep more threads than this busy.
@@ -18,7 +23,7 @@ MAX_AUTO_THREADS = 8
 
 def choose_compute(config: Config, spec: EnvSpec) -> Compute:
     network, device, names = config.network, choose_device(config.device), list(BACKENDS)
-    candidates = names if config.backend not in names else names[names.index(config.backend) :]
+    candidates = names if config.backend == "auto" else names[names.index(config.backend) :]
     backend = next(name for name in candidates if BACKENDS[name].supports(config, spec, device))
     if config.precision == "auto":
         gains = network.is_large and not network.has_custom_torso and backend != "compiled"

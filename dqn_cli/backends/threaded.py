@@ -41,7 +41,7 @@ class ThreadedBackend(EagerBackend):
         self._pending: list[tuple[Layer, Callable[[], Sequence[Tensor]]]] = []
         self._deferring = online.twin()
         for layer in filter(_can_defer, self._deferring.modules() if half else ()):
-            layer.forward = partial(self._deferring_forward, layer)  # type: ignore[method-assign, arg-type]
+            layer.forward = partial(self._deferring_forward, layer)  # type: ignore[arg-type]
 
     @staticmethod
     def supports(config: Config, spec: EnvSpec, device: torch.device) -> bool:

@@ -25,7 +25,7 @@ _GLOBAL_GENERATOR = threading.Lock()
 class QNetwork(nn.Module):
     def __init__(self, config: NetworkConfig, spec: EnvSpec, max_shift: int = 0) -> None:
         super().__init__()
-        self.spec = spec
+        self.config, self.spec = config, spec
         self.device = torch.device("cpu")
         self.has_state = config.spectral_norm or config.has_custom_torso
         """Whether a pass in training mode may change the torso's buffers."""

@@ -55,12 +55,17 @@ class Torso(nn.Module):
     def forward(self, parts: Sequence[Tensor], noise: Noise = NO_NOISE) -> Tensor:
         bodies = iter(self.bodies)
         vectors = [
-            next(bodies)(encoder(part, noise)) if isinstance(encoder, Pixels) else encoder(part)
+            self.image_features(encoder, next(bodies), part, noise) if isinstance(encoder, Pixels) else encoder(part)
             for encoder, part in zip(self.encoders, parts, strict=True)
         ]
         features = vectors[0] if len(vectors) == 1 else torch.cat(vectors, dim=1)
         outputs: Tensor = features if self._has_images else next(bodies)(features)
         return outputs
+
+    @staticmethod
+    def image_features(pixels: Pixels, body: nn.Module, stacks: Tensor, noise: Noise) -> Tensor:
+        features: Tensor = body(pixels(stacks, noise))
+        return features
 
 
 def _encoder(part: Part, frame_stack: int, config: NetworkConfig, max_shift: int) -> Pixels | Vector | OneHot:

@@ -14,10 +14,11 @@ import psutil
 import torch
 from ale_py import ALEInterface, LoggerMode
 
-from benchmarking.work import Setting, Trainer, Work
+from benchmarking.work import RELEASE, Setting, Trainer, Work
 
 TRAINERS = {
     "dqn": ("dqn_trainer", "DqnTrainer"),
+    RELEASE: ("release_trainer", "ReleaseTrainer"),
     "Stable-Baselines3": ("sb3_trainer", "Sb3Trainer"),
     "Tianshou": ("tianshou_trainer", "TianshouTrainer"),
 }

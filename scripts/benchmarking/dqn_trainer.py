@@ -19,7 +19,9 @@ MAX_PLAYED_STEPS = 10_000
 
 
 def config_for(work: Work, setting: Setting, device: str) -> Config:
-    """Every default that adds work or changes the network is turned off."""
+    """Outside a preset, every default that adds work or changes the network is turned off."""
+    if work.preset:
+        return load_config(work.preset, [f"env.id={work.env}", f"device={device}"])
     sections = {
         "env": {"id": work.env, "num_envs": setting.envs} | ({"terminal_on_life_loss": False} if work.is_atari else {}),
         "network": {"torso": "nature" if work.is_atari else "mlp", "head": "scalar", "hidden": list(work.hidden)}
@@ -42,10 +44,13 @@ class DqnTrainer:
     def __init__(self, work: Work, setting: Setting, device: str, warm_up_steps: int) -> None:
         config = config_for(work, setting, device)
         compute = choose_compute(config, probe_spec(config.env))
-        self.precision = compute.precision
+        self.precision = f"{compute.precision}, {compute.backend}"
         self._loop = loop = Loop(config, compute)
         loop.start()
-        self._fill_replay(warm_up_steps // setting.envs, MAX_PLAYED_STEPS // setting.envs)
+        if work.preset:
+            self.train(config.learner.learning_starts)
+        else:
+            self._fill_replay(warm_up_steps // setting.envs, MAX_PLAYED_STEPS // setting.envs)
         self.seconds: Counter[str] = Counter()
         """Of the loop's own thread. Emulation that runs beside an update counts only where it is waited for."""
         self._clock("emulation", loop.envs, "send", "recv")

@@ -12,33 +12,40 @@ from ale_py.vector_env import AtariVectorEnv
 
 from benchmarking.work import Work
 from dqn_cli.backends.compute import choose_device, has_native_bfloat16
+from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.core import hardware
-from dqn_cli.networks.torsos import CONVOLUTIONS
+from dqn_cli.core.spec import DiscreteActions, EnvSpec, Part
+from dqn_cli.envs.ids import rom_name
+from dqn_cli.networks.torsos import Torso
 
 MATRIX_SIDE = 1_024
 GPU_MATRIX_SIDE = 8_192
 ENVS_PER_CORE = 8
 
 
+def atari_torso(name: str) -> Torso:
+    spec = EnvSpec((Part("image", (84, 84), "uint8", "uint8"),), 4, DiscreteActions(("NOOP",), (1,), (0,)))
+    return Torso(NetworkConfig(torso=name), spec, max_shift=0)
+
+
 def multiplications(work: Work) -> list[int]:
     """Of each layer, for one observation."""
     with gymnasium.make(f"ale_py:{work.env}" if work.is_atari else work.env) as env:
         features, actions = gymnasium.spaces.flatdim(env.observation_space), gymnasium.spaces.flatdim(env.action_space)
-    counts = []
+    counts: list[int] = []
     if work.is_atari:
-        depth, side = 4, 84
-        for channels, kernel, stride in CONVOLUTIONS["nature"]:
-            side = (side - kernel) // stride + 1
-            counts.append(side**2 * channels * depth * kernel**2)
-            depth = channels
-        features = depth * side**2
+        maps = torch.zeros(1, 4, 84, 84)
+        for layer in atari_torso("pooled" if work.preset else "nature").bodies[0].children():
+            maps = layer(maps)
+            counts += [maps.numel() * layer.weight[0].numel()] if isinstance(layer, torch.nn.Conv2d) else []
+        features = maps.numel()
     return counts + [inputs * outputs for inputs, outputs in pairwise((features, *work.hidden, actions))]
 
 
 def flop_per_update(work: Work) -> int:
-    """Two forward passes, and a backward pass of twice the cost that needs no gradient for the observations."""
+    """Two forward passes or three, and a backward pass of twice the cost, less the observations' gradient."""
     layers = multiplications(work)
-    return 2 * work.batch_size * (4 * sum(layers) - layers[0])
+    return 2 * work.batch_size * ((4 + work.double) * sum(layers) - layers[0])
 
 
 class Floor:
@@ -51,7 +58,7 @@ class Floor:
         envs = ENVS_PER_CORE * self._threads
         self._matrix = torch.rand(side, side, dtype=dtype, device=where)
         self._envs: gymnasium.vector.VectorEnv = (
-            AtariVectorEnv("pong", envs, num_threads=self._threads)
+            AtariVectorEnv(rom_name(work.env), envs, num_threads=self._threads)
             if work.is_atari
             else gymnasium.make_vec(work.env, envs, vectorization_mode="sync")
         )

@@ -89,6 +89,7 @@ def test_each_fault_is_reported_in_plain_words(dqn, env, status, finding):
     assert outcome.status == status
 
 
+@pytest.mark.slow
 def test_the_commands_of_the_walkthrough_work_and_the_agent_learns(dqn):
     page = (Path(__file__).parents[2] / "docs/your-environment.md").read_text(encoding="utf-8")
     for name, text in re.findall(r"`([\w.]+)`:\n\n```\w+\n(.*?)```", page, re.DOTALL):

@@ -75,6 +75,7 @@ def test_pong_too_gives_the_same_weights_with_evaluation_on_or_off(dqn, pong_run
     assert same_weights(pong_run, "often")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", preset_files())
 def test_every_preset_takes_updates(dqn, name):
     short = sets("env.num_envs=1", "learner={learning_starts: 0, batch_size: 4}", "replay.capacity=100", "eval.every=0")
@@ -83,6 +84,7 @@ def test_every_preset_takes_updates(dqn, name):
     assert dqn("train", "--config", name, "--steps", steps, *short, "--json").json["updates"] >= 2
 
 
+@pytest.mark.slow
 def test_cartpole_is_learnt(dqn):
     assert dqn("train", "--config", "cartpole", *sets("eval.stop_at=150"), "--json").json["status"] == "reached_target"
     assert dqn("eval", "--json").json["mean"] > 100

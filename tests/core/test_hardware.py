@@ -69,7 +69,7 @@ def test_a_small_mlp_trains_on_one_thread_and_the_caller_gets_their_setting_back
 @pytest.mark.parametrize("native", [False, True])
 def test_convolutions_use_bfloat16_only_where_it_is_native(monkeypatch, native):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": native})
-    assert choose_compute(config_of("env=ALE/Pong-v5", "network.torso=nature", "device=cpu"), PIXELS).bfloat16 == native
+    assert choose_compute(config_of("env=ALE/Pong-v5", "network.torso=impala", "device=cpu"), PIXELS).bfloat16 == native
 
 
 @pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")

@@ -68,6 +68,7 @@ def learners(run):
     return [checkpoint.state(rank)["loop"] for rank in (0, 1)]
 
 
+@pytest.mark.slow
 def test_two_ranks_learn_hold_the_same_weights_and_resume_exactly_after_a_signal_to_one(dqn, monkeypatch):
     # Torch would ask a name server what the loopback address is called.
     monkeypatch.setenv("RES_OPTIONS", "attempts:0")

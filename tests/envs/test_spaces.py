@@ -90,6 +90,7 @@ def test_the_defaults_scale_with_the_budget():
     assert [config.exploration.decay_steps for config in (short, long)] == [400, 400_000]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("env", ["Blackjack-v1", "FrozenLake-v1", "{id: ALE/Pong-v5, kwargs: {obs_type: ram}}"])
 def test_gymnasiums_own_odd_spaces_train(dqn, env):
     settings = sets(*SHORT, f"env={env}", "env={num_envs: 2, max_episode_steps: 20}")

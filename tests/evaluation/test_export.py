@@ -18,6 +18,7 @@ def named(observation, name="observation"):
     return {key: leaf for part, value in items for key, leaf in named(value, f"{name}.{part}").items()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kwargs", "env", "network"),
     [

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 from helpers import QUICK, has_logged_past, outcome_of, sets, spawn, wait_until
 
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
@@ -18,6 +19,7 @@ def listening_addresses(process):
     return {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == psutil.CONN_LISTEN}
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_the_death_of_a_node_with_the_weights_of_a_local_one(dqn, monkeypatch):
     # The runs wait at step 240 until the gate opens, so the node dies in mid-run on any machine.
     settings = sets(*SETTINGS, f"env.kwargs.gate={json.dumps(str(Path('open').absolute()))}")
@@ -41,6 +43,7 @@ def test_a_sweep_survives_the_death_of_a_node_with_the_weights_of_a_local_one(dq
         np.testing.assert_equal(outcome_of(f"ray/base/seed-{seed}"), outcome_of(f"local/base/seed-{seed}"))
 
 
+@pytest.mark.slow
 def test_a_local_ray_listens_on_loopback_has_no_api_server_and_saves_on_a_signal():
     settings = sets(*QUICK, "env=CartPole-v1", "device=cpu", "steps=1e6", "eval.episodes=1")
     sweep = spawn("sweep", "--out", "out", "--seeds", 0, "--ray", "local", *settings)

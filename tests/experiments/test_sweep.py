@@ -128,6 +128,7 @@ def test_jobs_never_oversubscribe_cores_memory_or_gpus(monkeypatch, cores, memor
     assert [LocalExecutor([task], asked, count).jobs for count in (99, 1)] == [jobs, 1]
 
 
+@pytest.mark.slow
 def test_a_failed_run_is_reported_and_the_rest_go_on_and_are_skipped_next_time(dqn):
     settings = sets(*SMALL, "env=toy_envs:Faulty-v0", "steps=400")
     process = spawn(
@@ -155,6 +156,7 @@ def test_a_failed_run_is_reported_and_the_rest_go_on_and_are_skipped_next_time(d
     )
 
 
+@pytest.mark.slow
 def test_ctrl_c_saves_every_run_and_the_same_command_ends_as_plain_runs_do(dqn):
     settings = (
         *SMALL,

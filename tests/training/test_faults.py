@@ -52,6 +52,7 @@ def crash_at(step, dqn, monkeypatch, *arguments):
             dqn(*TRAIN, "run", *arguments)
 
 
+@pytest.mark.slow
 def test_a_second_writer_is_kept_out_and_after_a_kill_the_logs_roll_back_to_one_series(dqn, unbroken):
     dqn(*TRAIN, "run", "--steps", 1000)
     process = spawn(*TRAIN, "run", *UNSAVED)
@@ -162,6 +163,7 @@ def test_too_little_disk_is_refused_before_training(dqn, monkeypatch):
     assert not Path("runs").exists()
 
 
+@pytest.mark.slow
 def test_a_write_that_fails_stops_the_run_and_it_goes_on_from_the_last_checkpoint(dqn, unbroken):
     dqn(*TRAIN, "run", "--steps", 1000)
     # A limit on file size fails writes as a full disk does, and needs no privileges.
@@ -175,6 +177,7 @@ def test_a_write_that_fails_stops_the_run_and_it_goes_on_from_the_last_checkpoin
     np.testing.assert_equal(outcome_of("run"), unbroken)
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_up_in_mid_run_loses_nothing(dqn, unbroken):
     Path("disk").mkdir()
     private_mounts, mount = (
@@ -218,6 +221,7 @@ def test_a_second_ctrl_c_leaves_at_once():
     assert (result.returncode, result.stdout) == (130, "1\n")
 
 
+@pytest.mark.slow
 def test_random_kills_change_nothing():
     script = Path(__file__).parents[2] / "scripts/kill_and_resume.py"
     result = subprocess.run([sys.executable, script, "--kills", "4"], capture_output=True, text=True)

@@ -48,6 +48,7 @@ def test_every_variant_learns_the_known_values_of_a_chain(variant):
     np.testing.assert_allclose(q_values(loop, 0, 1, 2), [[0.1, 0.25], [0.1, 0.5], [0.1, 1]], atol=0.03)
 
 
+@pytest.mark.slow
 # A first batch of 8 exists once 8, 9 and 8 steps are stored, so the updates due at steps 4 and 8 are lost.
 @pytest.mark.parametrize("num_envs", [1, 3, 8])
 def test_the_schedule_does_not_depend_on_the_number_of_environments(num_envs):

@@ -65,6 +65,7 @@ def test_two_halves_make_the_same_run_as_one_whole(dqn, settings):
     np.testing.assert_equal(outcome_of("run"), unbroken(dqn, *sets(*settings)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("env", "number"),
     [
@@ -93,6 +94,7 @@ def test_a_signal_in_mid_episode_saves_and_the_run_goes_on_bit_for_bit(dqn, env,
     np.testing.assert_equal(outcome_of("run"), unbroken(dqn, *settings))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("game", ["Breakout", "Qbert"])
 def test_atari_games_with_logs_of_different_lengths_are_restored_exactly(game, monkeypatch):
     monkeypatch.setattr(atari, "RESEED_AFTER_STEPS", 180)

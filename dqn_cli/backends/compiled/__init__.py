@@ -1,0 +1,1 @@
+"""The compiled back end: it records an update once, and replays it on the kernels."""

@@ -1,0 +1,233 @@
+"""A torso's convolutions on the sparse kernels: from its layers to their jobs, as one step of autograd."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dqn_cli.backends.compiled.lowering import MAX_PARTS, Call
+from dqn_cli.backends.compiled.tape import record
+from dqn_cli.backends.kernels.conv_backward import Gradients, convolution_gradients
+from dqn_cli.backends.kernels.conv_forward import FIRST_IMAGE, Images, Record, Stack, Stage, convolve
+from dqn_cli.backends.kernels.memory import words
+from dqn_cli.backends.kernels.simd import LANES
+from dqn_cli.networks.inputs import Pixels
+from dqn_cli.networks.noise import Noise
+from dqn_cli.networks.torsos import CellBias, Flatten
+
+# Each part sums the gradients of its own images. Their number is fixed, since it decides the order of the sums.
+GRADIENT_PARTS = 4
+
+
+@dataclass
+class _Block:
+    """The layers of one stage. A ReLU gives the same before a max-pool and after it."""
+
+    convolution: nn.Conv2d
+    input_sides: Sequence[int]
+    cell_bias: CellBias | None = None
+    pool: nn.MaxPool2d | nn.AdaptiveMaxPool2d | None = None
+
+    def __post_init__(self) -> None:
+        layer = self.convolution
+        self.kernel, self.stride, self.padding = layer.kernel_size[0], layer.stride[0], int(layer.padding[0])
+        self.conv_sides = [(side + 2 * self.padding - self.kernel) // self.stride + 1 for side in self.input_sides]
+        self.channels = _whole_vectors(layer.out_channels)
+        # The kernel's columns, in the order in which one input meets them along a row of outputs.
+        self.column_order = sorted(range(self.kernel), key=lambda column: (column % self.stride, -column))
+
+    def windows(self, axis: int) -> list[tuple[int, int]]:
+        side = self.conv_sides[axis]
+        if isinstance(self.pool, nn.AdaptiveMaxPool2d):
+            count: Any = self.pool.output_size
+            return [(index * side // count, -(-(index + 1) * side // count)) for index in range(count)]
+        size = self.pool.kernel_size if self.pool else 1
+        size = size if isinstance(size, int) else size[axis]
+        return [(start, min(start + size, side)) for start in range(0, side, size)]
+
+    def reach(self, axis: int) -> list[tuple[int, int, int]]:
+        table = []
+        for place in range(self.padding, self.padding + self.input_sides[axis]):
+            reached = [out for out in range(self.conv_sides[axis]) if 0 <= place - out * self.stride < self.kernel]
+            tap = place - reached[0] * self.stride if reached else 0
+            table.append((min(reached, default=0), len(reached), self.column_order.index(tap) if axis else tap))
+        return table
+
+    def patch_cells(self) -> Any:
+        rows, columns = np.indices(self.conv_sides) * self.stride
+        return rows * (self.input_sides[1] + 2 * self.padding) + columns
+
+    @property
+    def sides(self) -> list[int]:
+        return [len(self.windows(axis)) for axis in (0, 1)]
+
+    def weights(self, is_first: bool) -> Tensor:
+        weight = self.convolution.weight
+        extra_inputs = 0 if is_first else _whole_vectors(weight.shape[1]) - weight.shape[1]
+        if extra_inputs or self.channels > len(weight):
+            weight = functional.pad(weight, (0, 0, 0, 0, 0, extra_inputs, 0, self.channels - len(weight)))
+        return weight.permute((1, 2, 3, 0) if is_first else (0, 2, 3, 1)).contiguous()
+
+    def bias(self) -> Tensor:
+        bias = self.convolution.bias
+        assert bias is not None, "the built-in layers all have one"
+        cells = bias + self.cell_bias.bias if self.cell_bias else bias.expand(*self.conv_sides, -1)
+        return (
+            functional.pad(cells, (0, self.channels - len(bias))) if self.channels > len(bias) else cells
+        ).contiguous()
+
+    def convolved(self, frame: Tensor, weights: Tensor) -> Tensor:
+        """The first stage's sums for a stack that repeats one frame."""
+        patches = frame.unfold(1, self.kernel, self.stride).unfold(2, self.kernel, self.stride).permute(1, 2, 0, 3, 4)
+        return patches.flatten(2) @ weights.view(-1, patches[0, 0].numel(), self.channels).sum(dim=0)
+
+
+def image_features(pixels: Pixels, body: nn.Module, stacks: Tensor, noise: Noise) -> Tensor:
+    """What `body(pixels(stacks, noise))` gives. It works only while a tape is being recorded."""
+    blocks, planes = _blocks(body, pixels.shape[1:]), pixels.planes(stacks).contiguous()
+    tensors = [tensor for index, block in enumerate(blocks) for tensor in (block.weights(index == 0), block.bias())]
+    colours, shifts = pixels.shape[0] // stacks.shape[1], noise.get(pixels.noise_key)
+    if pixels.centered:
+        center = pixels.mean[0, :colours].to(torch.uint8, memory_format=torch.contiguous_format)
+    elif shifts is None:
+        # A convolution is linear, so any frame can be taken out of the images, and its share put into the bias.
+        first, middle, last = (planes[index, -colours:] for index in (0, len(planes) // 2, -1))
+        center = first.clamp(middle.minimum(last), middle.maximum(last))
+        tensors[1] = tensors[1] + blocks[0].convolved(center.float() * pixels.scale, tensors[0])
+    else:
+        center = torch.zeros(colours, *pixels.shape[1:], dtype=torch.uint8)
+    images = planes, center, _zeros((2, len(planes)), np.int64) if shifts is None else shifts
+    maps = _Convolutions.apply(blocks, images, pixels.scale, tensors[0].requires_grad, *tensors)  # type: ignore[no-untyped-call]
+    features: Tensor = maps[..., : blocks[-1].convolution.out_channels].flatten(1)
+    return features
+
+
+def _blocks(body: nn.Module, sides: Sequence[int]) -> list[_Block]:
+    blocks: list[_Block] = []
+    for layer in body.children():
+        if isinstance(layer, nn.Conv2d):
+            blocks.append(_Block(layer, blocks[-1].sides if blocks else sides))
+        elif isinstance(layer, CellBias):
+            blocks[-1].cell_bias = layer
+        elif isinstance(layer, nn.MaxPool2d | nn.AdaptiveMaxPool2d):
+            blocks[-1].pool = layer
+        else:
+            assert isinstance(layer, nn.ReLU | Flatten), "the back end's allow-list names only torsos made of these"
+    return blocks
+
+
+def _whole_vectors(count: int) -> int:
+    return -(-count // LANES) * LANES
+
+
+def _table(values: Any) -> Tensor:
+    return torch.from_numpy(np.array(values, np.int64))
+
+
+def _zeros(shape: int | tuple[int, ...], dtype: Any = np.float32) -> Tensor:
+    """From NumPy, so that a replay does not fill it again, and pages that are never written take no memory."""
+    size = int(np.prod(shape))
+    spacious = np.zeros(size + LANES, dtype)
+    # A vector that straddles two cache lines takes twice as long.
+    start = -spacious.ctypes.data % 64 // spacious.itemsize
+    return torch.from_numpy(spacious[start : start + size].reshape(shape))
+
+
+class _Layout:
+    """Hands out the offsets of a record."""
+
+    def __init__(self, reserved: int = 0) -> None:
+        self.size = _whole_vectors(reserved)
+
+    def take(self, count: int) -> int:
+        offset, self.size = self.size, self.size + _whole_vectors(count)
+        return offset
+
+
+class _Convolutions(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, blocks: list[_Block], images: Any, scale: float, keeps: bool, *tensors: Tensor) -> Tensor:
+        (count, _, height, width), first = images[0].shape, blocks[0]
+        patches = first.conv_sides[0] * first.conv_sides[1] * first.convolution.weight[0].numel()
+        lists = max(max(block.channels, 2 * math.prod(block.sides)) for block in blocks)
+        # The kernels write a little past the last patch.
+        floats, ints = _Layout(patches + LANES), _Layout(lists)
+        gradients = _Layout()
+        borders = [block.padding for block in blocks[1:]] + [0]
+        stages = [
+            _stage(block, border, weights, bias, block is first, floats, ints, gradients)
+            for block, border, weights, bias in zip(blocks, borders, tensors[::2], tensors[1::2], strict=True)
+        ]
+        tables = [_table(list(words(stage))) for stage in stages]
+        parts = min(count, MAX_PARTS)
+        records = FIRST_IMAGE + (count if keeps else parts)
+        memory = Record(_zeros(records * floats.size), _zeros(records * ints.size, np.int64))
+        stack = Stack(_table([table.data_ptr() for table in tables]), len(stages), memory, floats.size, ints.size)
+        features = _zeros((count, *blocks[-1].sides, blocks[-1].channels))
+        job = Images._make((stack, *images, features, count, height, width, len(images[1]), float(scale), parts, keeps))
+        record(Call(convolve, job._replace(images=0, parts=1)), stages, tables)
+        record(Call(convolve, job, parts))
+        ctx.stack, ctx.stages, ctx.gradient_floats = stack, stages, gradients.size
+        return features
+
+    @staticmethod
+    def backward(ctx: Any, of_features: Tensor) -> tuple[Tensor | None, ...]:
+        parts = min(len(of_features), GRADIENT_PARTS)
+        records = _zeros((parts, ctx.gradient_floats))
+        job = Gradients(ctx.stack, of_features.contiguous(), records, ctx.gradient_floats, len(of_features), parts)
+        record(Call(convolution_gradients, job, parts))
+        sums = records.sum(dim=0)
+        record(Call(convolution_gradients, job._replace(records=sums, images=0, parts=1)))
+        places = [
+            each for stage in ctx.stages for each in ((stage.of_weights, stage.weights), (stage.of_bias, stage.bias))
+        ]
+        return None, None, None, None, *(sums[start : start + like.numel()].view_as(like) for start, like in places)
+
+
+def _stage(
+    block: _Block,
+    border: int,
+    weights: Tensor,
+    bias: Tensor,
+    is_first: bool,
+    floats: _Layout,
+    ints: _Layout,
+    gradients: _Layout,
+) -> Stage:
+    (rows, columns), conv_cells = block.sides, block.conv_sides[0] * block.conv_sides[1]
+    depth, outputs = weights.shape[0 if is_first else 3], (rows + 2 * border) * (columns + 2 * border) * block.channels
+    by_input = weights
+    if not is_first:
+        by_input = torch.stack([weights[:, :, column].permute(1, 2, 0) for column in block.column_order], dim=2)
+    return Stage(
+        depth=depth,
+        channels=block.channels,
+        kernel=block.kernel,
+        stride=block.stride,
+        conv_rows=block.conv_sides[0],
+        conv_columns=block.conv_sides[1],
+        rows=rows,
+        columns=columns,
+        border=border,
+        weights=weights,
+        weights_by_input=by_input,
+        bias=bias,
+        row_reach=_table(block.reach(0)),
+        column_reach=_table(block.reach(1)),
+        patch_offsets=_table(block.patch_cells() * depth),
+        row_windows=_table(block.windows(0)),
+        column_windows=_table(block.windows(1)),
+        sums=floats.take(max(conv_cells, rows * columns) * block.channels),
+        outputs=floats.take(outputs),
+        winners=floats.take(0 if is_first else max(rows * columns * block.channels, depth)),
+        is_live=ints.take(conv_cells),
+        live_cells=ints.take(1 + 2 * rows * columns),
+        of_weights=gradients.take(weights.numel()),
+        of_bias=gradients.take(bias.numel()),
+        of_outputs=gradients.take(outputs),
+    )
