@@ -15,8 +15,6 @@ BACKENDS: dict[str, type[EagerBackend]] = {
     "threaded": ThreadedBackend,
     "eager": EagerBackend,
 }
-# Below these sizes, a second thread costs an MLP more than it saves.
-MIN_PARAMETERS_FOR_THREADS = {"compiled": 50_000, "eager": 1_000_000}
 # A batch of a few dozen images cannot keep more threads than this busy.
 MAX_AUTO_THREADS = 8
 
@@ -33,7 +31,7 @@ def choose_compute(config: Config, spec: EnvSpec) -> Compute:
     if config.threads != "auto":
         threads = config.threads
     elif device.type == "cpu" and (
-        network.is_large or count_parameters(network, spec) >= MIN_PARAMETERS_FOR_THREADS[backend]
+        network.is_large or count_parameters(network, spec) >= BACKENDS[backend].MIN_PARAMETERS_FOR_THREADS
     ):
         threads = min(hardware.physical_cores(), MAX_AUTO_THREADS)
     else:

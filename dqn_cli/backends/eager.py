@@ -26,6 +26,9 @@ Sample = tuple[Batch, dict[str, DrawnNoise]]
 
 
 class EagerBackend:
+    # Below this size, a second thread costs an MLP more than it saves.
+    MIN_PARAMETERS_FOR_THREADS = 1_000_000
+
     def __init__(self, online: QNetwork, compute: Compute) -> None:
         torch.set_num_threads(compute.threads)
         self.online = online

@@ -1,6 +1,6 @@
 """Heads: from features to action values. A head has the last hidden layer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -136,13 +136,3 @@ class NafHead(Head):
             lower = lower * (self.value_scale / VALUE_TO_ADVANTAGE).sqrt()
         # While V is still too high, learning pushes mu outwards. It would stay stuck in the flat ends of a tanh.
         return QuadraticValues(self.scaled(value), self.middle + self.reach * raw_mu.sin(), lower)
-
-
-HEADS: dict[str, Callable[..., Head]] = {
-    "scalar": ScalarHead,
-    "categorical": CategoricalHead,
-    "quantile": QuantileHead,
-    "implicit": ImplicitHead,
-    "naf": NafHead,
-}
-"""Each takes the config, the widths of the features and of any hidden layer that is its own, and the actions."""

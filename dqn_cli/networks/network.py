@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,13 +12,21 @@ from torch import Tensor, nn
 from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.networks.heads import HEADS
+from dqn_cli.networks import heads
 from dqn_cli.networks.inputs import Pixels, to_device
 from dqn_cli.networks.layers import Hidden
 from dqn_cli.networks.noise import NO_NOISE, Noise, Stochastic
 from dqn_cli.networks.torsos import Torso
 from dqn_cli.networks.values import ActionValues, DiscreteValues
 
+# Each takes the config, the widths of the features and of any hidden layer that is its own, and the actions.
+HEADS: dict[str, Callable[..., heads.Head]] = {
+    "scalar": heads.ScalarHead,
+    "categorical": heads.CategoricalHead,
+    "quantile": heads.QuantileHead,
+    "implicit": heads.ImplicitHead,
+    "naf": heads.NafHead,
+}
 _GLOBAL_GENERATOR = threading.Lock()
 
 

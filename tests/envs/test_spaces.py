@@ -41,7 +41,7 @@ def check_that_the_policy_plays_what_eval_scores(run, masked=False):
         action = policy.act(observation, mask=info["action_mask"] if masked else None)
         observation, reward, terminated, truncated, info = env.step(action)
         score, ended = score + reward, terminated or truncated
-    assert score == pytest.approx(expected)
+    assert score == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(

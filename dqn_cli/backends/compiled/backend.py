@@ -1,6 +1,6 @@
 """The compiled back end, for MLPs and small convolutional torsos on a CPU."""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,17 +24,27 @@ SPARSE_TORSOS = ("pooled", "compact", "data_efficient", "nature")
 TORSOS = ("mlp", "grid", *SPARSE_TORSOS)
 HEADS = ("scalar", "categorical", "quantile", "implicit", "naf")
 LOSSES = ("huber", "mse")
+# The keys of `network` and `learner` that may differ from the schema's defaults.
+SWITCHES = {
+    *("torso", "width", "pool_to", "hidden", "head", "atoms", "v_min", "v_max", "dueling", "separate_streams", "noisy"),
+    *("noisy_sigma", "layer_norm", "center_pixels", "normalize", "scale_values", "output_scale"),
+    *("gamma", "n_step", "n_step_end", "decay_steps", "double", "loss", "value_bonus", "shift_pixels", "batch_size"),
+    *("munchausen", "munchausen_tau", "munchausen_alpha", "munchausen_floor"),
+    *("learning_starts", "update_every", "target_every", "target_tau"),
+}
 
 Put = Callable[[Array], Tensor]
 
 
 class CompiledBackend(EagerBackend):
+    MIN_PARAMETERS_FOR_THREADS = 50_000
+
     def __init__(self, online: QNetwork, compute: Compute) -> None:
         super().__init__(online, compute)
         # What torch replays would round differently on more.
         torch.set_num_threads(1)
         self._pool = ThreadPool(compute.threads)
-        self._tapes: dict[Hashable, tuple[Tape, list[Array]]] = {}
+        self._tapes: dict[str, tuple[object, Tape, list[Array]]] = {}
 
     @staticmethod
     def supports(config: Config, spec: EnvSpec, device: torch.device) -> bool:
@@ -47,7 +57,8 @@ class CompiledBackend(EagerBackend):
             ):
                 return False
         is_listed = network.torso in TORSOS and network.head in HEADS and config.learner.loss in LOSSES
-        return is_listed and device.type == "cpu" and config.precision != "bf16"
+        switches = network.model_dump(exclude_defaults=True) | config.learner.model_dump(exclude_defaults=True)
+        return is_listed and switches.keys() <= SWITCHES and device.type == "cpu" and config.precision != "bf16"
 
     def greedy(self, observations: Array, noise: DrawnNoise | None = None) -> Array:
         def inputs(put: Put) -> Any:
@@ -57,7 +68,8 @@ class CompiledBackend(EagerBackend):
             with torch.no_grad():
                 return _on_kernels(self.online).forward(*tensors).greedy()
 
-        chosen: Array = self._run((len(observations), bool(noise)), actions, inputs).numpy().copy()
+        use = "evaluation" if noise is None else "acting"
+        chosen: Array = self._run(use, len(observations), actions, inputs).numpy().copy()
         return chosen
 
     def gradients(
@@ -69,7 +81,7 @@ class CompiledBackend(EagerBackend):
 
         for sample in samples:
             key = (objective, target, len(sample[0].actions))
-            yield self._run(key, differentiate, partial(upload, sample, target.spec))
+            yield self._run("learning", key, differentiate, partial(upload, sample, target.spec))
 
     def capture(self, function: Callable[..., Any]) -> Callable[..., Any]:
         tapes: list[tuple[Tape, Any]] = []
@@ -84,17 +96,20 @@ class CompiledBackend(EagerBackend):
     def close(self) -> None:
         self._pool.close()
 
-    def _run(self, key: Hashable, function: Callable[..., Any], inputs: Callable[[Put], Any]) -> Any:
-        """Copies the arrays that `inputs` puts into the tensors that the function was recorded with."""
-        if key not in self._tapes:
+    def _run(self, use: str, key: object, function: Callable[..., Any], inputs: Callable[[Put], Any]) -> Any:
+        """Copies the arrays that `inputs` puts into the tensors that the function was recorded with, and replays it.
+
+        Each use keeps only its latest tape, since an evaluation goes through many batch sizes.
+        """
+        if use not in self._tapes or self._tapes[use][0] != key:
             fixed: list[Array] = []
 
             def allocate(array: Array) -> Tensor:
                 fixed.append(array.copy())
                 return torch.from_numpy(fixed[-1])
 
-            self._tapes[key] = Tape(partial(function, *inputs(allocate)), self._pool), fixed
-        tape, fixed = self._tapes[key]
+            self._tapes[use] = key, Tape(partial(function, *inputs(allocate)), self._pool), fixed
+        _, tape, fixed = self._tapes[use]
         arrays: list[Array] = []
         inputs(arrays.append)  # type: ignore[arg-type]
         for target, array in zip(fixed, arrays, strict=True):

@@ -68,7 +68,7 @@ def _compile(function: Kernel, is_kept: bool) -> Any:
 class _Announcer(event.Listener):  # type: ignore[misc]
     def __init__(self, is_kept: bool) -> None:
         remark = "This happens once." if is_kept else "To keep them, set NUMBA_CACHE_DIR to a writable folder."
-        self._unsaid = [f"Compiling the kernels for this processor, which takes about 20 seconds. {remark}"]
+        self._unsaid = [f"Compiling the kernels for this processor, which takes about 15 seconds. {remark}"]
 
     def on_start(self, _: object) -> None:
         if self._unsaid:

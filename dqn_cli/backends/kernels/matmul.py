@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from numba.core import config, registry
+from numba.core import registry
 
 from dqn_cli.backends.kernels.compiler import helper, kernel
 from dqn_cli.backends.kernels.memory import Floats, at, read, scratch
@@ -10,7 +10,7 @@ from dqn_cli.backends.kernels.simd import LANES, fma, load, splat, store, transp
 
 # A tile of sums stays in registers: 12 of AVX2's 16 or of AVX-512's 32, or 24 of NEON's 32. A larger one would spill.
 TILE_ROWS = 6
-_FEATURES = config.CPU_FEATURES or registry.cpu_target.target_context.codegen().magic_tuple()[2]
+_FEATURES = registry.cpu_target.target_context.codegen().magic_tuple()[2]
 TILE_COLUMNS = 2 * LANES if "+avx512f" in _FEATURES else LANES
 # A panel of this many rows of the right matrix stays in the first-level cache.
 PANEL_DEPTH = 320

@@ -98,9 +98,7 @@ class ThreadPool:
             thread.join()
 
     def _serve(self, alarm: threading.Event) -> None:
-        while alarm.wait():
-            # Cleared first, or `close` could set it in between and wait for ever.
-            alarm.clear()
-            if self._is_closed:
-                return
+        while not self._is_closed:
+            alarm.wait()
             self._take_parts(self._idle_program.ctypes.data, 0)
+            alarm.clear()
