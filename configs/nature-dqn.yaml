@@ -5,7 +5,7 @@
 # - Frames are compressed in memory, and outside the compiled back end the arithmetic is bfloat16 where that is native.
 # - 16 games step together.
 # - Epsilon falls from step 0, not from the end of the warm-up.
-# - RMSProp's eps is outside the root, so it is the root of the reference's 0.01/32².
+# RMSProp squares its eps, which gives the reference's 0.01/32².
 steps: 50_000_000
 env: {id: PongNoFrameskip-v4, num_envs: 16, terminal_on_life_loss: true}
 network:

@@ -1,7 +1,7 @@
 """The gradient step: clipping, the learning rate's schedule, and the optimiser's state.
 
-It calls torch's fused Adam and functional RMSProp directly. What torch wraps them in costs more than the step itself
-for a small network, and takes seconds to import the compiler.
+It calls torch's fused Adam directly. What torch wraps that in costs more than the step itself for a small network, and
+takes seconds to import the compiler.
 """
 
 from collections.abc import Callable, Sequence
@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.optim.rmsprop import rmsprop
 
 from dqn_cli.config.schema import OptimizerConfig
 from dqn_cli.core.experience import State
@@ -22,8 +21,7 @@ Capture = Callable[[Callable[..., Any]], Callable[..., Any]]
 _ADAM: dict[str, Any] = {"amsgrad": False, "beta1": 0.9, "beta2": 0.999}
 # Its axes move, so it must forget sooner.
 _SOAP = _ADAM | {"beta2": 0.99}
-# Torch has no fused RMSProp.
-_RMSPROP: dict[str, Any] = {"foreach": True, "alpha": 0.95, "momentum": 0, "centered": True}
+RMSPROP_DECAY = 0.95
 
 
 class Optimizer:
@@ -51,8 +49,7 @@ class Optimizer:
         norm: Tensor = self._clip(gradients)
         rate = self.learning_rate.at(step)
         if self._config.name == "rmsprop":
-            settings = self._settings | _RMSPROP
-            rmsprop(self.parameters, gradients, self._squares, self._means, [], self._counts, lr=rate, **settings)
+            self._rmsprop(gradients, rate)
             return norm
         if self.soap and self._observe:
             self.soap.updates += 1
@@ -75,6 +72,18 @@ class Optimizer:
         if config.clip_norm is not None:
             torch._foreach_mul_(gradients, (config.clip_norm / (norm + 1e-6)).clamp(max=1))
         return raw_norm
+
+    def _rmsprop(self, gradients: list[Tensor], rate: float) -> None:
+        """Centred, with epsilon inside the root as in dqn_zoo. Torch's own takes the root of a negative variance."""
+        torch._foreach_lerp_(self._means, gradients, 1 - RMSPROP_DECAY)
+        torch._foreach_mul_(self._squares, RMSPROP_DECAY)
+        torch._foreach_addcmul_(self._squares, gradients, gradients, 1 - RMSPROP_DECAY)
+        roots = list(torch._foreach_addcmul(self._squares, self._means, self._means, -1))
+        # Under a steady gradient the variance is a difference of equals, which rounding can take below 0.
+        torch._foreach_clamp_min_(roots, 0)
+        torch._foreach_add_(roots, self._config.eps**2)
+        torch._foreach_sqrt_(roots)
+        torch._foreach_addcdiv_(self.parameters, gradients, roots, -rate)
 
     def _adam_or_soap(self, gradients: list[Tensor]) -> None:
         if self.soap:

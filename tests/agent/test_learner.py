@@ -91,7 +91,7 @@ def test_updates_match_the_formulas_written_out(spec, settings):
                 parameter.data -= rate * m / (1 - 0.9**count) / ((v / (1 - 0.999**count)).sqrt() + 0.01)
             else:
                 m, v = 0.95 * m + 0.05 * g, 0.95 * v + 0.05 * g**2
-                parameter.data -= rate * g / ((v - m**2).sqrt() + 0.01)
+                parameter.data -= rate * g / (v - m**2 + 0.01**2).sqrt()
             moments[index] = (m, v)
 
         assert learner.update(batch, [count]).tolist() == pytest.approx(errors, abs=1e-3)
