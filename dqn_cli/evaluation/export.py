@@ -18,6 +18,7 @@ from dqn_cli.core.files import write_atomically
 from dqn_cli.core.spec import DiscreteActions, Part
 from dqn_cli.networks.inputs import Vector
 from dqn_cli.networks.network import QNetwork
+from dqn_cli.networks.torsos import AdaptiveMaxPool
 
 OUTPUTS = ["q_values", "action"]
 # Neither is the size that the model is traced with.
@@ -65,10 +66,11 @@ class _Model(nn.Module):
     def __init__(self, network: QNetwork) -> None:
         super().__init__()
         self.network = copy.deepcopy(network).requires_grad_(False)
+        # A user's torso may have torch's own pool, which ONNX lacks.
         for module in list(self.network.modules()):
             for name, child in module.named_children():
                 if isinstance(child, nn.AdaptiveMaxPool2d) and isinstance(child.output_size, int):
-                    setattr(module, name, _SlicedMaxPool(child.output_size))
+                    setattr(module, name, AdaptiveMaxPool(child.output_size))
         if isinstance(network.spec.actions, DiscreteActions):
             self.register_buffer("table", torch.from_numpy(network.spec.actions.table))
 
@@ -83,21 +85,6 @@ class _Model(nn.Module):
         low, high = torch.tensor(spec.actions.low), torch.tensor(spec.actions.high)
         actions = values.greedy().maximum(low).minimum(high).reshape(-1, *spec.actions.shape)
         return values.q_values(), actions.to(getattr(torch, spec.actions.dtype))
-
-
-class _SlicedMaxPool(nn.Module):
-    """The adaptive max-pool, which ONNX lacks."""
-
-    def __init__(self, side: int) -> None:
-        super().__init__()
-        self._side = side
-
-    def forward(self, maps: Tensor) -> Tensor:
-        for axis in (2, 3):
-            size = maps.shape[axis]
-            edges = [(index * size // self._side, -(-(index + 1) * size // self._side)) for index in range(self._side)]
-            maps = torch.stack([maps.narrow(axis, start, end - start).amax(axis) for start, end in edges], axis)
-        return maps
 
 
 def _compare(network: QNetwork, content: bytes, observations: Array) -> float:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm
 
 from dqn_cli.config.schema import NetworkConfig
@@ -82,7 +83,7 @@ def _body(config: NetworkConfig, shape: Shape) -> tuple[nn.Module, int]:
     if config.torso != "mlp":
         layers, shape = {"impala": _impala, "grid": _grid, "pooled": _pooled}.get(config.torso, _plain)(config, shape)
     if config.pool_to:
-        layers.append(nn.AdaptiveMaxPool2d(config.pool_to))
+        layers.append(AdaptiveMaxPool(config.pool_to))
         shape = (shape[0], config.pool_to, config.pool_to)
     return nn.Sequential(*layers, Flatten()), math.prod(shape)
 
@@ -170,6 +171,29 @@ class CellBias(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         return maps.add_(self.bias[None].to(maps.dtype).permute(0, 3, 1, 2))
+
+
+class AdaptiveMaxPool(nn.Module):
+    """ONNX has no adaptive pool, and torch's takes other windows on an Apple GPU. There it is made of slices."""
+
+    def __init__(self, side: int) -> None:
+        super().__init__()
+        self.side = side
+
+    def windows(self, size: int) -> list[tuple[int, int]]:
+        return [(index * size // self.side, -(-(index + 1) * size // self.side)) for index in range(self.side)]
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.device.type in ("cpu", "cuda") and not torch.compiler.is_exporting():
+            pooled: Tensor = functional.adaptive_max_pool2d(maps, self.side)
+            return pooled
+        return self.by_slices(maps)
+
+    def by_slices(self, maps: Tensor) -> Tensor:
+        for axis in (2, 3):
+            windows = self.windows(maps.shape[axis])
+            maps = torch.stack([maps.narrow(axis, start, end - start).amax(axis) for start, end in windows], axis)
+        return maps
 
 
 class Contiguous(nn.Module):

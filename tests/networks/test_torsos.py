@@ -11,7 +11,8 @@ from helpers import (
     q_values_of,
 )
 
-from dqn_cli.networks.network import count_parameters
+from dqn_cli.networks.network import QNetwork, count_parameters
+from dqn_cli.networks.torsos import AdaptiveMaxPool
 
 
 def test_the_nature_network_has_the_papers_size():
@@ -53,3 +54,16 @@ def test_separate_streams_double_the_last_hidden_layer():
         for b in (False, True)
     )
     assert separate - shared == 8 * 4 + 4
+
+
+@pytest.mark.parametrize(("sides", "side"), [((11, 11), 6), ((7, 12), 3), ((2, 5), 4)])
+def test_the_pool_for_apple_gpus_and_onnx_takes_the_windows_that_the_cpu_does(sides, side):
+    maps, pool = torch.randn(2, 3, *sides, generator=torch.Generator().manual_seed(0)), AdaptiveMaxPool(side)
+    assert torch.equal(pool.by_slices(maps), torch.nn.functional.adaptive_max_pool2d(maps, side))
+
+
+def test_torchs_own_adaptive_pool_runs_only_on_devices_known_to_get_it_right(monkeypatch):
+    monkeypatch.setattr(torch.nn.functional, "adaptive_max_pool2d", lambda *_, **__: pytest.fail("it was called"))
+    with torch.device("meta"):
+        network = QNetwork(config_of("network={torso: impala, pool_to: 6}").network, PIXELS)
+        assert network.torso([torch.zeros(2, *PIXELS.observation_shape, dtype=torch.uint8)]).shape == (2, 32 * 6 * 6)

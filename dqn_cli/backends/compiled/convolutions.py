@@ -18,7 +18,7 @@ from dqn_cli.backends.kernels.memory import words
 from dqn_cli.backends.kernels.simd import LANES
 from dqn_cli.networks.inputs import Pixels
 from dqn_cli.networks.noise import Noise
-from dqn_cli.networks.torsos import CellBias, Flatten
+from dqn_cli.networks.torsos import AdaptiveMaxPool, CellBias, Flatten
 
 # Each part sums the gradients of its own images. Their number is fixed, since it decides the order of the sums.
 GRADIENT_PARTS = 4
@@ -31,7 +31,7 @@ class _Block:
     convolution: nn.Conv2d
     input_sides: Sequence[int]
     cell_bias: CellBias | None = None
-    pool: nn.MaxPool2d | nn.AdaptiveMaxPool2d | None = None
+    pool: nn.MaxPool2d | AdaptiveMaxPool | None = None
 
     def __post_init__(self) -> None:
         layer = self.convolution
@@ -43,9 +43,8 @@ class _Block:
 
     def windows(self, axis: int) -> list[tuple[int, int]]:
         side = self.conv_sides[axis]
-        if isinstance(self.pool, nn.AdaptiveMaxPool2d):
-            count: Any = self.pool.output_size
-            return [(index * side // count, -(-(index + 1) * side // count)) for index in range(count)]
+        if isinstance(self.pool, AdaptiveMaxPool):
+            return self.pool.windows(side)
         size = self.pool.kernel_size if self.pool else 1
         size = size if isinstance(size, int) else size[axis]
         return [(start, min(start + size, side)) for start in range(0, side, size)]
@@ -114,7 +113,7 @@ def _blocks(body: nn.Module, sides: Sequence[int]) -> list[_Block]:
             blocks.append(_Block(layer, blocks[-1].sides if blocks else sides))
         elif isinstance(layer, CellBias):
             blocks[-1].cell_bias = layer
-        elif isinstance(layer, nn.MaxPool2d | nn.AdaptiveMaxPool2d):
+        elif isinstance(layer, nn.MaxPool2d | AdaptiveMaxPool):
             blocks[-1].pool = layer
         else:
             assert isinstance(layer, nn.ReLU | Flatten), "the back end's allow-list names only torsos made of these"
