@@ -8,6 +8,8 @@ from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapV
 # Below 2**53, so a count stays exact as a float.
 MAX_COUNT = 10**15
 TORSOS = ("mlp", "nature", "compact", "pooled", "data_efficient", "impala", "grid")
+# JSON has no tuples, so a config holds `!tuple [1, 2]` as `{"!tuple": [1, 2]}`.
+TUPLE_TAG = "!tuple"
 
 
 def _number(value: Any) -> Any:
@@ -51,6 +53,19 @@ def _torso(value: Any) -> Any:
     return name
 
 
+def _number_as_text(value: Any) -> Any:
+    return str(value) if type(value) in (int, float) else value
+
+
+def with_tuples(value: Any) -> Any:
+    """A copy of an environment's or a wrapper's arguments, as its constructor takes them."""
+    if isinstance(value, dict) and list(value) == [TUPLE_TAG] and isinstance(value[TUPLE_TAG], list):
+        return tuple(with_tuples(value[TUPLE_TAG]))
+    if isinstance(value, dict):
+        return {key: with_tuples(inner) for key, inner in value.items()}
+    return list(map(with_tuples, value)) if isinstance(value, list) else value
+
+
 def wrapper_shorthand(value: Any) -> Any:
     return {"id": value} if isinstance(value, str) else value
 
@@ -66,5 +81,6 @@ Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValidator
 PositiveShare = Annotated[float, Field(gt=0, le=1, allow_inf_nan=False), BeforeValidator(_number)]
 Threads = Annotated[Literal["auto"] | PositiveCount, WrapValidator(_auto_or_count)]
 AnyText = Annotated[str, Field(min_length=1)]
+Label = Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_number_as_text)]
 Torso = Annotated[str, BeforeValidator(_torso)]
 Device = Annotated[str, BeforeValidator(_device)]

@@ -12,6 +12,7 @@ from dqn_cli.config.fields import (
     AnyText,
     Count,
     Device,
+    Label,
     NonNegative,
     Number,
     Positive,
@@ -45,7 +46,8 @@ class EnvConfig(Section):
     num_envs: PositiveCount = 4
     """Copies that step together. It changes the speed, and no schedule."""
     kwargs: dict[str, JsonValue] = Field(default={})
-    """Arguments for the environment's constructor. Atari takes only `full_action_space` and `obs_type: ram`."""
+    """Arguments for the environment's constructor. Write a tuple as `!tuple [128, 64]`. Atari takes only `mode`,
+    `difficulty`, `full_action_space` and `obs_type: ram`."""
     eval_kwargs: dict[str, JsonValue] = Field(default={})
     """Laid over `kwargs` in every evaluation, and in `dqn play`."""
     wrappers: tuple[Annotated[Wrapper, BeforeValidator(wrapper_shorthand)], ...] = ()
@@ -54,8 +56,14 @@ class EnvConfig(Section):
     workers: Annotated[Count, Field(le=1_024)] = 0
     """Processes that share the training environments out, for slow ones. With 0 they step in the trainer's own.
     It changes no result."""
+    observation_keys: tuple[AnyText, ...] | None = None
+    """The keys of a `Dict` observation that the agent sees, with dots for nested ones. `null` means all."""
     action_mask: bool = False
-    """Take only the actions that `info["action_mask"]` allows."""
+    """Take only the actions that the environment's mask allows: `info["action_mask"]`, else the observation's
+    `action_mask`, else what its `action_masks()` method returns."""
+    mask_layout: Annotated[Literal["auto", "combinations", "per_entry"], AnyCase] = "auto"
+    """For actions with several entries: whether a flat mask has a flag for each combination, or each entry's flags
+    end to end. `auto` goes by its length, and refuses a length that fits both."""
     log_info: tuple[AnyText, ...] = ()
     """Keys of `info` to log and to report in `dqn eval`: for each episode, the last number that it gave."""
     layout: Annotated[Literal["auto", "channels_last", "channels_first", "vector"], AnyCase] = "auto"
@@ -197,7 +205,8 @@ class OptimizerConfig(Section):
     decay_steps: Count | None = None
     """The step at which the rate reaches `lr_end`. `null` means `steps`."""
     eps: Positive = 1e-8
-    """Added to the optimiser's denominator, outside the root."""
+    """Keeps the optimiser's denominator above 0. Adam and SOAP add it to the root. RMSProp adds its square inside the
+    root."""
     clip_value: Positive | None = None
     """Clip each gradient value to ± this, before any norm clipping."""
     clip_norm: Positive | None = 10
@@ -299,11 +308,15 @@ class Config(Section):
     """On the same CPU with the same settings, the same seed gives the same weights."""
     steps: PositiveCount = 100_000
     """The budget. It rounds up to a multiple of `env.num_envs`."""
-    backend: Annotated[Literal["auto", "eager", "compiled"], AnyCase] = "auto"
+    label: Label | None = None
+    """The name of this run's group in `dqn compare`, its tables and its plots."""
+    backend: Annotated[Literal["auto", "eager", "compiled", "cuda_graph"], AnyCase] = "auto"
     """How the networks are computed. `eager` is plain PyTorch. `auto` and `compiled` take the compiled kernels where
-    they support the run, and otherwise the fastest back end that does."""
+    they support the run, and otherwise the fastest back end that does. `cuda_graph` replays each update as one CUDA
+    graph, and is taken only when it is asked for."""
     device: Device = "auto"
-    """`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA if there is one, else the CPU."""
+    """`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA if there is one, except for a small MLP, which is faster on
+    the CPU."""
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
     """Training arithmetic. `auto` is `bf16` for the built-in torsos for large images where the hardware has it, else
     `fp32`. The compiled back end, the weights, the output layer and evaluation are always float32."""

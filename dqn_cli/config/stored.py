@@ -17,7 +17,7 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.user_code import file_of, source_of
 
 # Keys and sections that a run can change without becoming another run.
-CHANGEABLE = ("steps", "eval", "checkpoint", "backend", "device", "precision", "threads", "env.workers")
+CHANGEABLE = ("steps", "label", "eval", "checkpoint", "backend", "device", "precision", "threads", "env.workers")
 
 
 def read_stored(path: Path) -> Config:
@@ -117,6 +117,6 @@ def _follow_moves(stored: dict[str, Any], changes: Layer) -> None:
 def _refusal(run_name: str, flag: str, differences: Sequence[str]) -> InputError:
     return InputError(
         f"{run_name} holds a run with other settings:\n  " + "\n  ".join(differences) + "\n"
-        "Only steps, eval.*, checkpoint.*, env.workers, backend, device, precision and threads can change. "
+        "Only steps, label, eval.*, checkpoint.*, env.workers, backend, device, precision and threads can change. "
         f"Restore the others, or choose a new {flag}."
     )
