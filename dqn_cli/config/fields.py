@@ -10,6 +10,7 @@ MAX_COUNT = 10**15
 TORSOS = ("mlp", "nature", "compact", "pooled", "data_efficient", "impala", "grid")
 # JSON has no tuples, so a config holds `!tuple [1, 2]` as `{"!tuple": [1, 2]}`.
 TUPLE_TAG = "!tuple"
+NO_COMMA = "should be a number with no comma, such as 0.99 or 100_000"
 
 
 def _number(value: Any) -> Any:
@@ -18,7 +19,7 @@ def _number(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     if re.fullmatch(r"\s*[-+]?[\d,.]*\d,\d+\s*", value):
-        raise ValueError("should be a number with no comma, such as 0.99 or 100_000")
+        raise ValueError(NO_COMMA)
     for parse in (int, float):
         try:
             return parse(value)
@@ -57,9 +58,13 @@ def _number_as_text(value: Any) -> Any:
     return str(value) if type(value) in (int, float) else value
 
 
+def is_tuple(value: Any) -> bool:
+    return isinstance(value, dict) and list(value) == [TUPLE_TAG] and isinstance(value[TUPLE_TAG], list)
+
+
 def with_tuples(value: Any) -> Any:
     """A copy of an environment's or a wrapper's arguments, as its constructor takes them."""
-    if isinstance(value, dict) and list(value) == [TUPLE_TAG] and isinstance(value[TUPLE_TAG], list):
+    if is_tuple(value):
         return tuple(with_tuples(value[TUPLE_TAG]))
     if isinstance(value, dict):
         return {key: with_tuples(inner) for key, inner in value.items()}

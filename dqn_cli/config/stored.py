@@ -12,7 +12,7 @@ from dqn_cli.config.loading import Sources, read_overrides, stack, validate
 from dqn_cli.config.messages import locate
 from dqn_cli.config.resolving import HORIZONS
 from dqn_cli.config.schema import Config, declared_keys
-from dqn_cli.config.yaml_io import Layer, read_file, single_setting
+from dqn_cli.config.yaml_io import RESOLVED_LIMITS, Layer, read_file, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.user_code import file_of, source_of
 
@@ -23,7 +23,7 @@ CHANGEABLE = ("steps", "label", "eval", "checkpoint", "backend", "device", "prec
 def read_stored(path: Path) -> Config:
     """A run's config.yaml. Keys newer than it get the schema's defaults, as in its checkpoints, not a preset's."""
     try:
-        return validate(stack([read_file(path)]))
+        return validate(stack([read_file(path, RESOLVED_LIMITS)]))
     except InputError as error:
         raise InputError(f"{path} is damaged. Mend it, or delete it to use the checkpoint's copy.\n{error}") from None
 
@@ -86,7 +86,8 @@ def fixed_differences(stored: Config, asked: Config) -> dict[str, str]:
 
 def comparable(config: Config) -> dict[str, Any]:
     """The config's values without the paths of its Python files, which may move."""
-    values = config.model_dump(mode="json")
+    # NaN becomes text, since as a number it would differ from itself.
+    values: dict[str, Any] = json.loads(json.dumps(config.model_dump(mode="json")), parse_constant=str)
     rewrite_references(values, _placeless)
     return values
 

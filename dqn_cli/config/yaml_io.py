@@ -2,23 +2,44 @@
 
 import io
 import re
+import sys
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
-from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
+from ruamel.yaml.representer import RoundTripRepresenter
 
+from dqn_cli.config.fields import TUPLE_TAG, is_tuple
+from dqn_cli.config.yaml_slips import slip_in_argument, slip_in_braces, slip_in_list
+from dqn_cli.config.yaml_syntax import TooDeepError, TooManyValuesError, bounded_parser
 from dqn_cli.core.errors import InputError
 
-MAX_FILE_BYTES = 64_000
+
+class Limits(NamedTuple):
+    file_bytes: int
+    values: int
+    characters: int
+    """Like the values, they are counted with the aliases expanded."""
+
+
 MAX_DEPTH = 20
-MAX_VALUES = 10_000
+MAX_DIGITS = 1_000
+LIMITS = Limits(file_bytes=64_000, values=10_000, characters=200_000)
+# A resolved config has every key and no alias, so it can be far longer than the file that it came from.
+RESOLVED_LIMITS = Limits(file_bytes=2_000_000, values=20_000, characters=2_000_000)
+_RESOLVED_MARK = "# Resolved by dqn. This line lets the file be longer than other configs."
 
 # YAML 1.2 reads these as text, but people mean them as YAML 1.1 does.
 _BOOLEAN_WORDS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _TAG = "tag:yaml.org,2002:"
+_ARGUMENT = re.compile(r"env\.(kwargs|eval_kwargs|wrappers(\.\d+)+\.kwargs)\.")
+_NAME = re.compile(r"label|env\.(log_info|observation_keys)\.\d+")
+_OPTIONAL_MAPPING = re.compile(r"env\.(kwargs|eval_kwargs|wrappers\.\d+\.kwargs)")
+_OPTIONAL_LIST = re.compile(r"env\.(wrappers|log_info)")
 
 KeyPath = tuple[str, ...]
 
@@ -37,18 +58,24 @@ class Layer:
         return env_id if isinstance(env_id, str) else None
 
 
-def read_file(path: Path) -> Layer:
+def read_file(path: Path, limits: Limits = LIMITS) -> Layer:
     try:
         with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
+            content = file.read(RESOLVED_LIMITS.file_bytes + 1)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(content) > MAX_FILE_BYTES:
-        raise InputError(f"{path} is over {MAX_FILE_BYTES:,} bytes, too large for a config. Is it the right file?")
-    reader = _Reader(str(path), numbered=True)
+    return _read_document(
+        content, str(path), RESOLVED_LIMITS if content.startswith(_RESOLVED_MARK.encode()) else limits
+    )
+
+
+def _read_document(content: bytes, source: str, limits: Limits) -> Layer:
+    if len(content) > limits.file_bytes:
+        raise InputError(f"{source} is over {limits.file_bytes:,} bytes, too large for a config. Is it the right file?")
+    reader = _Reader(source, limits, numbered=True)
     values = reader.read(content, ())
     if not isinstance(values, dict | None):
-        raise InputError(f"{path}:1: a config is a set of `key: value` lines, such as `env: CartPole-v1`.")
+        raise InputError(f"{source}:1: a config is a set of `key: value` lines, such as `env: CartPole-v1`.")
     return Layer(values or {}, reader.origins)
 
 
@@ -56,10 +83,11 @@ def read_assignment(assignment: str, flag: str = "--set") -> Layer:
     """The layer for one `--set KEY=VALUE`. The value is YAML, as it would be in a file."""
     key, equals, text = assignment.partition("=")
     path = tuple(key.strip().split("."))
-    if not equals or not all(path):
+    if not equals or not all(path) or not key.strip().isprintable():
         raise InputError(f"{flag} {assignment}: write it as KEY=VALUE, such as {flag} optimizer.lr=1e-4.")
     source = f"{flag} {assignment}"
-    return single_setting(path, _Reader(source, numbered=False).read(text, path), source)
+    value = _Reader(source, LIMITS, numbered=False).read(text if text.strip() else "null", path)
+    return single_setting(path, value, source)
 
 
 def single_setting(path: KeyPath, value: Any, origin: str) -> Layer:
@@ -69,95 +97,150 @@ def single_setting(path: KeyPath, value: Any, origin: str) -> Layer:
 
 
 def to_yaml(values: dict[str, Any]) -> str:
-    yaml = YAML()
-    yaml.width = 1_000
+    """Text that `read_file` takes. Values that it could not take are refused now, before a run depends on them."""
+    yaml, stream = YAML(), io.StringIO()
+    yaml.Representer, yaml.width = _Representer, sys.maxsize
+    yaml.dump(values, stream)
+    text = stream.getvalue()
+    # Each value takes at least a byte, so a shorter text is within every limit of size.
+    if len(text.encode()) > LIMITS.values:
+        text = f"{_RESOLVED_MARK}\n{text}"
+    try:
+        _read_document(text.encode(), "config.yaml", RESOLVED_LIMITS)
+    except InputError as error:
+        raise InputError(
+            f"This config could not be read again once stored. Move its data to a file of its own.\n{error}"
+        ) from None
+    return text
 
-    def represent_text(representer: Any, text: str) -> Any:
+
+class _Representer(RoundTripRepresenter):
+    def text(self, text: str) -> Any:
         # Ruamel leaves some text unquoted that it cannot read back, and does not know our extra booleans.
         is_plain = re.fullmatch(r"\w[\w./-]*", text) and text.lower() not in _BOOLEAN_WORDS
-        return representer.represent_scalar(f"{_TAG}str", text, style=None if is_plain else '"')
+        return self.represent_scalar(f"{_TAG}str", text, style=None if is_plain else '"')
 
-    class Representer(yaml.Representer):  # type: ignore[name-defined,misc]
-        """A subclass, since representers are registered on the class."""
+    def sequence(self, items: list[Any], tag: str = f"{_TAG}seq") -> Any:
+        return self.represent_sequence(tag, items, flow_style=True)
 
-    Representer.add_representer(str, represent_text)
-    Representer.add_representer(list, lambda self, items: self.represent_sequence(f"{_TAG}seq", items, flow_style=True))
-    Representer.add_representer(type(None), lambda self, _: self.represent_scalar(f"{_TAG}null", "null"))
-    yaml.Representer = Representer
-    text = io.StringIO()
-    yaml.dump(values, text)
-    return text.getvalue()
+    def mapping(self, values: dict[str, Any]) -> Any:
+        return self.sequence(values[TUPLE_TAG], TUPLE_TAG) if is_tuple(values) else self.represent_dict(values)
+
+
+_Representer.add_representer(str, _Representer.text)
+_Representer.add_representer(list, _Representer.sequence)
+_Representer.add_representer(dict, _Representer.mapping)
+_Representer.add_representer(type(None), lambda self, _: self.represent_scalar(f"{_TAG}null", "null"))
 
 
 class _Reader:
     """Walks the parsed nodes itself: only they know their line, and whether a scalar was quoted."""
 
-    def __init__(self, source: str, numbered: bool) -> None:
+    def __init__(self, source: str, limits: Limits, numbered: bool) -> None:
         self.origins: dict[KeyPath, str] = {}
         self._source = source
+        self._limits = limits
         self._numbered = numbered
-        self._yaml = YAML(typ="safe", pure=True)
-        self._values_read = 0
+        self._yaml = bounded_parser(MAX_DEPTH, limits.values)
+        self._values_read = self._characters_read = 0
 
     def read(self, content: str | bytes, path: KeyPath) -> Any:
         try:
-            root = self._yaml.compose(content)
+            root = self._parse(content)
+            return None if root is None else self._value(root, path, depth=len(path))
+        except (TooDeepError, RecursionError):
+            raise InputError(f"{self._source}: nested more than {MAX_DEPTH} levels deep.") from None
+        except TooManyValuesError:
+            raise InputError(
+                f"{self._source}: more than {self._limits.values:,} values or {self._limits.characters:,} characters "
+                "once its aliases are expanded. Move the data to a file of its own."
+            ) from None
+
+    def _parse(self, content: str | bytes) -> Any:
+        try:
+            return self._yaml.compose(content)
         except MarkedYAMLError as error:
             problem = "a tab cannot indent YAML; use spaces" if "'\\t'" in str(error.problem) else error.problem
             context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
             raise InputError(f"{self._at(error.problem_mark)}: not valid YAML: {problem}{context}.") from None
-        except YAMLError:
-            raise InputError(f"{self._source} is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
+        except ReaderError as error:
+            # Text in UTF-16 with no BOM decodes as UTF-8, with NULs.
+            if error.encoding == "unicode" and error.character:
+                raise InputError(f"{self._source} has the unprintable U+{error.character:04X}. Remove it.") from None
+            raise InputError(f"{self._source} is not UTF-8, or UTF-16 with a BOM. Save it as UTF-8.") from None
         except (AssertionError, OverflowError, ValueError) as error:
             raise InputError(f"{self._source}: not valid YAML: {error}.") from None
-        except RecursionError:
-            raise InputError(f"{self._source}: nested more than {MAX_DEPTH} levels deep.") from None
-        return None if root is None else self._value(root, path, depth=0)
 
     def _at(self, mark: Any) -> str:
         return f"{self._source}:{mark.line + 1}" if self._numbered else self._source
 
+    def _refusal(self, node: Node, path: KeyPath, problem: str) -> InputError:
+        return InputError(": ".join(filter(None, [self._at(node.start_mark), ".".join(path), problem])))
+
     def _value(self, node: Node, path: KeyPath, depth: int) -> Any:
         self._values_read += 1
         if depth > MAX_DEPTH:
-            raise InputError(f"{self._at(node.start_mark)}: nested more than {MAX_DEPTH} levels deep.")
-        if self._values_read > MAX_VALUES:
-            raise InputError(f"{self._source}: more than {MAX_VALUES:,} values once its aliases are expanded.")
-        kind = str(node.tag).removeprefix(_TAG)
+            raise self._refusal(node, (), f"nested more than {MAX_DEPTH} levels deep.")
+        if self._values_read > self._limits.values:
+            raise TooManyValuesError
+        kind, key = str(node.tag).removeprefix(_TAG), ".".join(path)
         if isinstance(node, MappingNode) and kind == "map":
             return self._mapping(node, path, depth)
-        if isinstance(node, SequenceNode) and kind == "seq":
-            return [self._value(item, (*path, str(index)), depth + 1) for index, item in enumerate(node.value)]
-        if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value"):
-            return node.value if node.style else _BOOLEAN_WORDS.get(node.value.lower(), node.value)
-        if isinstance(node, ScalarNode) and kind in ("int", "float", "bool", "null"):
-            try:
-                return self._yaml.constructor.construct_object(node)
-            except (ValueError, LookupError):
-                return node.value
-        raise InputError(f"{self._at(node.start_mark)}: {'.'.join(path)}: remove the YAML tag {kind}.")
+        if isinstance(node, SequenceNode) and kind in ("seq", TUPLE_TAG, "python/tuple"):
+            if slip := slip_in_list(node, holds_widths=key == "network.hidden"):
+                raise self._refusal(node, path, slip)
+            items = [self._value(item, (*path, str(index)), depth + 1) for index, item in enumerate(node.value)]
+            return {TUPLE_TAG: items} if kind != "seq" and _ARGUMENT.match(key) else items
+        if isinstance(node, ScalarNode) and kind == "null":
+            # This is what remains of a mapping or a list whose lines are all commented out.
+            return {} if _OPTIONAL_MAPPING.fullmatch(key) else [] if _OPTIONAL_LIST.fullmatch(key) else None
+        if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value", "merge", "int", "float", "bool"):
+            if _ARGUMENT.match(key) and (slip := slip_in_argument(node)):
+                raise self._refusal(node, path, slip)
+            return self._text(node) if _NAME.fullmatch(key) else self._scalar(node, kind, path)
+        if kind.startswith((TUPLE_TAG, "python/tuple")):
+            raise self._refusal(node, path, "write a tuple as `!tuple [128, 64]`, with a space and square brackets.")
+        raise self._refusal(node, path, f"remove the YAML tag {kind}.")
+
+    def _scalar(self, node: ScalarNode, kind: str, path: KeyPath) -> Any:
+        text = self._text(node)
+        if kind not in ("int", "float", "bool"):
+            return text if node.style else _BOOLEAN_WORDS.get(text.lower(), text)
+        if len(text) > MAX_DIGITS:
+            raise self._refusal(node, path, f"has over {MAX_DIGITS:,} digits. If it is text, put it in quotes.")
+        try:
+            return self._yaml.constructor.yaml_constructors[f"{_TAG}{kind}"](self._yaml.constructor, node)
+        except (ValueError, LookupError):
+            return text
+
+    def _text(self, node: ScalarNode) -> str:
+        self._characters_read += len(node.value)
+        if self._characters_read > self._limits.characters:
+            raise TooManyValuesError
+        try:
+            # JSON escapes some characters as two halves.
+            return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
+        except UnicodeError:
+            raise self._refusal(node, (), "an escape such as \\ud83d is half a character. Remove it.") from None
 
     def _mapping(self, node: MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         own: dict[str, Any] = {}
         for key_node, value_node in node.value:
-            origin = self._at(key_node.start_mark)
             if not isinstance(key_node, ScalarNode):
-                raise InputError(f"{origin}: a key must be a plain name.")
-            key = key_node.value
-            if node.flow_style and key.isdigit() and value_node.value == "":
-                raise InputError(
-                    f"{origin}: a comma splits the number before {key}. Write 0.99 or 100_000, with no comma."
-                )
+                raise self._refusal(key_node, path, "a key must be a plain name.")
+            if node.flow_style and (slip := slip_in_braces(key_node, value_node)):
+                raise self._refusal(key_node, path, slip)
+            key = self._text(key_node)
             if key == "<<" and not key_node.style:
                 for source in value_node.value if isinstance(value_node, SequenceNode) else [value_node]:
                     if not isinstance(source, MappingNode):
-                        raise InputError(f"{origin}: `<<` needs the alias of a mapping.")
+                        raise self._refusal(key_node, path, "`<<` needs the alias of a mapping.")
                     merged = self._value(source, path, depth + 1) | merged
             elif key in own:
                 first = self.origins[*path, key]
-                raise InputError(f"{origin}: {'.'.join((*path, key))} is repeated (first at {first}). Keep one.")
+                raise self._refusal(key_node, (), f"{'.'.join((*path, key))} is repeated (first at {first}). Keep one.")
             else:
-                self.origins[*path, key] = origin
+                self.origins[*path, key] = self._at(key_node.start_mark)
                 own[key] = self._value(value_node, (*path, key), depth + 1)
         return merged | own
