@@ -21,7 +21,7 @@ FALLBACK_EPISODE_STEPS = 27_000
 def is_native_atari(config: EnvConfig) -> bool:
     """Whether ALE's vector env can do the job. It has threads of its own, and takes no workers."""
     needs_gymnasium = config.wrappers or config.log_info or config.action_mask or config.layout != "auto"
-    return is_atari(config.id) and not (needs_gymnasium or shows_ram(config))
+    return is_atari(config.id) and not (needs_gymnasium or shows_ram(config)) and config.observation_keys is None
 
 
 def make_envs(config: EnvConfig, count: int, threads: int = 1) -> Envs:
@@ -59,7 +59,6 @@ def protocol(config: EnvConfig) -> dict[str, Any]:
     keys = {"kwargs", "frame_stack", "max_episode_steps"}
     if is_atari(config.id):
         keys |= atari_defaults(config.id).keys() - {"terminal_on_life_loss"}
-    keys |= {
-        key for key in ("wrappers", "action_mask", "frame_skip", "image_size", "grayscale") if getattr(config, key)
-    }
+    optional = ("wrappers", "observation_keys", "action_mask", "frame_skip", "image_size", "grayscale")
+    keys |= {key for key in optional if getattr(config, key)}
     return for_scoring(config).model_dump(mode="json", include=keys)

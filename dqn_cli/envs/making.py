@@ -16,6 +16,7 @@ from dqn_cli.core import user_code
 from dqn_cli.core.errors import InputError, missing_extra
 from dqn_cli.envs.atari import make_single_game
 from dqn_cli.envs.ids import find_registration
+from dqn_cli.envs.observation_keys import SelectKeys
 from dqn_cli.envs.preprocessing import Env, RepeatAction, ShrinkImages
 
 OLD_API = (
@@ -30,9 +31,13 @@ _FORGETFUL_WRAPPERS = {
 
 def make_env(config: EnvConfig, render: bool = False, registration: Registration | None = None) -> Env:
     """It gives single frames. A worker is handed the `registration`, as it has not run the code that made it."""
-    if is_atari(config.id):
-        return _wrapped(make_single_game(config), config)
-    env = _wrapped(_make(config, registration or find_registration(config.id), render), config)
+    is_game = is_atari(config.id)
+    env = make_single_game(config) if is_game else _make(config, registration or find_registration(config.id), render)
+    env = _wrapped(env, config)
+    if config.observation_keys is not None:
+        env = SelectKeys(env, config)
+    if is_game:
+        return env
     if (config.frame_skip or 1) > 1:
         env = RepeatAction(env, config.frame_skip or 1)
     return ShrinkImages(env, config) if config.image_size or config.grayscale else env

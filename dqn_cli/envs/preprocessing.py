@@ -14,7 +14,7 @@ from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import Part
-from dqn_cli.envs.spaces import Path, observation_parts, ranges
+from dqn_cli.envs.spaces import Path, branches, observation_parts, ranges
 
 Env = gymnasium.Env[Any, Any]
 Wrapper = gymnasium.Wrapper[Any, Any, Any, Any]
@@ -27,7 +27,7 @@ def _map_leaves(space: Space[Any], change: Callable[..., Any], *values: Any, pat
         return change(path, space, *values)
     inner: dict[Any, Any] = {
         key: _map_leaves(leaf, change, *(value[key] for value in values), path=(*path, key))
-        for key, leaf in (space.items() if isinstance(space, Dict) else enumerate(space))
+        for key, leaf in branches(space)
     }
     if isinstance(space, Dict):
         return inner if values else Dict(list(inner.items()))

@@ -2,11 +2,12 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal
 
 import gymnasium
 import numpy as np
+import yaml
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from dqn_cli.config.schema import EnvConfig
@@ -14,6 +15,7 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import ContinuousActions, DiscreteActions, EnvSpec, Part
 
 Path = tuple[str | int, ...]
+NUMERIC_SPACES = (Box, MultiBinary, Discrete, MultiDiscrete)
 
 # Each combination is an output of the network, and has to be tried to be learnt.
 MAX_COMBINATIONS = 4_096
@@ -48,9 +50,17 @@ def spec_of(env: gymnasium.Env[Any, Any], config: EnvConfig) -> EnvSpec:
     return EnvSpec(parts, config.frame_stack, actions)
 
 
+def branches(space: Space[Any]) -> Iterable[tuple[str | int, Space[Any]]]:
+    return space.items() if isinstance(space, Dict) else enumerate(space) if isinstance(space, Tuple) else ()
+
+
+def dotted(path: Path) -> str:
+    return ".".join(map(str, path))
+
+
 def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any]]]:
     if isinstance(space, Dict | Tuple):
-        for key, inner in space.items() if isinstance(space, Dict) else enumerate(space):
+        for key, inner in branches(space):
             yield from leaves(inner, (*path, key))
     else:
         yield path, space
@@ -59,10 +69,10 @@ def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any
 def observation_parts(space: Space[Any], config: EnvConfig) -> Iterator[Part]:
     for path, leaf in leaves(space):
         where = "observation" + "".join(f"[{key!r}]" for key in path)
-        if not isinstance(leaf, Box | MultiBinary | Discrete | MultiDiscrete):
+        if not isinstance(leaf, NUMERIC_SPACES):
             raise InputError(
                 f"{config.id}: {where} is a {type(leaf).__name__} space, which has no fixed shape of numbers. "
-                "Encode or drop it in the environment, or with one of env.wrappers."
+                + _how_to_drop(space)
             )
         shape = tuple(map(int, leaf.shape or ()))
         if isinstance(leaf, Discrete | MultiDiscrete):
@@ -74,6 +84,14 @@ def observation_parts(space: Space[Any], config: EnvConfig) -> Iterator[Part]:
             part = _array_part(leaf, path, config.layout)
         if part.size:
             yield part
+
+
+def _how_to_drop(space: Space[Any]) -> str:
+    usable = [dotted(path) for path, leaf in leaves(space) if isinstance(leaf, NUMERIC_SPACES)]
+    if not usable:
+        return "Encode it in the environment, or with one of env.wrappers."
+    keys = yaml.safe_dump(usable, default_flow_style=True, allow_unicode=True, width=math.inf).strip()
+    return f'To leave it out, pass --set "env.observation_keys={keys}"'
 
 
 def _array_part(space: Box | MultiBinary, path: Path, layout: str) -> Part:
