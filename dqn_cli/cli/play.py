@@ -40,9 +40,10 @@ def command(
     render = render or video is None
     if render:
         require_display()
-    else:
-        # Gymnasium's classic environments start SDL's display even to draw off screen.
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    elif sys.platform == "linux":
+        # Many environments start SDL's display even to draw off screen. With the `dummy` driver some draw nothing,
+        # not even their observations.
+        os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
     if video:
         check_video_path(video)
 

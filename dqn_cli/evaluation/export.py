@@ -81,7 +81,12 @@ class _Model(nn.Module):
             parts.append(stack.int() if part.kind == "categories" else stack.float())
         values = self.network.forward(parts)
         if isinstance(spec.actions, DiscreteActions):
-            return values.q_values(), self.table.index_select(0, values.greedy())
+            q_values, lowest = values.q_values(), torch.finfo(torch.float32).min
+            # ONNX leaves the argmax of NaN open, so each allowed action gets a number above those that are masked.
+            ranks = torch.where(q_values > lowest, q_values, lowest)
+            if spec.is_masked:
+                ranks = ranks.masked_fill(parts[-1][:, -1] == 0, -torch.inf)
+            return q_values, self.table.index_select(0, ranks.argmax(dim=1))
         low, high = torch.tensor(spec.actions.low), torch.tensor(spec.actions.high)
         actions = values.greedy().maximum(low).minimum(high).reshape(-1, *spec.actions.shape)
         return values.q_values(), actions.to(getattr(torch, spec.actions.dtype))

@@ -59,7 +59,10 @@ class Painter:
         canvas = pygame.Surface(self.size, depth=24)
         canvas.fill(BACKGROUND)
         screen = pygame.surfarray.make_surface(moment.screen.swapaxes(0, 1))
-        canvas.blit(pygame.transform.scale(screen, self._game_size), (0, (self.size[1] - self._game_size[1]) // 2))
+        # The first screen set the room for all, and a later one may have another shape.
+        scale = min(room / side for room, side in zip(self._game_size, screen.get_size(), strict=True))
+        screen = pygame.transform.scale(screen, [max(round(side * scale), 1) for side in screen.get_size()])
+        canvas.blit(screen, screen.get_rect(center=(self._game_size[0] // 2, self.size[1] // 2)))
         panel = canvas.subsurface((self._game_size[0] + MARGIN, 0, PANEL_WIDTH - 2 * MARGIN, self.size[1]))
         panel.blit(self._large.render(f"Score {round(moment.score, 2):,.10g}", True, TEXT), (0, MARGIN))
         panel.blit(self._small.render(f"episode {moment.episode}, step {moment.steps:,}", True, FAINT), (0, 60))

@@ -6,13 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
 import pygame
 import torch
 
 from dqn_cli.backends.compute import restoring_torch_threads
+from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array, Episode
+from dqn_cli.core.messages import say
 from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import for_scoring
 from dqn_cli.envs.gym import GymEnvs
@@ -20,6 +21,7 @@ from dqn_cli.envs.making import make_env
 from dqn_cli.evaluation.loading import OpenPolicy
 from dqn_cli.evaluation.picture import Moment, Painter
 from dqn_cli.evaluation.rollout import Game, Seeds
+from dqn_cli.evaluation.screens import ScreenReader
 from dqn_cli.evaluation.video import recording
 from dqn_cli.evaluation.window import Window
 
@@ -39,7 +41,8 @@ def watch(
 ) -> None:
     """Plays until the episodes are done, the window is closed or `cancelled` says so. The video is kept either way."""
     config = for_scoring(policy.config.env)
-    camera = _Camera(make_env(config, render=True))
+    _require_pictures(config)
+    camera = _Camera(make_env(config, render=True), config.id)
     fps = fps or camera.metadata.get("render_fps") or DEFAULT_FPS
     with ExitStack() as stack:
         stack.enter_context(restoring_torch_threads())
@@ -57,6 +60,19 @@ def watch(
                     record(pygame.image.tobytes(picture, "RGB"))
                 if cancelled() or (window and not window.show(picture, cancelled)):
                     return
+    if camera.is_blank:
+        say("Warning: every picture was black. Some environments draw nothing if SDL_VIDEODRIVER=dummy.")
+
+
+def _require_pictures(config: EnvConfig) -> None:
+    """Asked for a mode that it lacks, an environment fails in a way of its own, so it is first made without one."""
+    with closing(make_env(config)) as env:
+        modes = env.metadata.get("render_modes") or []
+    if "rgb_array" not in modes:
+        raise InputError(
+            f"{config.id} cannot be watched: its metadata['render_modes'] is {modes}, without 'rgb_array'. "
+            "Add that mode, in which render() returns a picture, or use dqn eval."
+        )
 
 
 def _moments(
@@ -79,14 +95,26 @@ class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     final_screen: Array
 
+    def __init__(self, env: gymnasium.Env[Any, Any], name: str) -> None:
+        super().__init__(env)
+        self.is_blank = True
+        self._name = name
+        self._reader = ScreenReader()
+
     def step(self, action: Any) -> Any:
         result = self.env.step(action)
         if result[2] or result[3]:
-            self.final_screen = self.screen().copy()
+            self.final_screen = self.screen()
         return result
 
     def screen(self) -> Array:
-        screen: Any = self.env.render() if "rgb_array" in self.metadata.get("render_modes", ()) else None
-        if np.ndim(screen) != 3:
-            raise InputError("This environment draws no picture: it needs the render mode rgb_array. Use dqn eval.")
-        return np.asarray(screen, np.uint8)[..., :3]
+        rendered: Any = self.env.render()
+        try:
+            screen = self._reader.read(rendered)
+        except ValueError as error:
+            raise InputError(
+                f"The render() of {self._name} returned {error}. In the mode rgb_array it should return a picture, "
+                "such as an array of height × width × 3."
+            ) from None
+        self.is_blank = self.is_blank and not screen.any()
+        return screen

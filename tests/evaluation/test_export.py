@@ -50,6 +50,19 @@ def test_the_model_gives_what_the_policy_gives_on_real_observations(dqn, kwargs,
         np.testing.assert_allclose(q, np.where(mask, expected, -np.inf) if masked else expected, atol=1e-4)
 
 
+@pytest.mark.slow
+def test_the_model_takes_no_masked_action_whatever_it_is_given(dqn):
+    settings = ("env={id: Spaces-v0, kwargs: {observations: vector}, action_mask: true}", "network.layer_norm=true")
+    dqn("train", "--steps", 8, "--run-dir", "run", *sets(*QUICK, *settings, "eval.every=0", "backend=eager"))
+    dqn("export", "--checkpoint", "run", "--onnx", "a.onnx")
+    game, session = dqn_cli.load_policy("run").make_env(), onnxruntime.InferenceSession("a.onnx")
+    masks, space = np.eye(game.action_space.n, dtype=np.int8), game.observation_space
+    for value in (np.nan, np.inf, -np.inf, 3e38):
+        observations = np.full((len(masks), *space.shape), value, space.dtype)
+        (actions,) = session.run(["action"], {"observation": observations, "mask": masks})
+        assert (actions - game.action_space.start).tolist() == list(range(len(masks)))
+
+
 def test_a_model_that_differs_is_not_written(dqn, cartpole_run, monkeypatch):
     forward = export._Model.forward
     monkeypatch.setattr(export._Model, "forward", lambda self, *inputs: forward(self, inputs[0] * 2))

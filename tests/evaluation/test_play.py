@@ -60,8 +60,7 @@ def test_bad_requests_are_refused(dqn, cartpole_run):
     assert ".mp4, .webm, .gif" in dqn("play", "--checkpoint", cartpole_run, "--video", "a.avi").refusal
     assert "--fps" in dqn("play", "--checkpoint", cartpole_run, "--fps", 0).refusal
     dqn("train", "--env", "Chain-v0", "--steps", 8, *sets(*QUICK))
-    with pytest.warns(UserWarning, match="render_mode"):
-        assert "rgb_array" in dqn("play", "--video", "a.mp4").refusal
+    assert "rgb_array" in dqn("play", "--video", "a.mp4").refusal
 
 
 def test_a_failed_encoding_leaves_the_old_file_alone():
