@@ -25,7 +25,7 @@ from benchmarking.contestant import Contestant, best_setting
 from benchmarking.floor import Floor
 from benchmarking.release_trainer import unpack_release
 from benchmarking.work import CARTPOLE, PONG, RELEASE, Setting, Work, preset_work
-from dqn_cli.backends.compute import choose_device, has_native_bfloat16
+from dqn_cli.backends.compute import choose_device
 from dqn_cli.core import hardware
 
 PARTS = ("presets", "pong", "cartpole", "replay")
@@ -133,8 +133,6 @@ def main() -> None:
         entries, baselines = [(name, name, work, best[name]) for name in libraries], libraries[1:]
         if part == "pong":
             entries.insert(1, ("dqn, priorities and n = 3", "dqn", prioritized, best["dqn"]))
-            if has_native_bfloat16(device):
-                entries.insert(2, ("dqn in float32", "dqn", replace(work, precision="fp32"), best["dqn"]))
         if part == "replay":
             sizes = (100_000, 1_000_000)
             entries = [(f"{size:,}", "dqn", replace(prioritized, capacity=size), best["dqn"]) for size in sizes]
