@@ -15,6 +15,8 @@ from dqn_cli.networks.network import QNetwork
 class WarmUp(Protocol):
     def median_parts(self) -> Sequence[Array]: ...
 
+    def largest_values(self) -> Sequence[float]: ...
+
     def rms_reward(self) -> float: ...
 
 
@@ -24,7 +26,7 @@ class Calibration:
         self._pool = ranks.pool
         self._networks = networks
         self._spec = networks[0].spec
-        self._centers = config.center_pixels
+        self._centers, self._scales_images = config.center_pixels, config.scale_images
         self._awaits_warm_up = True
         self._moments = {
             index: RunningMoments(part.shape)
@@ -50,6 +52,10 @@ class Calibration:
             for encoder in self._encoders(index):
                 if isinstance(encoder, Pixels):
                     encoder.center_on(np.median(self._pool(np.asarray(median)[None]), axis=0))
+        for index, largest in enumerate(warm_up.largest_values() if self._scales_images else ()):
+            for encoder in self._encoders(index):
+                if isinstance(encoder, Pixels):
+                    encoder.scale_to(float(self._pool(np.array([largest])).max()))
         for network in self._networks:
             if network.head.value_scale is not None:
                 network.head.value_scale.fill_(max(3 * float(self._pool(np.array([warm_up.rms_reward()])).mean()), 1))

@@ -143,4 +143,4 @@ def make_explorer(config: Config, spec: EnvSpec, rng: np.random.Generator) -> Ex
 
 def _decay(config: Config, start: float, end: float) -> Schedule:
     shape = Linear if config.exploration.decay == "linear" else Exponential
-    return shape(start, end, config.exploration.decay_steps or 0)
+    return shape(start, end, config.exploration.decay_steps or 0, config.exploration_delay)

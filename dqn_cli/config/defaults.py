@@ -5,7 +5,7 @@ from typing import Any
 from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, is_atari
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.resolving import MIN_SIDES
-from dqn_cli.config.schema import Config
+from dqn_cli.config.schema import Config, NetworkConfig
 from dqn_cli.config.yaml_io import Layer, read_file
 from dqn_cli.core.spec import ContinuousActions, EnvSpec
 
@@ -13,19 +13,36 @@ _IMAGE_KEYS = {
     "network": ("torso", "width", "spectral_norm", "pool_to", "center_pixels"),
     "learner": ("shift_pixels",),
 }
+# Setting one of these, even to the value that it has, drops the defaults that were tuned beside it.
+KEYS_THAT_MOVE_DEFAULTS = (
+    ("network", "torso"),
+    ("learner", "n_step"),
+    ("learner", "target_every"),
+    ("learner", "target_tau"),
+    ("optimizer", "name"),
+    ("optimizer", "lr"),
+)
 
 
 def default_layers(given: Config, spec: EnvSpec | None) -> list[Layer]:
     """`given` is what the user and presets set. With no `spec`, only the id counts."""
     if is_atari(given.env.id):
-        recipe = _without(fitted(read_file(preset_files()["atari"]), given, spec), _orphaned_keys(given))
+        recipe = without(fitted(read_file(preset_files()["atari"]), given, spec), _orphaned_keys(given))
         layers = [Layer({"env": STANDARD_PREPROCESSING}), recipe]
-        return [*layers, Layer({"network": {"hidden": [256, 256]}})] if spec and not spec.images else layers
+        if spec and not spec.images:
+            return [*layers, Layer({"network": {"hidden": [256, 256]}})]
+        return [*layers, Layer(_for_large_torsos(given))] if _has_large_torso(given) else layers
     if spec is None:
         return []
     by_observations = _for_images(given, spec) if spec.images else _for_vectors(given)
     by_actions = [_for_continuous_actions(given)] if isinstance(spec.actions, ContinuousActions) else []
     return [Layer(values) for values in (_for_budget(given), by_observations, *by_actions)]
+
+
+def network_defaults(network: NetworkConfig) -> Layer:
+    """What follows from the rest of the network."""
+    head_needs_a_layer = network.noisy or (network.dueling and network.separate_streams)
+    return Layer({"network": {"share_only_layer": not (network.has_one_layer and head_needs_a_layer)}})
 
 
 def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
@@ -39,14 +56,14 @@ def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
         unfit["network"] = ("center_pixels",)
     if not is_atari(given.env.id):
         unfit["env"] = tuple(ATARI_ONLY)
-    return _without(preset, unfit)
+    return without(preset, unfit)
 
 
 def _orphaned_keys(given: Config) -> dict[str, tuple[str, ...]]:
     """The Atari defaults that make sense only beside a default which has been replaced."""
     orphaned: dict[str, tuple[str, ...]] = {"learner": ()}
     chosen = given.optimizer.model_dump(exclude_unset=True)
-    if "lr" in chosen or chosen.get("name", "soap") != "soap":
+    if "lr" in chosen or chosen.get("name", "soap") != "soap" or _has_large_torso(given):
         orphaned["optimizer"] = ("lr", "lr_end")
     if {"target_every", "target_tau"} & given.learner.model_fields_set:
         orphaned["learner"] += ("target_every", "target_tau")
@@ -55,7 +72,7 @@ def _orphaned_keys(given: Config) -> dict[str, tuple[str, ...]]:
     return orphaned
 
 
-def _without(preset: Layer, keys_by_section: dict[str, tuple[str, ...]]) -> Layer:
+def without(preset: Layer, keys_by_section: dict[str, tuple[str, ...]]) -> Layer:
     values = dict(preset.values)
     for section, keys in keys_by_section.items():
         if isinstance(values.get(section), dict):
@@ -84,6 +101,15 @@ def _decaying(given: Config, rate: float) -> dict[str, Any]:
     return {} if "lr" in given.optimizer.model_fields_set else {"lr": rate, "lr_end": rate / 20}
 
 
+def _has_large_torso(given: Config) -> bool:
+    return "torso" in given.network.model_fields_set and given.network.torso != "pooled"
+
+
+def _for_large_torsos(given: Config) -> dict[str, Any]:
+    """Atari's SOAP and its rate are made for 40,000 weights. On more, it is slow and the rate is too high."""
+    return {"optimizer": {"name": "adam", **_decaying(given, 3e-4)}}
+
+
 def _for_vectors(given: Config) -> dict[str, Any]:
     return {
         "env": {"num_envs": 8},
@@ -110,6 +136,7 @@ def _for_images(given: Config, spec: EnvSpec) -> dict[str, Any]:
             "dueling": not isinstance(spec.actions, ContinuousActions),
             "layer_norm": True,
             "center_pixels": is_screen and all(image.scale == 1 / 255 for image in spec.images),
+            "scale_images": True,
             "normalize": True,
         },
         "learner": {"gamma": 0.99 if is_screen else 0.97, "update_every": 8, "target_every": 1_000},

@@ -1,15 +1,16 @@
 """Stacks the sources of a config: defaults, `extends`, the file, then flags."""
 
+import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from dqn_cli.config.code import anchor_files
-from dqn_cli.config.defaults import default_layers, fitted
+from dqn_cli.config.defaults import KEYS_THAT_MOVE_DEFAULTS, default_layers, fitted, network_defaults, without
 from dqn_cli.config.messages import did_you_mean, explain, locate
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.resolving import Conflicts, conflicts, env_conflicts, fill_in, space_conflicts
@@ -62,13 +63,7 @@ def read_overrides(overrides: Sequence[str]) -> list[Layer]:
 
 def resolve(sources: Sources, probe: Probe | None = None) -> Config:
     """With no probe, nothing follows from the environment's spaces."""
-    given = _parse(sources.stacked())
-
-    def settings_for(spec: EnvSpec | None) -> Layer:
-        presets = (fitted(preset, given, spec) for preset in sources.presets)
-        return stack([*default_layers(given, spec), *presets, *sources.written])
-
-    settings = settings_for(None)
+    settings = _with_defaults(sources, None)
     if probe is None:
         return validate(settings)
     env = fill_in(_parse(settings)).env
@@ -77,9 +72,34 @@ def resolve(sources: Sources, probe: Probe | None = None) -> Config:
         spec = probe(env)
     except InputError as error:
         raise InputError(locate(settings, ("env", "id"), str(error)).replace("env.id: ", "env: ", 1)) from None
-    settings = settings_for(spec)
+    settings = _with_defaults(sources, spec)
     _refuse(settings, space_conflicts(_parse(settings), spec))
     return validate(settings)
+
+
+def _with_defaults(sources: Sources, spec: EnvSpec | None) -> Layer:
+    given = _parse(sources.stacked())
+    presets = (fitted(preset, given, spec) for preset in sources.presets)
+    layers = [*default_layers(given, spec), *presets, *sources.written]
+    return stack([network_defaults(_parse(stack(layers)).network), *layers])
+
+
+def changed_defaults(sources: Sources, spec: EnvSpec) -> list[str]:
+    """In words: the keys that the user left alone, and that have changed because of one that they set."""
+    written, changes = stack(sources.written), []
+    config = _parse(_with_defaults(sources, spec))
+    for section, key in KEYS_THAT_MOVE_DEFAULTS:
+        if key in written.values.get(section, ()):
+            others = replace(sources, written=[without(written, {section: (key,)})])
+            usual = _parse(_with_defaults(others, spec)).model_dump(mode="json")
+            moved = [
+                f"{name}.{inner} is {json.dumps(value)}, not {json.dumps(usual[name][inner])}"
+                for name, values in config.model_dump(mode="json", include=set(SECTIONS)).items()
+                for inner, value in values.items()
+                if value != usual[name][inner] and (name, inner) != (section, key)
+            ]
+            changes += [f"as {section}.{key} is set, {' and '.join(moved)}"] if moved else []
+    return changes
 
 
 def _find(name: str, folder: Path, origin: str | None) -> Path:

@@ -123,6 +123,9 @@ class NetworkConfig(Section):
     """Output a state value and advantages (Wang et al., 2016)."""
     separate_streams: bool = False
     """With `dueling`: value and advantages each have a last hidden layer of their own, as in the paper."""
+    share_only_layer: bool = True
+    """`mlp` with one hidden layer: that layer comes before the head, where it is neither noisy nor split into streams.
+    A new run that asks for either gets `false`."""
     noisy: bool = False
     """Explore by noise in the last hidden layer and the output (Fortunato et al., 2018), in place of epsilon-greedy.
     Evaluation has no noise."""
@@ -133,6 +136,9 @@ class NetworkConfig(Section):
     center_pixels: bool = False
     """Subtract the median warm-up frame and divide by 64, in place of dividing by 255. That frame is stored in the
     policy. The compiled kernels skip whatever matches it, so this makes them much faster."""
+    scale_images: bool = False
+    """Scale images by the largest value in the warm-up, not by their space's bound. Grids often hold small codes under
+    a bound of 255. The factor is stored in the policy."""
     normalize: bool = False
     """Standardise vector observations by their running mean and variance, which are stored in the policy."""
     scale_values: bool = False
@@ -145,6 +151,10 @@ class NetworkConfig(Section):
     def is_large(self) -> bool:
         """Whether threads, bfloat16 and a GPU are likely to pay."""
         return self.torso not in ("mlp", "grid")
+
+    @property
+    def has_one_layer(self) -> bool:
+        return self.torso == "mlp" and len(self.hidden) == 1
 
     @property
     def has_custom_torso(self) -> bool:
@@ -176,6 +186,8 @@ class LearnerConfig(Section):
     """The weight of the log-policy."""
     munchausen_floor: Annotated[Number, Field(le=0)] = -1
     """Temperature times log-policy is clipped to this from below."""
+    munchausen_network: Annotated[Literal["target", "online"], AnyCase] = "target"
+    """The network whose policy gives the bonus."""
     value_bonus: Number = 0
     """Subtract this multiple of the mean predicted Q from the loss."""
     shift_pixels: Annotated[Count, Field(le=64)] = 0
@@ -214,7 +226,7 @@ class OptimizerConfig(Section):
 
 
 class ExplorationConfig(Section):
-    """Epsilon-greedy for discrete actions, and noise for continuous ones. Both decay from step 0."""
+    """Epsilon-greedy for discrete actions, and noise for continuous ones. Both follow the same schedule."""
 
     epsilon_start: Share = 1.0
     """Epsilon at step 0."""
@@ -224,6 +236,8 @@ class ExplorationConfig(Section):
     """The step at which epsilon or the noise reaches its end. `null` means a fifth of `steps`."""
     decay: Annotated[Literal["linear", "exponential"], AnyCase] = "linear"
     """`exponential` falls by the same factor at each step, and needs both ends above 0."""
+    decay_after_warm_up: bool = False
+    """Hold the first value through the warm-up, and count `decay_steps` from its end."""
     max_repeat: Annotated[PositiveCount, Field(le=10_000)] = 1
     """A random action is held for n steps, up to this, with a chance proportional to 1/n² (Dabney et al., 2021).
     That reaches places which dithering does not."""
@@ -246,6 +260,8 @@ class ReplayConfig(Section):
     """Frames kept, over all environments: one for each step, and one more for each episode's end."""
     prioritized: bool = False
     """Draw transitions by their priority (Schaul et al., 2016), not uniformly."""
+    with_replacement: bool = True
+    """With `false`, a uniform batch holds no transition twice."""
     priority: Annotated[Literal["td_error", "loss"], AnyCase] = "td_error"
     """A transition's priority: its absolute TD error, or its loss."""
     priority_offset: Positive = 1e-6
@@ -332,6 +348,10 @@ class Config(Section):
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @property
+    def exploration_delay(self) -> int:
+        return self.learner.learning_starts if self.exploration.decay_after_warm_up else 0
 
     @property
     def uses_epsilon(self) -> bool:

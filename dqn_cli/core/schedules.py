@@ -7,14 +7,17 @@ from fractions import Fraction
 
 @dataclass(frozen=True)
 class Schedule(ABC):
-    """Goes from `start` at step 0 to `end` at step `steps`, and stays there."""
+    """Goes from `start` to `end` in `steps` steps, which begin after `delay`, and stays there."""
 
     start: float
     end: float
     steps: int
+    delay: int = 0
 
     def at(self, step: int) -> float:
-        return self.end if step >= self.steps else self._on_the_way(step)
+        if step < self.delay:
+            return self.start
+        return self.end if step - self.delay >= self.steps else self._on_the_way(step - self.delay)
 
     @abstractmethod
     def _on_the_way(self, step: int) -> float: ...

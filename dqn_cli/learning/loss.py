@@ -44,7 +44,8 @@ def q_learning_loss(
         scorer = target(batch.next_observations, noise["target"])
         selector = online(batch.next_observations, noise["selector"]) if rule.double else scorer
         if rule.munchausen:
-            q_values = target(batch.observations, noise["munchausen"]).q_values()
+            teacher = online if rule.munchausen_network == "online" else target
+            q_values = teacher(batch.observations, noise["munchausen"]).q_values()
             bonus = munchausen_reward(
                 q_values, batch.actions, rule.munchausen_tau, rule.munchausen_alpha, rule.munchausen_floor
             )

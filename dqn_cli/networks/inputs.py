@@ -14,6 +14,8 @@ from dqn_cli.networks.noise import NO_NOISE, Noise, Stochastic
 
 # An entry that has hardly varied so far would otherwise be huge when it first does.
 MAX_DEVIATIONS = 10
+# Images that have stayed below this are blank, and say nothing of their scale.
+MIN_LARGEST_VALUE = 1e-6
 
 
 def to_device(array: Array, device: torch.device) -> Tensor:
@@ -51,8 +53,10 @@ class Pixels(Stochastic):
 
     mean: Tensor
     """The centre. Stored policies know it by this name, though it is a median."""
+    gain: Tensor | None
+    """By how much the space's bound exceeds the values that occur."""
 
-    def __init__(self, part: Part, frame_stack: int, centered: bool, max_shift: int) -> None:
+    def __init__(self, part: Part, frame_stack: int, centered: bool, max_shift: int, has_gain: bool = False) -> None:
         super().__init__()
         self._part = part
         self.centered = centered
@@ -60,6 +64,7 @@ class Pixels(Stochastic):
         self.max_shift = max_shift
         height, width = part.sides
         self.shape = (frame_stack * part.size // (height * width), height, width)
+        self.register_buffer("gain", torch.ones(()) if has_gain else None)
         if centered:
             # Laid out as the images are, or subtracting it takes five times as long.
             self.register_buffer("mean", torch.zeros(1, *self.shape).to(memory_format=torch.channels_last))
@@ -68,6 +73,10 @@ class Pixels(Stochastic):
         # Whole numbers up to 255, and their differences, are exact in bfloat16.
         planes = self.planes(torch.from_numpy(frame).float().round()[None, None])[0]
         self.mean[0] = planes.repeat(self.shape[0] // len(planes), 1, 1)
+
+    def scale_to(self, largest: float) -> None:
+        assert self.gain is not None, "only `network.scale_images` asks for this"
+        self.gain.fill_(1 / (largest * self._part.scale) if largest > MIN_LARGEST_VALUE else 1)
 
     def draw_noise(self, rows: int, rng: np.random.Generator) -> Array:
         """How far down, then how far across, each image is read from."""
@@ -82,6 +91,8 @@ class Pixels(Stochastic):
             torch.add((self.mean * -self.scale).to(dtype), images, alpha=self.scale, out=images)
         else:
             images.mul_(self.scale)
+        if self.gain is not None:
+            images.mul_(self.gain)
         return shifted(images, noise[self.noise_key], self.max_shift) if self.noise_key in noise else images
 
     def planes(self, stacks: Tensor) -> Tensor:

@@ -39,8 +39,8 @@ class QNetwork(nn.Module):
         """Whether a pass in training mode may change the torso's buffers."""
         self.torso = Torso(config, spec, max_shift)
         widths = (self.torso.features, *config.hidden)
-        # The head has the last hidden layer, unless it would then be left with the raw observation as its features.
-        shared = max(len(config.hidden) - 1, int(config.torso == "mlp" and bool(config.hidden)))
+        # The head has the last hidden layer, unless that is shared so as to give it more than the raw observation.
+        shared = 1 if config.has_one_layer and config.share_only_layer else max(len(config.hidden) - 1, 0)
         self.trunk = Hidden(widths[: shared + 1], config.layer_norm)
         self.head = HEADS[config.head](config, widths[shared:], spec.actions)
         self._stochastic = {name: module for name, module in self.named_modules() if isinstance(module, Stochastic)}

@@ -32,7 +32,7 @@ class Replay:
         self._sampler: Sampler = (
             PrioritizedSampler(size, config.replay.alpha, config.replay.priority_offset, rng)
             if config.replay.prioritized
-            else UniformSampler(size, rng)
+            else UniformSampler(size, rng, config.replay.with_replacement)
         )
         self._actions = spec.actions.blank(size)
         self._rewards = np.zeros(size, np.float32)
@@ -89,7 +89,12 @@ class Replay:
         self._sampler.prioritize(slots, priorities)
 
     def median_parts(self) -> list[Array]:
-        return self._frames.median_parts()
+        """Of each observed part. That of an image is its background."""
+        return [np.sort(frames, axis=0, kind="stable")[len(frames) // 2] for frames in self._frames.sample_parts()]
+
+    def largest_values(self) -> list[float]:
+        """Of each observed part, whatever their sign."""
+        return [max(float(frames.max()), -float(frames.min())) for frames in self._frames.sample_parts()]
 
     def rms_reward(self) -> float:
         steps = min(self.transitions_seen + int(self._waiting.sum()), len(self._rewards))

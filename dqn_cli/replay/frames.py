@@ -11,7 +11,7 @@ from dqn_cli.replay.samplers import Slots
 
 # A bytes object's header, its alignment, and the pointer to it.
 PACKED_OVERHEAD_BYTES = 56
-MAX_MEDIAN_FRAMES = 255
+MAX_SAMPLED_FRAMES = 255
 
 
 def pack(frame: Array) -> bytes:
@@ -84,12 +84,11 @@ class FrameStore:
         sources[self._steps_back >= self._depths[slots, None]] = self._size
         return self._storage.get(sources)
 
-    def median_parts(self) -> list[Array]:
-        """The median of each observed part, over a sample of the frames held. Of an image it is the background."""
+    def sample_parts(self) -> list[Array]:
+        """Each observed part of a sample of the frames held."""
         # Not evenly spaced, which could pick the same few environments over and over.
-        sample = np.random.default_rng(0).permutation(np.flatnonzero(self._depths))[:MAX_MEDIAN_FRAMES]
-        parts = self._spec.split(self._storage.get(sample))[: len(self._spec.observed_parts)]
-        return [np.sort(frames, axis=0, kind="stable")[len(frames) // 2] for frames in parts]
+        sample = np.random.default_rng(0).permutation(np.flatnonzero(self._depths))[:MAX_SAMPLED_FRAMES]
+        return self._spec.split(self._storage.get(sample))[: len(self._spec.observed_parts)]
 
     def state_dict(self) -> State:
         return {"frames": self._storage.contents, "depths": self._depths}

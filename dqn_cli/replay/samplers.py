@@ -19,7 +19,7 @@ class Sampler(Protocol):
         """These slots must not be drawn any more."""
 
     def draw(self, count: int, beta: float, batches: int = 1) -> tuple[Slots, NDArray[np.float32]]:
-        """`count` slots for each batch in turn, drawn with replacement, and their importance weights."""
+        """`count` slots for each batch in turn, and their importance weights."""
 
     def prioritize(self, slots: Slots, priorities: Array) -> None: ...
 
@@ -29,7 +29,8 @@ class Sampler(Protocol):
 
 
 class UniformSampler:
-    def __init__(self, size: int, rng: np.random.Generator) -> None:
+    def __init__(self, size: int, rng: np.random.Generator, with_replacement: bool = True) -> None:
+        self._with_replacement = with_replacement
         self._admitted = np.zeros(size, np.bool_)
         self._slots_in_use = 0
         self._rng = rng
@@ -42,6 +43,11 @@ class UniformSampler:
         self._admitted[slots] = False
 
     def draw(self, count: int, beta: float, batches: int = 1) -> tuple[Slots, NDArray[np.float32]]:
+        if not self._with_replacement:
+            admitted = np.flatnonzero(self._admitted[: self._slots_in_use])
+            # A replay that is hardly larger than a batch may have too few to offer.
+            drawn = [self._rng.choice(admitted, count, replace=len(admitted) < count) for _ in range(batches)]
+            return np.concatenate(drawn), np.ones(count * batches, np.float32)
         slots, count = np.empty(0, np.int64), count * batches
         # Most slots in use are admitted, so one round is nearly always enough.
         while len(slots) < count:

@@ -5,6 +5,7 @@ from importlib.metadata import version
 from typing import Any
 
 from dqn_cli.backends.compute import Compute
+from dqn_cli.config.loading import changed_defaults
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.messages import describe_protocol
@@ -16,7 +17,7 @@ RECORDED_PACKAGES = ("dqn-cli", "torch", "numba", "numpy", "gymnasium", "ale-py"
 
 def describe_plan(plan: Plan) -> dict[str, str]:
     config, compute = plan.job.config, plan.compute
-    options = [key.replace("_", " ") for key, value in config.network if value is True]
+    options = [key.replace("_", " ") for key, value in config.network if value is True and key != "share_only_layer"]
     network = [f"{config.network.torso} torso", f"hidden {list(config.network.hidden)}", f"{config.network.head} head"]
     processes = 0 if is_native_atari(config.env) else min(config.env.workers, config.env.num_envs)
     workers = f" in {processes} worker(s)" if processes else ""
@@ -24,12 +25,14 @@ def describe_plan(plan: Plan) -> dict[str, str]:
     target = "" if config.eval.stop_at is None else f", or until an evaluation reaches {config.eval.stop_at:g}"
     continued = f", from its checkpoint of step {plan.checkpoint.step:,}" if plan.checkpoint else ""
     fell_back = config.backend not in ("auto", compute.backend)
+    changes = [] if plan.job.continues else changed_defaults(plan.job.sources, plan.spec)
     return {
         "Environment": f"{config.env.id} × {config.env.num_envs}{workers}{ranks}: {plan.spec.describe()}",
         "Protocol": describe_protocol(protocol(config.env)),
         "Network": f"{', '.join(network + options)}: {plan.parameters:,} parameters",
         **({"Weights from": str(plan.init_from)} if plan.initial_weights else {}),
         "Exploration": _exploration(config),
+        **({"Changed defaults": "; ".join(changes)} if changes else {}),
         "Device": f"{compute.device} ({compute.device_name()}), {compute.precision}, {compute.threads} thread(s)",
         "Back end": compute.backend + (f" ({config.backend} does not support this run)" if fell_back else ""),
         "Memory": str(plan.memory),
@@ -42,7 +45,7 @@ def describe_plan(plan: Plan) -> dict[str, str]:
 def _exploration(config: Config) -> str:
     settings = config.exploration
     ways = ["noisy layers"] if config.network.noisy else []
-    horizon = f"by step {settings.decay_steps:,} ({settings.decay})"
+    horizon = f"by step {config.exploration_delay + (settings.decay_steps or 0):,} ({settings.decay})"
     if config.network.head == "naf":
         ways.append(f"{settings.noise} noise, from {settings.noise_start:g} to {settings.noise_end:g} {horizon}")
     if config.uses_epsilon:

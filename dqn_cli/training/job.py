@@ -1,6 +1,6 @@
 """What a `dqn train` command asks for, given what its directory already holds. It needs no torch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dqn_cli.config.code import all_code, changed_files, require_trust
@@ -8,10 +8,11 @@ from dqn_cli.config.loading import Probe, Sources, resolve
 from dqn_cli.config.resolving import cautions
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import for_continuing, not_named_in, read_stored
+from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.runs.directory import Record, RunDirectory, Status, new_run_path
+from dqn_cli.runs.directory import Record, RunDirectory, Status, find_policy, new_run_path
 from dqn_cli.runs.policy_file import read_policy
 
 
@@ -96,10 +97,18 @@ def define_job(
         raise InputError(
             f"{directory.path} holds no run to resume. Give the folder that has config.yaml and checkpoints/."
         )
+    if init_from:
+        sources = _fitting(sources, read_policy(find_policy(init_from)).config)
     config = resolve(sources, probe)
     directory = directory or RunDirectory(new_run_path(config))
     record = directory.read_record()
     return Job(sources, config, directory, record is not None, record, sources.preset_name, init_from)
+
+
+def _fitting(sources: Sources, trained: Config) -> Sources:
+    """Weights from before these keys existed need their old values, which the user cannot know to set."""
+    network = trained.network.model_dump(include={"scale_images", "share_only_layer"})
+    return replace(sources, presets=[Layer({"network": network}), *sources.presets])
 
 
 def _stored_config(directory: RunDirectory) -> Config | None:

@@ -107,6 +107,16 @@ def test_the_value_bonus_subtracts_its_multiple_of_the_mean_prediction(spec, hea
     assert with_bonus.total.item() == pytest.approx((plain.total - 0.5 * plain.q_values.mean()).item())
 
 
+@pytest.mark.parametrize("teacher", ["target", "online"])
+def test_the_munchausen_bonus_is_of_the_chosen_networks_policy(teacher):
+    learner = learner_of(VECTOR, f"learner={{munchausen: true, munchausen_tau: 1, munchausen_network: {teacher}}}")
+    learner.target.load_state_dict(learner_of(VECTOR, seed=1).online.state_dict())
+    batch = dataclasses.replace(batch_of(VECTOR), discounts=np.zeros(8, np.float32))
+    log_policy = tensor(q_values_of(getattr(learner, teacher), batch.observations)).log_softmax(dim=1).numpy()
+    bonus = 0.9 * log_policy[np.arange(8), batch.actions].clip(-1, 0)
+    np.testing.assert_allclose(loss_and_gradients(learner, batch)[0].td_targets, batch.returns + bonus, atol=1e-5)
+
+
 @pytest.mark.parametrize(("reward", "scale"), [(-200, 600), (0.1, 1)])
 def test_values_are_scaled_by_the_warm_ups_rewards_in_both_networks(reward, scale):
     loop = loop_of(*QUICK, "steps=60", "optimizer.lr=0", "network.scale_values=true", f"env.kwargs.reward={reward}")
@@ -178,6 +188,7 @@ class Formula:
 
 CLASSICS = {
     "classic-dqn": Formula(discrete_error(plain_q), huber, clip_values, lr=5e-4),
+    "classic-vector": Formula(discrete_error(plain_q), huber, list, lr=5e-4),
     # At step 40 of 100, the rate has fallen by two fifths.
     "classic-dueling": Formula(discrete_error(dueling_q), torch.square, clip_norm(10), lr=3e-4, eps=1e-5),
     "classic-prioritized": Formula(
@@ -219,6 +230,7 @@ def test_one_update_of_a_classic_learner_equals_its_formula(name, monkeypatch):
         formula.error(online, target, tensor(s[0]), tensor(a), r.item(), int(m), tensor(n[0])) for s, a, r, m, n in rows
     ]
     weights = np.ones(16)
+    assert name != "classic-vector" or len(set(batch.slots)) == 16
     if formula.priority:
         # Beta has risen from 0.4 by two fifths of the way to 1.
         weights = (masses_before[batch.slots] / masses_before.sum()) ** -0.64

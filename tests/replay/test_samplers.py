@@ -70,3 +70,12 @@ def test_the_tree_finds_what_a_running_sum_finds(size, seed):
     assert at_once.total == tree.total == masses.sum()
     queries = np.arange(0, masses.sum(), 0.5)
     assert (tree.find(queries) == np.searchsorted(masses.cumsum(), queries, side="right")).all()
+
+
+def test_without_replacement_each_batch_holds_distinct_admitted_slots_and_all_are_as_likely():
+    sampler = UniformSampler(12, np.random.default_rng(0), with_replacement=False)
+    sampler.admit(np.arange(11))
+    sampler.retire(np.array([4]))
+    batches = sampler.draw(8, beta=1, batches=2_000)[0].reshape(-1, 8)
+    assert all(len(set(batch)) == 8 for batch in batches.tolist())
+    assert np.bincount(batches.ravel()) / 2_000 == pytest.approx([0.8] * 4 + [0] + [0.8] * 6, abs=0.04)

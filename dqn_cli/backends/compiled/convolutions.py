@@ -90,6 +90,8 @@ def image_features(pixels: Pixels, body: nn.Module, stacks: Tensor, noise: Noise
     """What `body(pixels(stacks, noise))` gives. It works only while a tape is being recorded."""
     blocks, planes = _blocks(body, pixels.shape[1:]), pixels.planes(stacks).contiguous()
     tensors = [tensor for index, block in enumerate(blocks) for tensor in (block.weights(index == 0), block.bias())]
+    if pixels.gain is not None:
+        tensors[0] = tensors[0] * pixels.gain
     colours, shifts = pixels.shape[0] // stacks.shape[1], noise.get(pixels.noise_key)
     if pixels.centered:
         center = pixels.mean[0, :colours].to(torch.uint8, memory_format=torch.contiguous_format)

@@ -1,0 +1,91 @@
+"""The defaults that follow from other keys, and the presets that must not follow them."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import QUICK, VECTOR, sets
+
+from dqn_cli import load_config
+from dqn_cli.agent.exploration import make_explorer
+from dqn_cli.config.presets import preset_files
+from dqn_cli.config.schema import Config
+from dqn_cli.envs.factory import probe_spec
+from dqn_cli.networks.layers import NoisyLinear
+from dqn_cli.networks.network import QNetwork
+from dqn_cli.runs.policy_file import read_policy
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+# For each preset, the resolved values that differ from the schema's defaults.
+PINNED = json.loads((FIXTURES / "presets.json").read_text(encoding="utf-8"))
+
+
+def test_every_classic_and_every_papers_preset_is_pinned():
+    first_lines = {name: path.read_text(encoding="utf-8").partition("\n")[0] for name, path in preset_files().items()}
+    assert {name for name, line in first_lines.items() if " et al., " in line or "Textbook" in line} == set(PINNED)
+
+
+@pytest.mark.parametrize("name", PINNED)
+def test_retuning_the_defaults_leaves_the_preset_as_it_is(name):
+    assert load_config(name).model_dump() == Config.model_validate(PINNED[name]).model_dump()
+
+
+def test_beyond_the_rainbow_explores_as_its_authors_code_does():
+    config = load_config("beyond-the-rainbow")
+    explorer = make_explorer(config, VECTOR, np.random.default_rng(0))
+    for step in (0, 500_000, 2_000_000, 6_000_000, 10_000_000, 50_000_000):
+        authors = 0.01 + 0.99 * (1 - 1 / 2e6) ** step
+        assert explorer.scalars(step)["epsilon"] == pytest.approx(authors, abs=0.01)
+
+
+def test_classic_naf_keeps_its_noise_until_the_replay_is_full():
+    config = load_config("classic-naf", ["env=Aim-v0"])
+    full, horizon = config.replay.capacity, config.exploration.decay_steps
+    explorer = make_explorer(config, probe_spec(config.env), np.random.default_rng(0))
+    assert config.learner.learning_starts == full
+    scales = [explorer.scalars(step)["noise_scale"] for step in (0, full, full + horizon // 2, full + horizon)]
+    assert scales == pytest.approx([0.5, 0.5, 0.3, 0.1])
+
+
+@pytest.mark.parametrize("torso", ["nature", "impala", "compact"])
+def test_a_large_torso_on_atari_gets_adam(torso):
+    optimizer = load_config(None, ["env=ALE/Pong-v5", f"network.torso={torso}"]).optimizer
+    assert (optimizer.name, optimizer.lr, optimizer.lr_end) == ("adam", 3e-4, pytest.approx(1.5e-5))
+    assert load_config(None, ["env=ALE/Pong-v5", "network.torso=pooled"]).optimizer.name == "soap"
+
+
+@pytest.mark.parametrize(
+    ("env", "setting", "words"),
+    [
+        (
+            "ALE/Pong-v5",
+            "learner.target_every=32",
+            "as learner.target_every is set, learner.target_tau is 1.0, not 0.04",
+        ),
+        ("CartPole-v1", "optimizer.lr=1e-3", "as optimizer.lr is set, optimizer.lr_end is null, not 5e-05"),
+        ("CartPole-v1", "learner.target_every=200", None),
+    ],
+)
+def test_the_plan_names_the_defaults_that_a_key_has_changed(dqn, env, setting, words):
+    short = sets("env.num_envs=2", "eval.every=0", "replay.capacity=500", "backend=eager", setting)
+    outcome = dqn("train", "--env", env, "--steps", 2, *short)
+    rows = [line for line in outcome.err.splitlines() if line.startswith("Changed defaults")]
+    assert [row.removeprefix("Changed defaults").strip() for row in rows] == ([words] if words else [])
+
+
+@pytest.mark.parametrize("preset", ["rainbow", "dueling-dqn", "beyond-the-rainbow"])
+def test_an_mlps_only_hidden_layer_is_split_into_streams_and_noisy(preset):
+    config = load_config(preset, ["env=Counter-v0"]).network
+    with torch.device("meta"):
+        streams = QNetwork(config, VECTOR).head.outputs.streams
+    layers = [stream.hidden[0] for stream in streams]
+    assert [(layer.out_features, isinstance(layer, NoisyLinear)) for layer in layers] == [(512, config.noisy)] * 2
+
+
+def test_weights_from_before_a_key_existed_still_start_a_run(dqn):
+    train = ("train", "--env", "Counter-v0", "--steps", 8, *sets(*QUICK, "network.noisy=true", "eval.every=0"))
+    assert dqn(*train, "--run-dir", "old", *sets("network.share_only_layer=true")).status == 0
+    assert dqn(*train, "--run-dir", "new", "--init-from", "old").status == 0
+    np.testing.assert_equal(*(read_policy(Path(run, "last.safetensors")).weights for run in ("old", "new")))
