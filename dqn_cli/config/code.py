@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from dqn_cli.config.schema import Config
+from dqn_cli.core import kept_code
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.user_code import file_hash, file_of, source_of
+from dqn_cli.core.user_code import file_hash, file_of, own_files, source_of
 
 # Importing these runs nothing that dqn does not run anyway.
 _OWN_IMPORTS = ("ale_py", "gymnasium")
@@ -32,14 +33,22 @@ def all_code(config: Config) -> list[str]:
 
 
 def code_hashes(references: list[str]) -> dict[str, str]:
-    """The SHA-256 of each that is in a file."""
-    return {reference: file_hash(path) for reference in references if (path := file_of(reference))}
+    """The SHA-256 of the user's files, as they were read for this run."""
+    return {name: file_hash(path) for name, path in _files(references).items()}
 
 
 def changed_files(stored_hashes: dict[str, str], references: list[str]) -> list[Path]:
     """The files that are not as they were in training, wherever they lay then."""
-    now = code_hashes(references) if stored_hashes else {}
-    return sorted({Path(source_of(reference)) for reference in now if now[reference] not in stored_hashes.values()})
+    if not stored_hashes:
+        return []
+    kept_code.refresh()
+    # The first release stored hashes only for the files that a config names.
+    known = [path for name, path in _files(references).items() if name in references or name in stored_hashes]
+    return sorted({path for path in known if file_hash(path) not in stored_hashes.values()})
+
+
+def _files(references: list[str]) -> dict[str, Path]:
+    return {name: path for reference in references for name, path in own_files(reference).items()}
 
 
 def require_trust(references: list[str], source: Path, trust_code: bool) -> None:

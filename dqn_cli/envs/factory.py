@@ -11,7 +11,7 @@ from dqn_cli.envs.atari import AtariEnvs
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration
-from dqn_cli.envs.making import make_env
+from dqn_cli.envs.making import make_env, see_edits
 from dqn_cli.envs.workers import WorkerEnvs
 
 # Evaluation has to end even where episodes do not. This is the Atari cap: half an hour of play.
@@ -38,6 +38,8 @@ def make_one(config: EnvConfig) -> Envs:
 
 
 def probe_spec(config: EnvConfig) -> EnvSpec:
+    """All work on an environment begins with this, so it is here that edits to the user's files take effect."""
+    see_edits(config)
     with closing(make_one(config)) as envs:
         return envs.spec
 

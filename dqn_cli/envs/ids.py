@@ -4,6 +4,8 @@ import re
 import warnings
 from difflib import get_close_matches
 from importlib.metadata import entry_points
+from types import ModuleType
+from weakref import WeakKeyDictionary
 
 import ale_py
 import gymnasium
@@ -15,16 +17,25 @@ from dqn_cli.core.errors import InputError
 
 gymnasium.register_envs(ale_py)
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+# Gymnasium's registry keeps only the last of two files that register the same id.
+_registered_by: WeakKeyDictionary[ModuleType, dict[str, Registration]] = WeakKeyDictionary()
 
 
 def find_registration(env_id: str) -> Registration:
     source, _, name = env_id.rpartition(":")
     if env_id.endswith(".py"):
         raise InputError(f"Name the class too: {env_id}:MyEnv.")
-    if user_code.file_of(env_id):
-        return Registration("Custom-v0", user_code.load(env_id))
-    if source and hasattr(user_code.import_package(source), name) and name not in gymnasium.registry:
-        return Registration("Custom-v0", user_code.load(env_id))
+    if source:
+        module, own = _import(env_id)
+        is_file = user_code.file_of(env_id) is not None
+        if hasattr(module, name) and (is_file or name not in gymnasium.registry):
+            return Registration("Custom-v0", user_code.load(env_id))
+        if is_file and name in own:
+            return own[name]
+        if is_file and name not in gymnasium.registry:
+            if name.isidentifier() or not own:
+                return Registration("Custom-v0", user_code.load(env_id))
+            raise InputError(f"{source} does not register {name}. Its ids are: {', '.join(own)}.")
     if name not in gymnasium.registry:
         _register_plugin(name.partition("/")[0])
     registration = gymnasium.registry.get(name)
@@ -33,6 +44,17 @@ def find_registration(env_id: str) -> Registration:
     if _runs_on_ale(registration) and not is_atari(env_id):
         raise InputError(f"{env_id} is not one of the two supported styles of Atari id. {_advice(name)}")
     return registration
+
+
+def _import(env_id: str) -> tuple[ModuleType, dict[str, Registration]]:
+    """The module that an id names, and the ids that importing it registered."""
+    before = dict(gymnasium.registry)
+    with warnings.catch_warnings():
+        # An edited file is imported again.
+        warnings.filterwarnings("ignore", ".*Overriding environment")
+        module = user_code.import_source(env_id)
+    new = {name: entry for name, entry in gymnasium.registry.items() if entry is not before.get(name)}
+    return module, _registered_by.setdefault(module, new)
 
 
 def rom_name(env_id: str) -> str:
@@ -67,5 +89,6 @@ def _advice(name: str) -> str:
         return f"If a package registers it, write package:{name}."
     newest = sorted(by_stem[matches[0]], key=lambda option: (option.version or 0, not option.namespace), reverse=True)
     if _runs_on_ale(newest[0]) and len(newest) > 1:
-        return f"Use {newest[0].id} (with sticky actions) or {newest[1].id} (without)."
+        ram = " For the console's RAM, add --set env.kwargs.obs_type=ram" * ("-ram" in name.lower())
+        return f"Use {newest[0].id} (with sticky actions) or {newest[1].id} (without).{ram}"
     return f"Use {newest[0].id}."

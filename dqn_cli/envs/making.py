@@ -12,7 +12,7 @@ from gymnasium.envs.registration import EnvSpec as Registration
 from dqn_cli.config.atari import is_atari
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.schema import EnvConfig, Wrapper
-from dqn_cli.core import user_code
+from dqn_cli.core import kept_code, user_code
 from dqn_cli.core.errors import InputError, missing_extra
 from dqn_cli.envs.atari import make_single_game
 from dqn_cli.envs.ids import find_registration
@@ -29,6 +29,12 @@ _FORGETFUL_WRAPPERS = {
 }
 
 
+def see_edits(config: EnvConfig) -> None:
+    """From here on, environments are made from the user's files as they are now."""
+    user_code.see_edits([config.id, *(wrapper.id for wrapper in config.wrappers)])
+
+
+@kept_code.in_force()
 def make_env(config: EnvConfig, render: bool = False, registration: Registration | None = None) -> Env:
     """It gives single frames. A worker is handed the `registration`, as it has not run the code that made it."""
     is_game = is_atari(config.id)

@@ -11,6 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import fields
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -18,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core import kept_code
 from dqn_cli.core.errors import DqnError, RunError
 from dqn_cli.core.experience import Array, State, Step
 from dqn_cli.core.signals import STOP_SIGNALS
@@ -50,7 +52,8 @@ class WorkerEnvs:
             with _stop_signals_held():
                 for share in shares:
                     ours, theirs = context.Pipe()
-                    process = context.Process(target=_serve, args=(theirs, config, len(share), registration))
+                    arguments = (theirs, config, len(share), registration, kept_code.sources)
+                    process = context.Process(target=_serve, args=arguments)
                     self._pipes.append(ours)
                     with theirs:
                         process.start()
@@ -131,7 +134,11 @@ def _stop_signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _serve(pipe: Connection, config: EnvConfig, count: int, pickled_registration: bytes) -> None:
+@kept_code.in_force()
+def _serve(
+    pipe: Connection, config: EnvConfig, count: int, pickled_registration: bytes, sources: dict[Path, bytes]
+) -> None:
+    kept_code.sources.update(sources)
     # Ctrl-C and schedulers signal the whole group, and the trainer needs its workers in order to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)

@@ -12,6 +12,7 @@ from dqn_cli.config.code import all_code, changed_files, network_code, require_t
 from dqn_cli.config.loading import read_overrides, stack
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import comparable, for_evaluation, not_named_in
+from dqn_cli.core import user_code
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.core.spec import DiscreteActions, EnvSpec
@@ -44,6 +45,7 @@ def open_policy(
     config = for_evaluation(stored.config, overrides, device)
     code = all_code(config) if with_env else network_code(config)
     require_trust(not_named_in(stack(read_overrides(overrides)), code), path, trust_code)
+    user_code.see_edits(code)
     warn_of_changes(stored, code)
     if with_env:
         check_fit(path, stored, config, probe_spec(config.env))

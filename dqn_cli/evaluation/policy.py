@@ -11,7 +11,7 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import ContinuousActions, Part, flat_mask
 from dqn_cli.envs.factory import for_scoring
-from dqn_cli.envs.making import make_env
+from dqn_cli.envs.making import make_env, see_edits
 from dqn_cli.envs.preprocessing import StackFrames
 from dqn_cli.evaluation.loading import OpenPolicy
 from dqn_cli.networks.values import ActionValues
@@ -57,6 +57,7 @@ class Policy:
     def make_env(self) -> gymnasium.Env[Any, Any]:
         """The environment that `dqn eval` would use, with the preprocessing that the policy was trained on."""
         self._check_env_code()
+        see_edits(self._config.env)
         config = for_scoring(self._config.env)
         return StackFrames(make_env(config), config.frame_stack) if config.frame_stack > 1 else make_env(config)
 

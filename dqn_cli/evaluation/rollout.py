@@ -8,6 +8,7 @@ import numpy as np
 
 from dqn_cli.agent.exploration import EpsilonGreedy, Greedy
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core import kept_code
 from dqn_cli.core.experience import Array, Episode
 from dqn_cli.core.schedules import Linear
 from dqn_cli.core.seeding import Stream, env_seed, generator
@@ -61,7 +62,7 @@ def play_episodes(
     """
     config = for_scoring(config)
     unplayed = iter(numbers)
-    with ExitStack() as stack:
+    with kept_code.in_force(), ExitStack() as stack:
         envs = [stack.enter_context(closing(make_one(config))) for _ in range(min(len(numbers), config.num_envs))]
         games = [Game(env, epsilon, seeds, next(unplayed), config.log_info) for env in envs]
         while games and not cancelled():
