@@ -229,20 +229,39 @@ class EnvSpec:
         return [slice(*span) for span in pairwise(edges)]
 
 
-def flat_mask(actions: DiscreteActions | ContinuousActions, mask: Any) -> Array:
+def flat_mask(actions: DiscreteActions | ContinuousActions, mask: Any, layout: str = "auto") -> Array:
     """Whether each action is allowed. The ValueError for a wrong one completes the words "an action mask".
 
-    With several entries to an action, there is a flag for each combination, or a tuple with a mask for each entry.
+    With several entries to an action, it is a tuple with a mask for each entry, or is flat, as `env.mask_layout` says.
     """
     assert isinstance(actions, DiscreteActions), "continuous actions have no mask"
+    sizes = actions.sizes
     try:
-        if len(actions.sizes) > 1 and isinstance(mask, tuple | list) and tuple(map(np.size, mask)) == actions.sizes:
-            mask = reduce(np.multiply.outer, map(np.asarray, mask))
+        if len(sizes) > 1 and isinstance(mask, tuple | list) and tuple(map(np.size, mask)) == sizes:
+            mask, layout = np.concatenate([np.ravel(entry) for entry in mask]), "per_entry"
         allowed: Array = np.asarray(mask, float).ravel() != 0
     except (TypeError, ValueError):
         raise ValueError("that is not an array of 0 and 1") from None
-    if len(allowed) != actions.count:
+    if len(sizes) == 1 and len(allowed) != actions.count:
         raise ValueError(f"of {len(allowed)} flags, for {actions.count} actions")
+    if len(sizes) > 1 and _layout_of(len(allowed), sizes, layout) == "per_entry":
+        allowed = reduce(np.logical_and.outer, np.split(allowed, np.cumsum(sizes[:-1]))).ravel()
     if not allowed.any():
         raise ValueError("that allows no action")
     return allowed
+
+
+def _layout_of(flags: int, sizes: tuple[int, ...], asked: str) -> str:
+    lengths = {"combinations": math.prod(sizes), "per_entry": sum(sizes)}
+    fitting = [layout for layout, length in lengths.items() if length == flags and asked in ("auto", layout)]
+    if len(fitting) > 1:
+        raise ValueError(
+            f"of {flags} flags, which could be one for each combination or each entry's flags end to end. "
+            "Say which, with --set env.mask_layout=combinations or --set env.mask_layout=per_entry"
+        )
+    if not fitting:
+        raise ValueError(
+            f"of {flags} flags. It needs {lengths['combinations']} as combinations or {lengths['per_entry']} "
+            f"as per_entry, and env.mask_layout is {asked}"
+        )
+    return fitting[0]

@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
@@ -11,12 +11,14 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium.spaces import Box, MultiBinary
 
+from dqn_cli.config.atari import is_atari
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.errors import DqnError
 from dqn_cli.core.experience import Array, Episode, Step
 from dqn_cli.envs.factory import FALLBACK_EPISODE_STEPS, step_limit
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.making import make_env
+from dqn_cli.envs.masks import find_mask
 from dqn_cli.envs.preprocessing import Env, StepResult, Wrapper
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.envs.spaces import leaves
@@ -55,6 +57,7 @@ def check_env(config: EnvConfig) -> Report:
             report.warnings += _episode_warnings(config, report, rewards)
         except DqnError as error:
             report.problems.append(f"After {report.steps:,} steps: {error}")
+    report.warnings += filter(None, [unused_mask(config)])
     for part in envs.spec.parts:
         if part.kind == "vector" and len(part.shape) > 3:
             report.warnings.append(
@@ -64,6 +67,22 @@ def check_env(config: EnvConfig) -> Report:
     if watched.outside:
         report.warnings.insert(0, f"{watched.outside} is outside its space. Correct the space or the values.")
     return report
+
+
+def unused_mask(config: EnvConfig) -> str | None:
+    """A sentence if the environment offers an action mask that the config leaves off. It costs one reset."""
+    if config.action_mask or is_atari(config.id):
+        return None
+    # The mask may be under a key that the agent does not see.
+    whole = config.model_copy(update={"observation_keys": None, "image_size": None, "grayscale": None})
+    # A faulty environment is reported where it is played.
+    with suppress(Exception), closing(make_env(whole)) as env:
+        if not isinstance(env.action_space, Box) and (found := find_mask(env, *env.reset(seed=0))):
+            return (
+                f"{config.id} offers an action mask in {found[0]}, which goes unused. "
+                "To take only the actions that it allows, set env.action_mask: true."
+            )
+    return None
 
 
 def _play(envs: GymEnvs, config: EnvConfig, report: Report) -> tuple[list[float], list[tuple[Array, Step]]]:

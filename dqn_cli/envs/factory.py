@@ -63,4 +63,6 @@ def protocol(config: EnvConfig) -> dict[str, Any]:
         keys |= atari_defaults(config.id).keys() - {"terminal_on_life_loss"}
     optional = ("wrappers", "observation_keys", "action_mask", "frame_skip", "image_size", "grayscale")
     keys |= {key for key in optional if getattr(config, key)}
+    # Where the other layout fits, it is how masks have always been read.
+    keys |= {"mask_layout"} if config.action_mask and config.mask_layout == "per_entry" else set()
     return for_scoring(config).model_dump(mode="json", include=keys)

@@ -130,13 +130,14 @@ class GymEnvs:
 
     def _mask(self, info: dict[str, Any], has_ended: bool) -> Array:
         try:
-            return flat_mask(self.spec.actions, info["action_mask"])
+            return flat_mask(self.spec.actions, info["action_mask"], self._config.mask_layout)
         except (KeyError, ValueError) as error:
             # Nothing is chosen at an episode's end, and many environments allow nothing there.
             if has_ended:
                 return np.ones(self.spec.actions.count, np.bool_)
             problem = (
-                'no info["action_mask"], which reset and step must both give'
+                'no info["action_mask"], which reset and step must both give. Its observation has no action_mask '
+                "either, and it has no action_masks() method"
                 if isinstance(error, KeyError)
                 else f"an action mask {error}"
             )

@@ -16,8 +16,9 @@ from dqn_cli.core import kept_code, user_code
 from dqn_cli.core.errors import InputError, missing_extra
 from dqn_cli.envs.atari import make_single_game
 from dqn_cli.envs.ids import find_registration
+from dqn_cli.envs.masks import MaskInInfo
 from dqn_cli.envs.observation_keys import SelectKeys
-from dqn_cli.envs.preprocessing import Env, RepeatAction, ShrinkImages
+from dqn_cli.envs.preprocessing import Env, NumpyActions, RepeatAction, ShrinkImages
 
 OLD_API = (
     "uses the old Gym API. Subclass gymnasium.Env, with reset(seed=, options=) returning (observation, info), "
@@ -40,6 +41,10 @@ def make_env(config: EnvConfig, render: bool = False, registration: Registration
     is_game = is_atari(config.id)
     env = make_single_game(config) if is_game else _make(config, registration or find_registration(config.id), render)
     env = _wrapped(env, config)
+    if isinstance(env.action_space, gymnasium.spaces.Discrete):
+        env = NumpyActions(env)
+    if config.action_mask:
+        env = MaskInInfo(env)
     if config.observation_keys is not None:
         env = SelectKeys(env, config)
     if is_game:

@@ -1,4 +1,4 @@
-"""The wrappers behind `env.frame_skip`, `env.image_size`, `env.grayscale` and `env.frame_stack`."""
+"""The wrappers that shape actions and frames, such as those behind `env.frame_skip` and `env.image_size`."""
 
 import copy
 from collections import deque
@@ -32,6 +32,17 @@ def _map_leaves(space: Space[Any], change: Callable[..., Any], *values: Any, pat
     if isinstance(space, Dict):
         return inner if values else Dict(list(inner.items()))
     return tuple(inner.values()) if values else Tuple(inner.values())
+
+
+class NumpyActions(Wrapper):
+    """Hands a Discrete action on as `Discrete.sample()` gives it, which is what environments are tested with."""
+
+    def __init__(self, env: Env) -> None:
+        super().__init__(env)
+        self._type = np.dtype(env.action_space.dtype).type
+
+    def step(self, action: Any) -> StepResult:
+        return self.env.step(self._type(action))
 
 
 class RepeatAction(Wrapper):

@@ -34,7 +34,7 @@ class Policy:
         if isinstance(self._spec.actions, ContinuousActions):
             raise InputError("A mask is for discrete actions, and this policy's are continuous. Leave it out.")
         try:
-            allowed = flat_mask(self._spec.actions, mask)
+            allowed = flat_mask(self._spec.actions, mask, self._config.env.mask_layout)
         except ValueError as error:
             raise InputError(f"The policy got an action mask {error}.") from None
         return self._spec.actions.decode(np.where(allowed, values.q_values()[0].numpy(), -np.inf).argmax())
