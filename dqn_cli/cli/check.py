@@ -25,7 +25,7 @@ def command(config_name: ConfigName = None, env: EnvId = None, overrides: Overri
 
     with results_only():
         config = resolve(sources, probe_spec)
-        report = check_env(config.env)
+        report = check_env(config.env, evaluates=config.eval.every > 0)
     print(table({"Environment": f"{config.env.id}: {report.spaces}", **_measures(report)}), end="\n\n")
     for label, findings in (("Problem", report.problems), ("Warning", report.warnings)):
         for finding in findings:

@@ -4,7 +4,6 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
-from tqdm import tqdm
 
 from dqn_cli.cli import shared
 from dqn_cli.cli.shared import AsJson, Checkpoint, EnvOverrides, EpisodeSeed, TrustCode
@@ -38,8 +37,7 @@ def command(
     with results_only():
         policy = open_policy(checkpoint, overrides or (), device, trust_code)
         say(f"Evaluating {policy.path}, from step {policy.step:,}.")
-        with tqdm(total=episodes, unit=" episodes", disable=None, leave=False) as bar:
-            evaluation = score_policy(policy, episodes, seed, epsilon, bar.update)
+        evaluation = score_policy(policy, episodes, seed, epsilon)
     if as_json:
         shared.print_json(asdict(evaluation))
     else:

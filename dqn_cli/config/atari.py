@@ -6,6 +6,7 @@ from typing import Any
 from dqn_cli.config.schema import EnvConfig
 
 STANDARD_PREPROCESSING: dict[str, Any] = {"frame_stack": 4, "clip_rewards": True, "max_episode_steps": 27_000}
+VARIATION_KWARGS = ("mode", "difficulty")
 _FRAMES: dict[str, Any] = {"frame_skip": 4, "image_size": 84, "grayscale": True}
 ATARI_ONLY: dict[str, Any] = {"max_pool": True, "noop_max": 30, "sticky_actions": 0.25, "terminal_on_life_loss": False}
 
@@ -16,6 +17,11 @@ def is_atari(env_id: str) -> bool:
 
 def shows_ram(env: EnvConfig) -> bool:
     return env.kwargs.get("obs_type") == "ram"
+
+
+def variation(env: EnvConfig) -> dict[str, Any]:
+    """The game's `mode` and `difficulty`, where they are set."""
+    return {name: env.kwargs[name] for name in VARIATION_KWARGS if env.kwargs.get(name) is not None}
 
 
 def atari_defaults(env_id: str) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, atari_defaults, is_atari
+from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, VARIATION_KWARGS, atari_defaults, is_atari
 from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.core.spec import ContinuousActions, EnvSpec
 
@@ -67,11 +67,15 @@ def env_conflicts(env: EnvConfig) -> Conflicts:
                 yield f"env.{name}", f"is for Atari games only, and {env.id} is not one. Remove it."
         return
     for key, (name, value) in kwargs.items():
-        if name == "full_action_space" and not isinstance(value, bool):
-            yield key, "should be true or false."
-        elif name != "full_action_space" and (name, value) != ("obs_type", "ram"):
+        if name == "full_action_space":
+            if not isinstance(value, bool):
+                yield key, "should be true or false."
+        elif name in VARIATION_KWARGS:
+            if value is not None and type(value) is not int:
+                yield key, "should be a whole number."
+        elif (name, value) != ("obs_type", "ram"):
             instead = f" Use {_ATARI_KWARG_KEYS[name]}." if name in _ATARI_KWARG_KEYS else ""
-            yield key, f"Atari games take only full_action_space and `obs_type: ram` here.{instead}"
+            yield key, f"Atari games take only mode, difficulty, full_action_space and `obs_type: ram` here.{instead}"
     if (env.max_episode_steps or 0) * (env.frame_skip or 0) > _MAX_ATARI_FRAMES:
         yield "env.max_episode_steps", f"times env.frame_skip, it must stay below {_MAX_ATARI_FRAMES:,}."
 

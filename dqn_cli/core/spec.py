@@ -49,11 +49,15 @@ class Part:
 
     def pick(self, observation: Any) -> Array:
         """This part of an observation. The ValueError for a wrong one completes the words "an observation"."""
+        if observation is None:
+            raise ValueError("that is None")
         try:
             for key in self.path:
                 observation = observation[key]
         except (LookupError, TypeError):
             raise ValueError(f"with nothing{self._where}") from None
+        if observation is None:
+            raise ValueError(f"with None{self._where}")
         try:
             values = np.asarray(observation, np.float32 if self.dtype == "float32" else None)
         except (TypeError, ValueError):

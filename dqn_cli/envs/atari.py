@@ -5,13 +5,13 @@ from typing import Any, SupportsFloat
 
 import gymnasium
 import numpy as np
-from ale_py import AtariEnv, roms
+from ale_py import Action, AtariEnv, roms
 from ale_py.vector_env import AtariVectorEnv
 from gymnasium.vector import AutoresetMode
 from gymnasium.wrappers import AtariPreprocessing, TimeLimit
 from numpy.typing import NDArray
 
-from dqn_cli.config.atari import shows_ram
+from dqn_cli.config.atari import shows_ram, variation
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array, State, Step
@@ -138,11 +138,13 @@ def make_single_game(config: EnvConfig) -> gymnasium.Env[Any, Any]:
         repeat_action_probability=config.sticky_actions or 0.0,
         full_action_space=bool(config.kwargs.get("full_action_space")),
         render_mode="rgb_array",
+        **_offered_variation(config),
     )
     game.metadata = game.metadata | {"render_fps": FRAMES_PER_SECOND / config.frame_skip}
+    started = _IdleStart(game, (config.noop_max or 0) // emulator_skip, emulator_skip)
     preprocessed = AtariPreprocessing(
-        _Deflickered(game) if config.max_pool else game,
-        noop_max=(config.noop_max or 0) // emulator_skip,
+        _Deflickered(started) if config.max_pool else started,
+        noop_max=0,
         frame_skip=config.frame_skip // emulator_skip,
         screen_size=config.image_size,
         grayscale_obs=bool(config.grayscale),
@@ -155,6 +157,35 @@ def _playable_rom(config: EnvConfig) -> str:
     if rom in _MULTIPLAYER_ONLY or roms.get_rom_path(rom) is None:
         raise InputError(f"{config.id} has no one-player mode in ALE. Choose another game.")
     return rom
+
+
+def _offered_variation(config: EnvConfig) -> dict[str, Any]:
+    if asked := variation(config):
+        ale = AtariEnv(_playable_rom(config)).ale
+        offered = {"mode": ale.getAvailableModes(), "difficulty": ale.getAvailableDifficulties()}
+        for name, value in asked.items():
+            if value not in offered[name]:
+                choices = ", ".join(map(str, offered[name]))
+                raise InputError(f"{config.id} has no {name} {value}. Set env.kwargs.{name} to one of: {choices}.")
+    return asked
+
+
+class _IdleStart(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Idles for a random number of steps after a reset. Gymnasium does so with action 0, which some games fire with."""
+
+    def __init__(self, game: AtariEnv, max_steps: int, frames_per_step: int) -> None:
+        super().__init__(game)
+        self._ale, self._max_steps, self._frames_per_step = game.ale, max_steps, frames_per_step
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        _, info = self.env.reset(seed=seed, options=options)
+        for _ in range(self.np_random.integers(1, self._max_steps + 1) if self._max_steps else 0):
+            for _ in range(self._frames_per_step):
+                self._ale.act(Action.NOOP)
+            if self._ale.game_over():
+                self.env.reset(seed=seed, options=options)
+        frames = {"episode_frame_number": self._ale.getEpisodeFrameNumber(), "frame_number": self._ale.getFrameNumber()}
+        return self._ale.getScreenRGB(), info | frames | {"lives": self._ale.lives()}
 
 
 class _Ram(gymnasium.ObservationWrapper[Any, Any, Any]):

@@ -15,7 +15,7 @@ from dqn_cli.config.atari import is_atari
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.errors import DqnError
 from dqn_cli.core.experience import Array, Episode, Step
-from dqn_cli.envs.factory import FALLBACK_EPISODE_STEPS, step_limit
+from dqn_cli.envs.factory import make_one, no_time_limit, step_limit
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.making import make_env
 from dqn_cli.envs.masks import find_mask
@@ -47,7 +47,7 @@ class Report:
         return statistics.fmean(episode.score for episode in self.episodes) if self.episodes else None
 
 
-def check_env(config: EnvConfig) -> Report:
+def check_env(config: EnvConfig, evaluates: bool) -> Report:
     watched = _SpaceWatch(make_env(config))
     with closing(GymEnvs([watched], config)) as envs:
         report = Report(envs.spec.describe())
@@ -57,6 +57,12 @@ def check_env(config: EnvConfig) -> Report:
             report.warnings += _episode_warnings(config, report, rewards)
         except DqnError as error:
             report.problems.append(f"After {report.steps:,} steps: {error}")
+        # Whether training would have two copies open in one process.
+        if config.num_envs > max(config.workers, 1) or (evaluates and not config.workers):
+            try:
+                make_one(config).close()
+            except DqnError as error:
+                report.problems.append(str(error))
     report.warnings += filter(None, [unused_mask(config)])
     for part in envs.spec.parts:
         if part.kind == "vector" and len(part.shape) > 3:
@@ -125,16 +131,8 @@ def _seed_warnings(envs: GymEnvs, config: EnvConfig, opening: list[tuple[Array, 
 
 def _episode_warnings(config: EnvConfig, report: Report, rewards: list[float]) -> list[str]:
     warnings = []
-    if step_limit(config) is None and not any(episode.capped for episode in report.episodes):
-        seen = (
-            "A policy may find a way to go on for ever"
-            if report.episodes
-            else f"No episode ended in {report.steps:,} steps"
-        )
-        warnings.append(
-            f"There is no time limit. {seen}, and evaluation would then run to {FALLBACK_EPISODE_STEPS:,} steps. "
-            "Set env.max_episode_steps."
-        )
+    if step_limit(config) is None and not report.episodes:
+        warnings.append(f"No episode ended in {report.steps:,} steps. {no_time_limit(config)}")
     if (largest := max(rewards, key=abs)) and abs(largest) > HUGE_REWARD and not config.clip_rewards:
         warnings.append(f"Rewards are huge (one was {largest:,.6g}). Scale them to about ±1, or set env.clip_rewards.")
     if not any(rewards):

@@ -4,14 +4,15 @@ import math
 from contextlib import closing
 from typing import Any
 
-from dqn_cli.config.atari import atari_defaults, is_atari, shows_ram
+from dqn_cli.config.atari import atari_defaults, is_atari, shows_ram, variation
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.atari import AtariEnvs
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration
-from dqn_cli.envs.making import make_env, see_edits
+from dqn_cli.envs.making import make_copies, make_env, see_edits
+from dqn_cli.envs.spaces import spec_of
 from dqn_cli.envs.workers import WorkerEnvs
 
 # Evaluation has to end even where episodes do not. This is the Atari cap: half an hour of play.
@@ -21,15 +22,17 @@ FALLBACK_EPISODE_STEPS = 27_000
 def is_native_atari(config: EnvConfig) -> bool:
     """Whether ALE's vector env can do the job. It has threads of its own, and takes no workers."""
     needs_gymnasium = config.wrappers or config.log_info or config.action_mask or config.layout != "auto"
-    return is_atari(config.id) and not (needs_gymnasium or shows_ram(config)) and config.observation_keys is None
+    is_plain = not (shows_ram(config) or variation(config)) and config.observation_keys is None
+    return is_atari(config.id) and is_plain and not needs_gymnasium
 
 
 def make_envs(config: EnvConfig, count: int, threads: int = 1) -> Envs:
+    """Copies of an environment that has been probed."""
     if is_native_atari(config):
         return AtariEnvs(config, count, threads)
     if config.workers:
         return WorkerEnvs(config, count)
-    return GymEnvs([make_env(config) for _ in range(count)], config)
+    return GymEnvs(make_copies(config, count), config)
 
 
 def make_one(config: EnvConfig) -> Envs:
@@ -40,13 +43,23 @@ def make_one(config: EnvConfig) -> Envs:
 def probe_spec(config: EnvConfig) -> EnvSpec:
     """All work on an environment begins with this, so it is here that edits to the user's files take effect."""
     see_edits(config)
-    with closing(make_one(config)) as envs:
-        return envs.spec
+    if is_native_atari(config):
+        with closing(make_one(config)) as envs:
+            return envs.spec
+    with closing(make_env(config)) as env:
+        return spec_of(env, config)
 
 
 def step_limit(config: EnvConfig) -> int | None:
     own_limit = find_registration(config.id).max_episode_steps
     return config.max_episode_steps or (own_limit and math.ceil(own_limit / (config.frame_skip or 1)))
+
+
+def no_time_limit(config: EnvConfig) -> str:
+    return (
+        f"{config.id} has no time limit, so evaluation plays each episode for up to {FALLBACK_EPISODE_STEPS:,} steps. "
+        "Set env.max_episode_steps."
+    )
 
 
 def for_scoring(config: EnvConfig) -> EnvConfig:

@@ -1,6 +1,5 @@
 """Any Gymnasium environment, behind the `Envs` interface."""
 
-import inspect
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -9,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.errors import RunError
 from dqn_cli.core.experience import Array, State, Step
 from dqn_cli.core.spec import flat_mask
 from dqn_cli.envs.action_log import ActionLog
-from dqn_cli.envs.making import OLD_API
+from dqn_cli.envs.faults import reset_env, step_env
 from dqn_cli.envs.preprocessing import Env
 from dqn_cli.envs.spaces import spec_of
 
@@ -122,7 +121,8 @@ class GymEnvs:
                 arrays.append(part.pick(frame))
                 part.check(arrays[-1])
         except ValueError as error:
-            raise RunError(f"{self._config.id} gave an observation {error}.") from None
+            remark = " An episode's last step needs a real observation too." * has_ended
+            raise RunError(f"{self._config.id} gave an observation {error}.{remark}") from None
         if self.spec.is_masked:
             arrays.append(self._mask(info, has_ended))
         observation[:-1] = observation[1:]
@@ -151,29 +151,3 @@ class GymEnvs:
                 f"{self._config.id} gave an info[{key!r}] that is no number. Remove it from env.log_info."
             ) from None
         return number if math.isfinite(number) else math.nan
-
-
-def reset_env(env: Env, seed: int, env_id: str) -> tuple[Any, dict[str, Any]]:
-    try:
-        result: Any = env.reset(seed=seed)
-    except TypeError as error:
-        parameters = inspect.signature(env.unwrapped.reset).parameters
-        if "unexpected keyword argument" in str(error) and not {"seed", "options"} <= parameters.keys():
-            raise InputError(f"{env_id} {OLD_API}") from None
-        raise
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
-        raise InputError(f"{env_id} {OLD_API}")
-    return result
-
-
-def step_env(env: Env, action: Any, env_id: str) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-    try:
-        observation, reward, terminated, truncated, info = env.step(action)
-    except ValueError as error:
-        if "(expected 5, got 4)" in str(error):
-            raise InputError(f"{env_id} {OLD_API}") from None
-        raise
-    try:
-        return observation, float(np.asarray(reward).item()), bool(terminated), bool(truncated), info
-    except (TypeError, ValueError):
-        raise RunError(f"{env_id} gave a reward, terminated or truncated that is not a single value.") from None

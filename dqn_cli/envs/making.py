@@ -1,29 +1,25 @@
 """One Gymnasium environment from its config, with the user's wrappers and the preprocessing."""
 
-import copy
 import importlib.util
-import traceback
-from pathlib import Path
+from contextlib import ExitStack, closing
 from typing import Any
 
 import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 
 from dqn_cli.config.atari import is_atari
+from dqn_cli.config.fields import with_tuples
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.schema import EnvConfig, Wrapper
 from dqn_cli.core import kept_code, user_code
-from dqn_cli.core.errors import InputError, missing_extra
+from dqn_cli.core.errors import InputError, RunError, missing_extra
 from dqn_cli.envs.atari import make_single_game
+from dqn_cli.envs.faults import OLD_API, place
 from dqn_cli.envs.ids import find_registration
 from dqn_cli.envs.masks import MaskInInfo
 from dqn_cli.envs.observation_keys import SelectKeys
 from dqn_cli.envs.preprocessing import Env, NumpyActions, RepeatAction, ShrinkImages
 
-OLD_API = (
-    "uses the old Gym API. Subclass gymnasium.Env, with reset(seed=, options=) returning (observation, info), "
-    "and step returning five values."
-)
 _FORGETFUL_WRAPPERS = {
     gymnasium.wrappers.NormalizeObservation: "network.normalize",
     gymnasium.wrappers.NormalizeReward: "network.scale_values",
@@ -54,10 +50,25 @@ def make_env(config: EnvConfig, render: bool = False, registration: Registration
     return ShrinkImages(env, config) if config.image_size or config.grayscale else env
 
 
+def make_copies(config: EnvConfig, count: int, registration: Registration | None = None) -> list[Env]:
+    """For an environment that could be made once. A simulator may take only one connection."""
+    with ExitStack() as made:
+        try:
+            envs = [made.enter_context(closing(make_env(config, registration=registration))) for _ in range(count)]
+        except Exception as error:
+            cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}{place(error)}."
+            raise RunError(
+                f"Cannot make another copy of {config.id}. {cause} If only one can be open at a time, pass "
+                "--set env.num_envs=1 --set eval.every=0, and score the run afterwards with dqn eval."
+            ) from None
+        made.pop_all()
+    return envs
+
+
 def _make(config: EnvConfig, registration: Registration, render: bool) -> Env:
     limit = config.max_episode_steps and config.max_episode_steps * (config.frame_skip or 1)
     # The checker's warnings would repeat for every copy and every evaluation.
-    kwargs: dict[str, Any] = {"disable_env_checker": True, "max_episode_steps": limit, **copy.deepcopy(config.kwargs)}
+    kwargs: dict[str, Any] = {"disable_env_checker": True, "max_episode_steps": limit, **_arguments(config.kwargs)}
     if render:
         kwargs["render_mode"] = "rgb_array"
     creator = registration.entry_point
@@ -75,8 +86,10 @@ def _make(config: EnvConfig, registration: Registration, render: bool) -> Env:
             raise InputError(f"{config.id} is no gymnasium.Env, or {OLD_API}") from None
         if not config.kwargs and not render and "required positional argument" not in reason:
             raise
-        fix = "To be watched, it must take render_mode='rgb_array'." if "render_mode" in reason else "Check env.kwargs."
-        raise InputError(f"Cannot make {config.id}: {reason}{_place(error)}. {fix}") from None
+        fix = f"Check env.kwargs.{_tuple_hint(kwargs)}"
+        if "render_mode" in reason:
+            fix = "To be watched, it must take render_mode='rgb_array'."
+        raise InputError(f"Cannot make {config.id}: {reason}{place(error)}. {fix}") from None
     for name in ("observation_space", "action_space"):
         if not isinstance(getattr(env, name, None), gymnasium.Space):
             raise InputError(f"{config.id} has no {name} from gymnasium.spaces. Set one in its __init__.")
@@ -85,16 +98,16 @@ def _make(config: EnvConfig, registration: Registration, render: bool) -> Env:
 
 def _wrapped(env: Env, config: EnvConfig) -> Env:
     for wrapper in config.wrappers:
-        # A copy, or an argument that is changed in place would be shared with every other environment.
-        kwargs: dict[str, Any] = copy.deepcopy(wrapper.kwargs)
-        # Gymnasium's wrappers insist on a tuple, which YAML cannot write.
+        kwargs = _arguments(wrapper.kwargs)
+        # Gymnasium's wrappers insist on a tuple here, and stored configs have a list.
         if isinstance(kwargs.get("shape"), list):
             kwargs["shape"] = tuple(kwargs["shape"])
         try:
             env = _find_wrapper(wrapper)(env, **kwargs)
         except (TypeError, ValueError, AssertionError, gymnasium.error.Error) as error:
             raise InputError(
-                f"Cannot apply the wrapper {wrapper.id}: {error}{_place(error)}. Check env.wrappers."
+                f"Cannot apply the wrapper {wrapper.id}: {error}{place(error)}. "
+                f"Check env.wrappers.{_tuple_hint(kwargs)}"
             ) from None
         if not isinstance(env, gymnasium.Env):
             raise InputError(f"The wrapper {wrapper.id} did not return an environment. Check env.wrappers.")
@@ -107,13 +120,15 @@ def _wrapped(env: Env, config: EnvConfig) -> Env:
     return env
 
 
-def _place(error: BaseException) -> str:
-    """Where in the user's code it was raised, if it was."""
-    # Gymnasium raises a constructor's TypeError anew.
-    frames = traceback.extract_tb((error.__context__ or error).__traceback__)
-    libraries = (Path(gymnasium.__file__).parent, Path(__file__).parent)
-    own = [frame for frame in frames if not any(map(Path(frame.filename).is_relative_to, libraries))]
-    return f" (at {own[-1].filename}:{own[-1].lineno})" if own else ""
+def _arguments(written: dict[str, Any]) -> dict[str, Any]:
+    """A copy, or an argument that is changed in place would be shared with every other environment."""
+    return {name: with_tuples(value) for name, value in written.items()}
+
+
+def _tuple_hint(value: Any) -> str:
+    if isinstance(value, dict | tuple):
+        return max(map(_tuple_hint, value.values() if isinstance(value, dict) else value), default="")
+    return " If a list should be a tuple, write it as !tuple [1, 2]." * isinstance(value, list)
 
 
 def _find_wrapper(wrapper: Wrapper) -> Any:

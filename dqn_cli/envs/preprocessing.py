@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Space, Tuple
 
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.core.errors import InputError
+from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import Part
 from dqn_cli.envs.spaces import Path, branches, observation_parts, ranges
@@ -68,8 +68,8 @@ class ShrinkImages(gymnasium.ObservationWrapper[Any, Any, Any]):
     def __init__(self, env: Env, config: EnvConfig) -> None:
         super().__init__(env)
         self._size, self._grey = config.image_size, bool(config.grayscale)
-        parts = observation_parts(env.observation_space, config)
-        self._images = {part.path: part for part in parts if part.kind == "image"}
+        self._id, self._parts = config.id, list(observation_parts(env.observation_space, config))
+        self._images = {part.path: part for part in self._parts if part.kind == "image"}
         if not self._images:
             raise InputError(f"env.image_size and env.grayscale need images, and {config.id} has none. Remove them.")
         self.observation_space = _map_leaves(env.observation_space, self._space)
@@ -78,6 +78,11 @@ class ShrinkImages(gymnasium.ObservationWrapper[Any, Any, Any]):
         def shrunk(path: Path, _: Space[Any], value: Any) -> Any:
             return self._shrink(self._images[path], value) if path in self._images else value
 
+        try:
+            for part in self._parts:
+                part.check(part.pick(observation))
+        except ValueError as error:
+            raise RunError(f"{self._id} gave an observation {error}.") from None
         return _map_leaves(self.env.observation_space, shrunk, observation)
 
     def _space(self, path: Path, space: Space[Any]) -> Space[Any]:

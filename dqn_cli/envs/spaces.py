@@ -126,6 +126,18 @@ def ranges(space: Discrete[Any] | MultiDiscrete | MultiBinary) -> tuple[tuple[in
     return tuple(np.ravel(sizes).tolist()), tuple(np.ravel(space.start).tolist())
 
 
+def _check_count(space: Discrete[Any] | MultiDiscrete | MultiBinary, env_id: str) -> None:
+    entries = math.prod(space.shape or ())
+    # As floats, since the exact number may have more digits than can be printed.
+    count = 2.0 ** min(entries, 64) if isinstance(space, MultiBinary) else math.prod(map(float, ranges(space)[0]))
+    kind, limit = ("combinations of actions", MAX_COMBINATIONS) if entries > 1 else ("actions", MAX_CATEGORIES)
+    if count > limit:
+        number = f"{count:,.0f}" if count < 1e15 else "over 10^15"
+        raise InputError(
+            f"{env_id} has {number} {kind}, and dqn takes up to {limit:,}. Offer the useful ones as a Discrete space."
+        )
+
+
 def _actions(env: gymnasium.Env[Any, Any], env_id: str) -> DiscreteActions | ContinuousActions:
     space = env.action_space
     if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
@@ -143,12 +155,8 @@ def _actions(env: gymnasium.Env[Any, Any], env_id: str) -> DiscreteActions | Con
                 "Give its Box finite ones, and leave out the ClipAction wrapper."
             )
         return ContinuousActions(low, high, shape, str(space.dtype))
+    _check_count(space, env_id)
     sizes, starts = ranges(space)
-    if len(sizes) > 1 and math.prod(sizes) > MAX_COMBINATIONS:
-        raise InputError(
-            f"{env_id} has {math.prod(sizes):,} combinations of actions, and dqn takes up to {MAX_COMBINATIONS:,}. "
-            "Offer the useful ones as a Discrete space."
-        )
     combinations = itertools.product(*(range(start, start + size) for start, size in zip(starts, sizes, strict=True)))
     numbers = tuple(",".join(map(str, combination)) for combination in combinations)
     if hasattr(env.unwrapped, "get_action_meanings"):

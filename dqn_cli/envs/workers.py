@@ -27,7 +27,7 @@ from dqn_cli.core.spec import EnvSpec
 from dqn_cli.core.user_code import source_of
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration
-from dqn_cli.envs.making import make_env
+from dqn_cli.envs.making import make_copies
 
 SECONDS_TO_CLOSE = 3
 
@@ -147,7 +147,7 @@ def _serve(
     try:
         # It comes from the trainer's memory, never from a file.
         registration = pickle.loads(pickled_registration)
-        with closing(GymEnvs([make_env(config, registration=registration) for _ in range(count)], config)) as envs:
+        with closing(GymEnvs(make_copies(config, count, registration), config)) as envs:
             reply: Any = envs.spec
             while (request := _exchange(pipe, reply)) is not None:
                 reply = _answer(envs, *request)

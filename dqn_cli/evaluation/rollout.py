@@ -15,6 +15,7 @@ from dqn_cli.core.seeding import Stream, env_seed, generator
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.factory import for_scoring, make_one
 from dqn_cli.envs.scores import Scorekeeper
+from dqn_cli.evaluation.progress import EvaluationProgress
 
 
 @dataclass(frozen=True)
@@ -60,16 +61,21 @@ def play_episodes(
     Exactly these are begun and all are played out: keeping the first few to end would favour short ones.
     The environments are separate, not one vector, so that a long last episode does not keep the others running.
     """
-    config = for_scoring(config)
     unplayed = iter(numbers)
     with kept_code.in_force(), ExitStack() as stack:
+        progress = stack.enter_context(closing(EvaluationProgress(config, len(numbers))))
+        config = for_scoring(config)
         envs = [stack.enter_context(closing(make_one(config))) for _ in range(min(len(numbers), config.num_envs))]
         games = [Game(env, epsilon, seeds, next(unplayed), config.log_info) for env in envs]
         while games and not cancelled():
             actions = greedy(np.concatenate([game.env.observations for game in games]))
             for game, action in zip(games, actions, strict=True):
                 game.env.send(game.choose(action))
-            for game, episode in [(game, game.recv()) for game in games]:
+            outcomes = [(game, game.recv()) for game in games]
+            # The first game is the oldest.
+            longest = int(games[0].scorekeeper.lengths[0])
+            progress.advance(len(games), sum(episode is not None for _, episode in outcomes), longest)
+            for game, episode in outcomes:
                 if episode:
                     games.remove(game)
                     if (number := next(unplayed, None)) is not None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from dqn_cli.backends.choice import BACKENDS, choose_compute
 from dqn_cli.backends.compute import restoring_torch_threads
-from dqn_cli.config.atari import is_atari
+from dqn_cli.config.atari import is_atari, variation
 from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import protocol
 from dqn_cli.envs.ids import rom_name
@@ -37,7 +37,7 @@ class Evaluation:
 
 
 def score_policy(
-    policy: OpenPolicy, count: int, seed: int, epsilon: float | None, on_episode: Callable[[], object]
+    policy: OpenPolicy, count: int, seed: int, epsilon: float | None, on_episode: Callable[[], object] = lambda: None
 ) -> Evaluation:
     env = policy.config.env
     epsilon = policy.config.eval.epsilon if epsilon is None else epsilon
@@ -52,6 +52,8 @@ def score_policy(
     episodes = [by_number[number] for number in range(count)]
     scores = tuple(episode.score for episode in episodes)
     mean = statistics.fmean(scores)
+    # The human scores are for each game's default mode and difficulty.
+    is_standard_game = is_atari(env.id) and not any(variation(env).values())
     return Evaluation(
         checkpoint=str(policy.path),
         env=env.id,
@@ -62,7 +64,7 @@ def score_policy(
         std=spread(scores),
         ci95=interval_95(scores),
         capped=sum(episode.capped for episode in episodes),
-        human_normalized=human_normalized(rom_name(env.id), mean) if is_atari(env.id) else None,
+        human_normalized=human_normalized(rom_name(env.id), mean) if is_standard_game else None,
         protocol=protocol(env) | {"epsilon": epsilon, "seed": seed},
         info=dict.fromkeys(env.log_info) | mean_info(episodes),
     )

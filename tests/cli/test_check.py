@@ -50,7 +50,9 @@ def _brief(_in_scratch_folder, monkeypatch):
     Path("broken.py").write_text(BROKEN)
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1", "{id: Taxi-v4, action_mask: true}", "ALE/MsPacman-v5"])
+@pytest.mark.parametrize(
+    "env", ["CartPole-v1", "Pendulum-v1", "Blackjack-v1", "{id: Taxi-v4, action_mask: true}", "ALE/MsPacman-v5"]
+)
 def test_a_sound_environment_passes(dqn, env):
     outcome = dqn("check", *sets(f"env={env}"))
     assert (outcome.status, outcome.out.splitlines()[-1]) == (0, "It is fit to train on.")
@@ -68,7 +70,7 @@ def test_it_prints_the_random_score_and_the_speed(dqn):
         ("./broken.py:Outside", 0, "with the value 7.5 is outside its space"),
         ("./broken.py:Remembers", 0, "ignores its seed"),
         ("{id: Unseeded-v0, kwargs: {noisy: observation}}", 0, "ignores its seed"),
-        ("Counter-v0", 0, "no time limit. No episode ended in 300 steps"),
+        ("Counter-v0", 0, "No episode ended in 300 steps. Counter-v0 has no time limit"),
         ("{id: Counter-v0, kwargs: {reward: -1e6}}", 0, "Rewards are huge (one was -1e+06)"),
         ("{id: Counter-v0, kwargs: {reward: 0}}", 0, "earned no reward"),
         ("{id: Chain-v0, log_info: [sucess]}", 0, "No episode reported info['sucess']"),

@@ -1,4 +1,5 @@
 import dataclasses
+import io
 import json
 import shutil
 from pathlib import Path
@@ -11,6 +12,7 @@ from toy_envs import Counter
 
 from dqn_cli.core.seeding import Stream
 from dqn_cli.envs import factory
+from dqn_cli.evaluation import progress
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import human_normalized, interval_95, spread, t_critical_95
 from dqn_cli.runs.policy_file import read_policy, write_policy
@@ -67,6 +69,34 @@ def test_an_environment_with_no_time_limit_is_capped(dqn, monkeypatch):
     dqn("train", "--env", "Counter-v0", "--steps", 8, *sets(*QUICK, "eval.every=0"))
     result = dqn("eval", "--episodes", 1, "--json").json
     assert (result["lengths"], result["capped"], result["protocol"]["max_episode_steps"]) == ([270], 1, 270)
+
+
+@pytest.mark.parametrize(
+    ("env", "warnings"), [("Counter-v0", 1), ("{id: Counter-v0, max_episode_steps: 60}", 0), ("Chain-v0", 0)]
+)
+def test_an_episode_that_may_never_end_is_warned_of_once(dqn, monkeypatch, env, warnings):
+    monkeypatch.setattr(factory, "FALLBACK_EPISODE_STEPS", 60)
+    monkeypatch.setattr(progress, "LONG_EPISODE_STEPS", 20)
+    for command in (("train", "--steps", 8, *sets(*QUICK, f"env={env}")), ("eval",)):
+        assert dqn(*command).err.count("has no time limit") == warnings
+
+
+def test_a_long_evaluation_writes_lines_to_a_log(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    played(always(0), 2, "env={id: Counter-v0, max_episode_steps: 2}")
+    lines = ["evaluating: 0/2 episodes, 2 steps played", "evaluating: 2/2 episodes, 4 steps played"]
+    assert capsys.readouterr().err.splitlines() == lines
+
+
+def test_a_long_evaluation_shows_a_bar_on_a_terminal(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(progress, "SECONDS_BEFORE_BAR", 0)
+    monkeypatch.setattr("sys.stderr", terminal := Terminal())
+    played(always(0), 2, "env=Chain-v0")
+    assert "| 0/2 episodes" in terminal.getvalue()
 
 
 @pytest.mark.parametrize(("degrees", "t"), [(1, 12.706), (2, 4.303), (9, 2.262), (29, 2.045), (10**6, 1.960)])
