@@ -1,5 +1,7 @@
 import dataclasses
 import signal
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -107,6 +109,19 @@ def test_ctrl_c_saves_the_run_and_then_reaches_the_caller():
         dqn_cli.train(config(), "run", [Impatient()])
     assert signal.signal(signal.SIGINT, before) is signal.default_int_handler
     assert dqn_cli.train(config(), "run").resumed_from_step == 100
+
+
+@pytest.mark.slow
+def test_train_leaves_no_thread_and_does_not_tune_the_allocator():
+    script = f"""
+import sys, threading, dqn_cli
+looked_up = []
+sys.addaudithook(lambda event, arguments: event == "ctypes.dlsym" and looked_up.append(arguments[1]))
+dqn_cli.train(dqn_cli.load_config(None, {list(SETTINGS)}))
+print(threading.active_count(), "mallopt" in looked_up)
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout.split() == ["1", "False"], result.stderr
 
 
 def test_a_callback_that_returns_something_else_is_told_what_to_return():

@@ -2,26 +2,60 @@
 
 import os
 import sys
+import traceback
+from collections.abc import Callable
+from functools import wraps
 from importlib.metadata import version
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
 from dqn_cli.cli import check, compare, config, evaluate, export, play, sweep, train, tune
 from dqn_cli.cli.streams import guarded_streams
-from dqn_cli.core.errors import DqnError
+from dqn_cli.core import hardware
+from dqn_cli.core.errors import DqnError, InputError, RunError
+from dqn_cli.core.exits import describe_exit
 from dqn_cli.core.messages import say
+from dqn_cli.core.signals import Stopped
+
+
+def _guarded(command: Callable[..., None]) -> Callable[..., None]:
+    """Keeps users' code from ending the command without a word, or with the status of a success."""
+
+    @wraps(command)
+    def run(**options: Any) -> None:
+        try:
+            command(**options)
+        except Stopped:
+            raise
+        except SystemExit as error:
+            raise RunError(describe_exit(error)) from None
+        except (BrokenPipeError, EOFError) as error:
+            # Typer takes these for our own streams closing, but a simulator that has died raises them too.
+            if Path(traceback.extract_tb(error.__traceback__)[-1].filename).is_relative_to(Path(__file__).parents[1]):
+                raise
+            traceback.print_exc()
+            raise typer.Exit(1) from None
+        except (MemoryError, ImportError, OSError) as error:
+            is_out_of_space = isinstance(error, MemoryError) or "failed to map segment" in str(error)
+            if is_out_of_space and hardware.address_space_left() is not None:
+                raise InputError("Not enough memory under ulimit -v or -d. Raise that limit.") from None
+            raise
+
+    return run
+
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command("train")(train.command)
-app.command("eval")(evaluate.command)
-app.command("play")(play.command)
-app.command("config")(config.command)
-app.command("check")(check.command)
-app.command("export")(export.command)
-app.command("sweep")(sweep.command)
-app.command("tune")(tune.command)
-app.command("compare")(compare.command)
+app.command("train")(_guarded(train.command))
+app.command("eval")(_guarded(evaluate.command))
+app.command("play")(_guarded(play.command))
+app.command("config")(_guarded(config.command))
+app.command("check")(_guarded(check.command))
+app.command("export")(_guarded(export.command))
+app.command("sweep")(_guarded(sweep.command))
+app.command("tune")(_guarded(tune.command))
+app.command("compare")(_guarded(compare.command))
 
 
 def _print_version(asked: bool) -> None:

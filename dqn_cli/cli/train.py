@@ -47,6 +47,7 @@ def command(
         raise InputError("--resume DIR names the run directory already. Leave --run-dir out.")
     with stop_signals() as stop, join_ranks(stop) as ranks:
         if ranks.rank:
+            _tune_allocator()
             with results_only():
                 ranks.serve()
             return
@@ -61,12 +62,21 @@ def command(
             directory = RunDirectory(path) if (path := resume or run_dir) else None
             job = define_job(sources, directory, init_from, must_exist=bool(resume), trust_code=trust_code)
         result = job.prepare()
+        if result is None:
+            _tune_allocator()
         if result is None and dry_run:
             _dry_run(job, ranks, as_json)
             return
         result = result or _train(job, stop, ranks, as_json)
         _report(job, result, ranks.size, as_json)
     raise typer.Exit(stop.exit_status if result.status == "interrupted" else 0)
+
+
+def _tune_allocator() -> None:
+    """The change lasts as long as the process, so the command makes it and the Python API does not."""
+    from dqn_cli.backends.compute import keep_freed_memory
+
+    keep_freed_memory()
 
 
 def _dry_run(job: "Job", ranks: Ranks, as_json: bool) -> None:

@@ -3,6 +3,7 @@
 import math
 import os
 import platform
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -47,6 +48,16 @@ def available_memory_bytes() -> int:
     return available
 
 
+def address_space_left() -> int | None:
+    """The bytes that this process may still map under `ulimit -v` and `ulimit -d`. None where there is no limit."""
+    if sys.platform != "linux":
+        return None
+    process = psutil.Process()
+    memory = process.memory_info()
+    limits = ((process.rlimit(psutil.RLIMIT_AS)[0], memory.vms), (process.rlimit(psutil.RLIMIT_DATA)[0], memory.data))
+    return min((max(limit - used, 0) for limit, used in limits if limit != psutil.RLIM_INFINITY), default=None)
+
+
 def processor_name() -> str:
     for line in _text(Path("/proc/cpuinfo")).splitlines():
         if line.startswith("model name"):
@@ -69,6 +80,6 @@ def _words(path: Path) -> list[str]:
 
 def _text(path: Path) -> str:
     try:
-        return path.read_text()
+        return path.read_text(encoding="utf-8", errors="replace")
     except OSError:
         return ""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import cached_property
 from typing import Any
@@ -31,16 +31,26 @@ class TorchrunRanks(Ranks):
         return super().build(make, *arguments)
 
     def call(self, method: Callable[..., Value], *arguments: Any) -> list[Value]:
-        self.broadcast((method.__name__, arguments))
+        self.broadcast((method.__name__, arguments, self._stop.is_saving, self._stop.usual_seconds))
         return self._reply(method(*arguments))
 
     def serve(self) -> None:
         self._stop.defer()
-        if order := self.broadcast(None):
+        self._stop.waiting_for = f"rank {self.rank}'s step to end"
+        if order := self._next_order():
             built: Any = super().build(order[0], *order[1])
             with closing(built):
-                while order := self.broadcast(None):
-                    self._reply(getattr(built, order[0])(*order[1]))
+                while order := self._next_order():
+                    name, arguments, is_part_of_save, self._stop.usual_seconds = order
+                    with self._stop.saving() if is_part_of_save else nullcontext():
+                        result = getattr(built, name)(*arguments)
+                    with self._stop.saving():
+                        self._reply(result)
+
+    def _next_order(self) -> Any:
+        """A rank that waits for the others does not hang: rank 0 may be saving, and if it gives up, this fails."""
+        with self._stop.saving():
+            return self.broadcast(None)
 
     def _reply(self, result: Value) -> list[Value]:
         """A stop signal that any rank has had travels with the results."""

@@ -1,35 +1,42 @@
 """Checkpoint folders. One appears only when it is whole and on disk, and goes only when a newer one is."""
 
 import hashlib
-import itertools
 import json
 import re
+import secrets
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import State
-from dqn_cli.core.files import PARTIAL, sync
+from dqn_cli.core.files import PARTIAL, remove, rename, sync, unused_name
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy, write_policy
 from dqn_cli.runs.state_files import ARRAYS_FILE, STRUCTURE_FILE, read_state, write_state
-from dqn_cli.runs.versions import FORMAT_VERSION, check_version
+from dqn_cli.runs.versions import FORMAT_VERSION, Versioned, parse_stored
 
 MANIFEST_FILE = "manifest.json"
 POLICY_FILE = "policy.safetensors"
 BEST_POLICY_FILE = "best.safetensors"
 
 
+class _Manifest(Versioned):
+    sha256: dict[Annotated[str, Field(pattern=r"^[a-z0-9./-]{1,99}$")], str]
+
+
 def damage_in(folder: Path) -> str | None:
     """What is wrong with a checkpoint, if anything."""
     try:
-        manifest = json.loads((folder / MANIFEST_FILE).read_bytes())
-        check_version(folder, manifest["format_version"])
-        expected, found = dict(manifest["sha256"]), _checksums(folder)
+        expected = parse_stored(folder, (folder / MANIFEST_FILE).read_bytes(), _Manifest).sha256
+        found = _checksums(folder)
     except PermissionError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
-    except (OSError, ValueError, KeyError, TypeError):
+    except (OSError, ValueError):
         return f"{MANIFEST_FILE} or another of its files cannot be read"
     for name in sorted({STRUCTURE_FILE, ARRAYS_FILE, POLICY_FILE, *expected, *found}):
         if name not in found:
@@ -59,8 +66,7 @@ class Checkpoint:
         return read_state(self.path / f"rank-{rank}" if rank else self.path)
 
     def set_aside(self) -> Path:
-        names = (f"damaged-{self.path.name}{f'-{copy}' if copy > 1 else ''}" for copy in itertools.count(1))
-        return self.path.rename(next(path for path in map(self.path.with_name, names) if not path.exists()))
+        return rename(self.path, unused_name(self.path.with_name(f"damaged-{self.path.name}")))
 
 
 class Checkpoints:
@@ -106,16 +112,16 @@ class Checkpoints:
             if best_policy.exists():
                 shutil.copyfile(best_policy, scratch / BEST_POLICY_FILE)
             manifest = {"format_version": FORMAT_VERSION, "sha256": _checksums(scratch)}
-            (scratch / MANIFEST_FILE).write_text(json.dumps(manifest, indent=2) + "\n")
+            (scratch / MANIFEST_FILE).write_bytes(f"{json.dumps(manifest, indent=2)}\n".encode())
             for path in (*scratch.iterdir(), scratch):
                 sync(path)
             if final.exists():
                 # A folder cannot be renamed over another. Under this name the old one still counts as a checkpoint.
                 _discard(replaced)
-                final.rename(replaced)
-            scratch.rename(final)
+                rename(final, replaced)
+            rename(scratch, final)
         finally:
-            shutil.rmtree(scratch, ignore_errors=True)
+            remove(scratch)
         sync(self.path)
         sync(self.path.parent)
         _discard(replaced)
@@ -127,7 +133,9 @@ class Checkpoints:
             _discard(checkpoint.path)
 
     def bytes_on_disk(self) -> int:
-        return sum(file.stat().st_size for checkpoint in self.newest_first() for file in checkpoint.path.rglob("*"))
+        """What discarding them would free, which is nothing behind a link."""
+        folders = (checkpoint.path for checkpoint in self.newest_first() if not checkpoint.path.is_symlink())
+        return sum(file.lstat().st_size for folder in folders for file in folder.rglob("*"))
 
 
 def write_rank_state(scratch: Path, rank: int, state: State) -> None:
@@ -143,9 +151,10 @@ def _rank_folders(checkpoint: Path) -> list[Path]:
 
 
 def _discard(folder: Path) -> None:
-    if folder.exists():
+    """On Windows it cannot go while one of its files is open. The next save then tries again."""
+    with suppress(FileNotFoundError, PermissionError):
         # Renamed first, or a kill would leave half of it looking like a damaged checkpoint.
-        shutil.rmtree(folder.rename(folder.with_name(f".{folder.name}.old{PARTIAL}")), ignore_errors=True)
+        remove(folder.replace(folder.with_name(f".{folder.name}.{secrets.token_hex(4)}{PARTIAL}")))
 
 
 def _checksums(folder: Path) -> dict[str, str]:

@@ -9,17 +9,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
+from pydantic import AfterValidator, Field
 
 from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import to_yaml
 from dqn_cli.core.errors import InputError, LockedError
-from dqn_cli.core.files import PARTIAL, write_atomically
+from dqn_cli.core.files import PARTIAL, remove, unshare_folder, write_atomically
+from dqn_cli.core.messages import say
 from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints, damage_in
-from dqn_cli.runs.versions import FORMAT_VERSION, check_version
+from dqn_cli.runs.versions import FORMAT_VERSION, Counter, Finite, Seconds, Versioned, parse_stored
 
 RUNS_FOLDER = Path("runs")
 LOCK_FILE = ".lock"
@@ -27,16 +28,16 @@ LOCK_FILE = ".lock"
 Status = Literal["running", "finished", "reached_target", "interrupted", "failed"]
 
 
-class Record(BaseModel):
+class Record(Versioned):
     """What run.json holds."""
 
     format_version: int = FORMAT_VERSION
     status: Status
-    step: int
-    updates: int
-    seconds: float
-    checkpoint_step: int | None
-    target_met: float | None
+    step: Counter
+    updates: Counter
+    seconds: Annotated[Seconds, AfterValidator(lambda seconds: round(seconds, 3))]
+    checkpoint_step: Counter | None
+    target_met: Finite | None
     """The `eval.stop_at` that an evaluation has reached."""
     env: str
     protocol: dict[str, Any]
@@ -46,8 +47,8 @@ class Record(BaseModel):
     """None in a run from before there was a choice."""
     device: str
     precision: str
-    threads: int
-    ranks: int
+    threads: Counter
+    ranks: Annotated[Counter, Field(ge=1)]
     versions: dict[str, str]
     hardware: dict[str, Any]
 
@@ -67,12 +68,10 @@ class RunDirectory:
         self.checkpoints = Checkpoints(path / "checkpoints")
 
     def read_record(self) -> Record | None:
-        """None where there is no run.json of ours."""
+        """None where there is no run.json of ours, or it is damaged."""
         try:
-            content = json.loads(self.record.read_bytes())
-            check_version(self.record, content["format_version"])
-            return Record.model_validate(content)
-        except (OSError, ValueError, KeyError, TypeError):
+            return parse_stored(self.record, self.record.read_bytes(), Record)
+        except (OSError, ValueError):
             return None
 
     def holds_run(self) -> bool:
@@ -89,7 +88,9 @@ class RunDirectory:
                 raise InputError(f"Cannot write to {nearest}. Choose another {self.flag}.")
             content = set(self.path.glob("*")) - {self.path / LOCK_FILE, *self._leftovers()}
             if content and not self.holds_run():
-                raise InputError(f"{self.path} is not empty, and holds no dqn run. Choose another {self.flag}.")
+                why = ": its run.json is damaged, or another program's" if self.record in content else ""
+                raise InputError(f"{self.path} is not empty, and holds no dqn run{why}. Choose another {self.flag}.")
+            self._check_entries()
         except OSError as error:
             raise self.unusable(error) from None
 
@@ -99,6 +100,9 @@ class RunDirectory:
         lock = FileLock(self.path / LOCK_FILE, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
+            # A copy that is made of links has one to the original's lock.
+            if (self.path / LOCK_FILE).is_symlink():
+                (self.path / LOCK_FILE).unlink()
             lock.acquire()
         except Timeout:
             raise LockedError(
@@ -111,27 +115,52 @@ class RunDirectory:
         finally:
             lock.release()
 
-    def remove_leftovers(self) -> None:
-        """Removes what a killed job was in the middle of writing."""
+    def take_over(self) -> None:
+        """Sees that no write leaves the run, and removes what a killed job was in the middle of writing."""
+        for folder in filter(Path.is_symlink, (self.checkpoints.path, self.tensorboard)):
+            unshare_folder(folder)
+            say(f"{folder} was a link. What it led to is left as it is, and new files go into the run itself.")
         for path in self._leftovers():
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
+            remove(path)
+        if self.record.exists() and self.read_record() is None:
+            say(f"{self.record} is damaged. It is written anew from the checkpoint.")
 
     def free_bytes(self) -> int:
         """The room for checkpoints, counting what the present ones and the leftovers will give back."""
-        leftovers = sum(file.stat().st_size for path in self._leftovers() for file in path.glob("*"))
+        leftovers = sum(file.lstat().st_size for path in self._leftovers() for file in path.glob("*"))
         return shutil.disk_usage(self._nearest_existing()).free + self.checkpoints.bytes_on_disk() + leftovers
 
     def write_config(self, config: Config) -> None:
         write_atomically(self.config, to_yaml(config.model_dump(mode="json")).encode())
 
     def write_record(self, record: Record) -> None:
-        write_atomically(self.record, f"{json.dumps(record.model_dump(), indent=2)}\n".encode())
+        # An environment's arguments may hold NaN or Infinity, which JSON has only as text.
+        content = json.loads(json.dumps(record.model_dump()), parse_constant=str)
+        write_atomically(self.record, f"{json.dumps(content, indent=2)}\n".encode())
 
     def policy(self) -> Path | None:
         return next((path for path in (self.best_policy, self.last_policy) if path.is_file()), None)
 
+    def _check_entries(self) -> None:
+        """A read-only file could be replaced all the same, but whoever made it so wants it kept."""
+        files = [self.config, self.record, self.episodes, self.evaluations, self.best_policy, self.last_policy]
+        folders = [self.tensorboard, self.checkpoints.path]
+        if not self.tensorboard.is_symlink():
+            files += self.tensorboard.glob("events.*")
+        if not self.checkpoints.path.is_symlink():
+            folders += filter(Path.is_dir, (checkpoint.path for checkpoint in self.checkpoints.newest_first()))
+        for path in filter(Path.exists, (*files, *folders)):
+            if not (path.is_dir() if path in folders else path.is_file()):
+                raise InputError(f"{path} should be a {'folder' if path in folders else 'file'}. Move it away.")
+            if not os.access(path, os.R_OK if path.is_symlink() else os.R_OK | os.W_OK):
+                state = "read-only" if os.access(path, os.R_OK) else "unreadable"
+                raise InputError(
+                    f"Cannot write to {path}: it is {state}. Make the run's files writable to continue it."
+                )
+
     def _leftovers(self) -> list[Path]:
-        return [*self.path.glob(f".*{PARTIAL}"), *self.checkpoints.path.glob(f".*{PARTIAL}")]
+        folders = (self.path, self.checkpoints.path, self.tensorboard)
+        return [path for folder in folders for path in folder.glob(f".*{PARTIAL}")]
 
     def _nearest_existing(self) -> Path:
         return next(folder for folder in (self.path, *self.path.absolute().parents) if folder.exists())

@@ -2,21 +2,28 @@
 
 import dataclasses
 import json
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
-from pydantic import TypeAdapter
 from safetensors import SafetensorError, safe_open
 
-from dqn_cli.config.schema import Config
+from dqn_cli.config.resolving import space_conflicts
+from dqn_cli.config.schema import Config, NetworkConfig
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.files import write_atomically
-from dqn_cli.core.spec import EnvSpec
-from dqn_cli.runs.versions import FORMAT_VERSION, check_version
+from dqn_cli.core.spec import ContinuousActions, DiscreteActions, EnvSpec, Part
+from dqn_cli.runs.versions import FORMAT_VERSION, Counter, Versioned, parse_stored
 
 _METADATA_KEY = "dqn_policy"
+# Far above anything that trains, and low enough that no product of such sizes overflows while a network is outlined.
+_MAX_VALUES = 2**31
+_MAX_CATEGORIES = 2**20
+_MAX_AXES = 30
 
 
 @dataclass(frozen=True)
@@ -27,6 +34,13 @@ class StoredPolicy:
     weights: dict[str, Array]
     code_hashes: dict[str, str]
     """The SHA-256 of each Python file that the config names, as it was in training."""
+
+
+class _Description(Versioned):
+    step: Counter
+    config: Config
+    code_hashes: dict[str, str]
+    spec: EnvSpec
 
 
 def write_policy(path: Path, policy: StoredPolicy) -> None:
@@ -47,18 +61,69 @@ def read_policy(path: Path) -> StoredPolicy:
             metadata = file.metadata() or {}
             if _METADATA_KEY not in metadata:
                 raise InputError(f"{path} holds tensors, but is not a dqn policy. Give a file that dqn train wrote.")
-            description = json.loads(metadata[_METADATA_KEY])
-            check_version(path, description["format_version"])
-            return StoredPolicy(
-                config=Config.model_validate(description["config"]),
-                spec=TypeAdapter(EnvSpec).validate_python(description["spec"]),
-                code_hashes=dict(description["code_hashes"]),
-                step=int(description["step"]),
-                weights={name: file.get_tensor(name) for name in file.keys()},  # noqa: SIM118 (it is no dict)
-            )
+            stored = parse_stored(path, metadata[_METADATA_KEY], _Description)
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+        policy = StoredPolicy(stored.config, stored.spec, stored.step, weights, stored.code_hashes)
+        if all(_agreements(policy)):
+            return policy
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (SafetensorError, ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{path} is not a dqn policy, or is damaged or cut off. Give a run directory or its best.safetensors."
-        ) from None
+    # The last two are NumPy's words for a type that it does not know, in a tensor or in the spaces.
+    except (SafetensorError, ValueError, TypeError, AttributeError):
+        pass
+    raise InputError(
+        f"{path} is not a dqn policy, or is damaged or cut off. Give a run directory or its best.safetensors."
+    )
+
+
+def _agreements(policy: StoredPolicy) -> Iterator[bool]:
+    """What holds of every policy beyond its fields' types. Each check may rely on those before it."""
+    spec, config = policy.spec, policy.config
+    yield bool(spec.parts) and bool(spec.observed_parts) and spec.frame_stack == config.env.frame_stack
+    yield all(part.kind != "mask" for part in spec.observed_parts)
+    for part in spec.parts:
+        yield from _part_agreements(part)
+    yield from _action_agreements(spec.actions)
+    if spec.is_masked:
+        mask = spec.parts[-1]
+        yield isinstance(spec.actions, DiscreteActions) and (mask.shape, mask.dtype) == ((spec.actions.count,), "uint8")
+    yield not any(space_conflicts(config, spec))
+    yield all(array.dtype.kind in "biuf" for array in policy.weights.values())
+    yield _has_weights_for(config.network, policy.weights)
+
+
+def _part_agreements(part: Part) -> Iterator[bool]:
+    yield _is_shape(part.shape) and _is_number_type(part.space_dtype, "biuf") and 0 < part.scale < 2**32
+    yield part.kind != "image" or len(part.shape) in ((3,) if part.channels_first else (2, 3))
+    if part.kind == "categories":
+        yield _are_ranges(part.sizes, part.starts, part.size) and sum(part.sizes) <= _MAX_CATEGORIES
+        yield all(abs(start) <= 2**30 for start in part.starts)
+
+
+def _action_agreements(actions: DiscreteActions | ContinuousActions) -> Iterator[bool]:
+    yield _is_shape(actions.shape)
+    entries = math.prod(actions.shape)
+    if isinstance(actions, ContinuousActions):
+        yield _is_number_type(actions.dtype, "f") and len(actions.low) == len(actions.high) == entries
+        yield all(-(2**32) < low <= high < 2**32 for low, high in zip(actions.low, actions.high, strict=True))
+    else:
+        yield _is_number_type(actions.dtype, "biu") and _are_ranges(actions.sizes, actions.starts, entries)
+        yield math.prod(actions.sizes) == actions.count
+
+
+def _has_weights_for(network: NetworkConfig, weights: dict[str, Array]) -> bool:
+    """A quick bound, before any network is outlined: each hidden layer has a bias of its width."""
+    sizes = [array.size for array in weights.values()]
+    return len(network.hidden) < len(sizes) and set(network.hidden) <= set(sizes)
+
+
+def _is_shape(shape: tuple[int, ...]) -> bool:
+    return len(shape) <= _MAX_AXES and min(shape, default=1) >= 1 and math.prod(shape) <= _MAX_VALUES
+
+
+def _are_ranges(sizes: tuple[int, ...], starts: tuple[int, ...], entries: int) -> bool:
+    return len(sizes) == len(starts) == entries and min(sizes) >= 1 and max(map(abs, starts)) < 2**62
+
+
+def _is_number_type(name: str, kinds: str) -> bool:
+    return name.isalnum() and np.dtype(name).kind in kinds

@@ -4,21 +4,30 @@ Arrays pass through in small blocks, so that neither saving nor loading needs a 
 """
 
 import json
+import math
 import struct
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Annotated, Any, BinaryIO
 
 import lz4.block
 import numpy as np
+from pydantic import BaseModel, Field
 
 from dqn_cli.core.experience import Array, State
+from dqn_cli.runs.versions import Counter
 
 STRUCTURE_FILE = "state.json"
 ARRAYS_FILE = "arrays.lz4blocks"
 BLOCK_BYTES = 1 << 22
 BYTE_STRINGS_PER_BLOCK = 4096
 _LENGTH = struct.Struct("<I")
+
+
+class _ArrayEntry(BaseModel):
+    dtype: Annotated[str, Field(alias="$array", pattern=r"^(bytes|\|b1|[<>|][iu][1248]|[<>]f[248])$")]
+    shape: list[Counter]
+    at: Counter
 
 
 def write_state(folder: Path, state: State) -> None:
@@ -36,17 +45,27 @@ def write_state(folder: Path, state: State) -> None:
 
 
 def read_state(folder: Path) -> State:
+    """Raises ValueError if it is damaged."""
+    size = (folder / ARRAYS_FILE).stat().st_size
     with (folder / ARRAYS_FILE).open("rb") as file:
 
         def fetch(entry: dict[str, Any]) -> Any:
             if "$array" not in entry:
                 return entry
-            file.seek(entry["at"])
-            if entry["$array"] == "bytes":
-                return _read_byte_strings(file, *entry["shape"])
-            return _read_numbers(file, entry["shape"], np.dtype(entry["$array"]))
+            array = _ArrayEntry.model_validate(entry)
+            per_block = BYTE_STRINGS_PER_BLOCK if array.dtype == "bytes" else BLOCK_BYTES // int(array.dtype[2]) + 1
+            # Before anything is allocated: even a block of zeros takes up its length.
+            if array.at + math.prod(array.shape) // per_block * _LENGTH.size > size:
+                raise ValueError("an array lies beyond the end of its file")
+            file.seek(array.at)
+            if array.dtype == "bytes":
+                return _read_byte_strings(file, math.prod(array.shape))
+            return _read_numbers(file, array.shape, np.dtype(array.dtype))
 
-        state: State = json.loads((folder / STRUCTURE_FILE).read_text(encoding="utf-8"), object_hook=fetch)
+        try:
+            state: State = json.loads((folder / STRUCTURE_FILE).read_bytes(), object_hook=fetch)
+        except (struct.error, lz4.block.LZ4BlockError, RecursionError) as error:
+            raise ValueError(str(error)) from None
     return state
 
 
@@ -62,8 +81,6 @@ def _write_numbers(file: BinaryIO, array: Array) -> None:
 
 
 def _read_numbers(file: BinaryIO, shape: list[int], dtype: np.dtype[Any]) -> Array:
-    if dtype.kind not in "biuf":
-        raise ValueError(f"an array of {dtype} is not numbers")
     array = np.zeros(shape, dtype)
     for block in _blocks(array):
         if content := _read_block(file):

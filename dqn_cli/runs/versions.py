@@ -1,14 +1,35 @@
-"""The version of what is stored: policy files, checkpoints and run.json."""
+"""Reading the JSON that is stored: its version comes first, and then its schema."""
 
+import json
 from pathlib import Path
+from typing import Annotated, TypeVar
+
+from pydantic import BaseModel, Field
 
 from dqn_cli.core.errors import InputError
 
 FORMAT_VERSION = 1
 
+Counter = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
+Finite = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Seconds = Annotated[Finite, Field(ge=0, lt=2**53)]
 
-def check_version(path: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
+
+class Versioned(BaseModel):
+    format_version: Annotated[Counter, Field(ge=1)]
+
+
+Schema = TypeVar("Schema", bound=Versioned)
+
+
+def parse_stored(path: Path, text: str | bytes, schema: type[Schema]) -> Schema:
+    """Raises ValueError if it is damaged."""
+    try:
+        content = json.loads(text)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
+    if (version := Versioned.model_validate(content).format_version) > FORMAT_VERSION:
         raise InputError(
             f"{path} has format version {version}, and this dqn reads up to {FORMAT_VERSION}. Upgrade dqn."
         )
+    return schema.model_validate(content)

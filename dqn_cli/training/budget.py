@@ -5,6 +5,7 @@ import statistics
 import time
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import psutil
@@ -15,6 +16,7 @@ from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.factory import make_one
+from dqn_cli.networks.heads import COSINES
 from dqn_cli.replay.buffer import BOOKKEEPING_BYTES
 from dqn_cli.replay.frames import PACKED_OVERHEAD_BYTES, pack
 from dqn_cli.runs.directory import RunDirectory
@@ -25,6 +27,8 @@ from dqn_cli.training.loop import Loop
 BYTES_PER_PARAMETER = 24
 # Both ends of a transition as float32, the activations and their gradients.
 BYTES_PER_BATCH_VALUE = 24
+# Each thread maps a stack and an arena, which a limit on address space counts though little of it is used.
+ADDRESS_SPACE_RESERVE = 400_000_000
 # Random play sees less of a game than a trained agent does, and so packs better.
 PACKING_MARGIN = 1.25
 PACKING_TRIAL_STEPS = 100
@@ -63,24 +67,51 @@ def memory_by_key(config: Config, spec: EnvSpec, parameters: int, packed_bytes: 
         "replay.capacity": config.replay.capacity * (frame_bytes + BOOKKEEPING_BYTES + spec.actions.blank(1).nbytes),
         "network.hidden": parameters * BYTES_PER_PARAMETER,
         "learner.batch_size": batch_values * BYTES_PER_BATCH_VALUE,
+        "network.atoms": config.learner.batch_size * _values_for_atoms(config, spec) * BYTES_PER_BATCH_VALUE,
     }
+
+
+def _values_for_atoms(config: Config, spec: EnvSpec) -> int:
+    """What a distribution adds for each transition. The quantile loss compares each atom with every other."""
+    network, atoms = config.network, config.network.atoms or 0
+    per_atom = {"categorical": 0, "quantile": atoms, "implicit": atoms + COSINES + sum(network.hidden)}
+    return atoms * (spec.actions.count + per_atom[network.head]) if network.head in per_atom else 0
+
+
+def check_hidden_layers(config: Config) -> None:
+    """Comes before the parameters are counted, since torch cannot even outline the widest layers."""
+    weights = sum(inputs * outputs for inputs, outputs in pairwise((1, *config.network.hidden)))
+    need = Need(weights * BYTES_PER_PARAMETER, hardware.available_memory_bytes())
+    if need.needed > need.available:
+        raise InputError(f"Not enough memory: at least {need}. Lower network.hidden.")
 
 
 def check_memory(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int, copies: int) -> Need:
     """For this many ranks on this machine."""
-    by_key = {key: copies * size for key, size in memory_by_key(config, spec, parameters, packed_bytes).items()}
-    in_use = psutil.Process().memory_info().rss
-    need = Need(in_use + sum(by_key.values()), in_use + hardware.available_memory_bytes())
+    by_key, used = memory_by_key(config, spec, parameters, packed_bytes), psutil.Process().memory_info()
+    of_all = {key: copies * size for key, size in by_key.items()}
+    need = Need(used.rss + sum(of_all.values()), used.rss + hardware.available_memory_bytes())
     if need.needed > need.available:
-        key = max(by_key, key=by_key.__getitem__)
-        fix = f"Lower {key}"
-        if key == "replay.capacity":
-            if (room := need.available - need.needed + by_key[key]) > 0:
-                fix += f" to {int(0.9 * config.replay.capacity * room / by_key[key]):_} or less"
-            if spec.images and not config.replay.compress:
-                fix += ", or set replay.compress: true"
-        raise InputError(f"Not enough memory: {need}. {fix}.")
+        raise InputError(f"Not enough memory: {need}. {_advice(config, spec, of_all, need)}.")
+    if (left := hardware.address_space_left()) is not None:
+        # A resume maps the saved replay beside the empty one, and whatever trains must be able to resume.
+        mapped = by_key | {"replay.capacity": by_key["replay.capacity"] * (1 if config.replay.compress else 2)}
+        space = Need(used.vms + ADDRESS_SPACE_RESERVE + sum(mapped.values()), used.vms + left)
+        if space.needed > space.available:
+            other = f" {_advice(config, spec, mapped, space)}, or raise" if left > ADDRESS_SPACE_RESERVE else " Raise"
+            raise InputError(f"Not enough memory under ulimit -v or -d: {space}.{other} that limit.")
     return need
+
+
+def _advice(config: Config, spec: EnvSpec, by_key: dict[str, int], need: Need) -> str:
+    key = max(by_key, key=by_key.__getitem__)
+    advice = f"Lower {key}"
+    if key == "replay.capacity":
+        if (room := need.available - need.needed + by_key[key]) > 0:
+            advice += f" to {int(0.9 * config.replay.capacity * room / by_key[key]):_} or less"
+        if spec.images and not config.replay.compress:
+            advice += ", or set replay.compress: true"
+    return advice + (" or learner.batch_size" if key == "network.atoms" else "")
 
 
 def disk_bytes(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int) -> int:

@@ -1,10 +1,13 @@
 """The one training loop. It names no algorithm: that is the agent's business. Each rank has one."""
 
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
+import numpy as np
+
 from dqn_cli.agent.agent import Agent
-from dqn_cli.backends.compute import Compute, keep_freed_memory, restoring_torch_threads
+from dqn_cli.backends.compute import Compute, restoring_torch_threads
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
@@ -14,17 +17,19 @@ from dqn_cli.core.seeding import Stream, env_seed, generator
 from dqn_cli.envs.factory import make_envs
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.runs.checkpoints import Checkpoint, write_rank_state
+from dqn_cli.training.saved_state import check_envs, check_like
 
 
 class Loop:
     def __init__(
         self, config: Config, compute: Compute, initial_weights: dict[str, Array] | None = None, ranks: Ranks = ALONE
     ) -> None:
-        keep_freed_memory()
         self.config = config
         self.step = 0
         self.stride = config.env.num_envs * ranks.size
         """The steps that one call of `advance` takes, over all ranks."""
+        self.awaits_envs = False
+        """It stays true if their step never returns. The agent can then still be saved, though they cannot."""
         self._ranks = ranks
         self._scorekeeper = Scorekeeper(config.env.num_envs, config.env.log_info)
         cores = hardware.usable_cores()
@@ -37,9 +42,7 @@ class Loop:
 
     def start(self) -> None:
         """Begins a new episode in every environment, and the warm-up."""
-        rng = generator(self.config.seed, Stream.TRAINING_ENVS, self.step, *self._ranks.seed_index)
-        seeds = [env_seed(rng, Stream.TRAINING_ENVS) for _ in range(self.config.env.num_envs)]
-        self.agent.start(self.envs.reset(seeds), self.step)
+        self.agent.start(self._reset_envs(), self.step)
 
     def advance(self) -> list[Episode]:
         """Takes one step in every environment, learns while they step, and returns the episodes that ended."""
@@ -47,7 +50,9 @@ class Loop:
         self.envs.send(actions)
         first, self.step = self.step + 1, self.step + self.stride
         self.agent.learn(range(first, self.step + 1))
+        self.awaits_envs = True
         outcome = self.envs.recv()
+        self.awaits_envs = False
         self.agent.observe(actions, outcome)
         return self._scorekeeper.add(outcome)
 
@@ -56,33 +61,28 @@ class Loop:
 
     def state_dict(self, with_replay: bool = True) -> State:
         state: State = {"step": self.step, **self.agent.state_dict(with_replay)}
-        if with_replay:
+        if with_replay and not self.awaits_envs:
             state |= {"envs": self.envs.state_dict(), "scorekeeper": self._scorekeeper.state_dict()}
         return state
 
     def load_state_dict(self, state: State) -> list[str]:
         """Takes the place of `start`. Returns the reasons, if any, why the run will not go on as it would have."""
-        self.step = state["step"]
-        self.agent.load_state_dict(state)
-        if "replay" not in state:
-            self.start()
-            return ["the replay was dropped (checkpoint.keep_replay), so the warm-up is repeated"]
-        self._scorekeeper.load_state_dict(state["scorekeeper"])
-        strayed = self.envs.load_state_dict(state["envs"])
-        if not strayed.any():
-            return []
-        self.agent.truncate(strayed, self.envs.observations)
-        # A part of an episode is no score.
-        self._scorekeeper.forget(strayed)
-        return [f"{strayed.sum()} environment(s) did not replay to the same state, and their episodes were truncated"]
+        self._load_own_state(state)
+        return self._load_envs(state)
 
     def restore(self, checkpoint: Checkpoint) -> tuple[list[str], State]:
         """Loads this rank's part. Returns what `load_state_dict` does, and whatever else that part holds."""
-        try:
+        with refusing_damage(checkpoint):
             state = checkpoint.state(self._ranks.rank)
-        except (ValueError, KeyError, TypeError) as error:
-            raise InputError(f"{checkpoint.path} was not written by dqn: {error}.") from None
-        return self.load_state_dict(state.pop("loop")), state
+            own = state.pop("loop")
+            check_like(own, {"step": 0, "scorekeeper": self._scorekeeper.state_dict(), **self.agent.state_dict(True)})
+            if own["step"] != checkpoint.step:
+                raise ValueError("its state is of another step")
+            if "envs" in own:
+                check_envs(own["envs"], self.envs.spec, self.config.env.num_envs)
+            self._load_own_state(own)
+        # Outside, since an environment's exceptions are its own.
+        return self._load_envs(own), state
 
     def save_beside_first_rank(self, folder: Path, with_replay: bool) -> OSError | None:
         """The error is returned, since rank 0 is the one to report it."""
@@ -92,3 +92,40 @@ class Loop:
         except OSError as error:
             return error
         return None
+
+    def _reset_envs(self) -> Array:
+        rng = generator(self.config.seed, Stream.TRAINING_ENVS, self.step, *self._ranks.seed_index)
+        return self.envs.reset([env_seed(rng, Stream.TRAINING_ENVS) for _ in range(self.config.env.num_envs)])
+
+    def _load_own_state(self, state: State) -> None:
+        self.step = state["step"]
+        self.agent.load_state_dict(state)
+        if "envs" in state:
+            self._scorekeeper.load_state_dict(state["scorekeeper"])
+
+    def _load_envs(self, state: State) -> list[str]:
+        if "replay" not in state:
+            self.start()
+            dropped = "the replay was dropped (checkpoint.keep_replay), so the warm-up is repeated"
+            return [dropped] if self.step < self.config.steps else []
+        if "envs" not in state:
+            self.agent.truncate(np.ones(self.config.env.num_envs, np.bool_), self._reset_envs())
+            return ["the environments never finished their last step, and their episodes were truncated"]
+        strayed = self.envs.load_state_dict(state["envs"])
+        if not strayed.any():
+            return []
+        self.agent.truncate(strayed, self.envs.observations)
+        # A part of an episode is no score.
+        self._scorekeeper.forget(strayed)
+        return [f"{strayed.sum()} environment(s) did not replay to the same state, and their episodes were truncated"]
+
+
+@contextmanager
+def refusing_damage(checkpoint: Checkpoint) -> Iterator[None]:
+    try:
+        yield
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError):
+        raise InputError(
+            f"{checkpoint.path} is damaged: its state.json does not fit this run. "
+            "Restore it from a backup, or move the folder away to go on from the checkpoint before."
+        ) from None

@@ -19,7 +19,7 @@ from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.checkpoints import Checkpoint
 from dqn_cli.runs.directory import find_policy
 from dqn_cli.runs.policy_file import read_policy
-from dqn_cli.training.budget import Need, check_disk, check_memory, packed_frame_bytes
+from dqn_cli.training.budget import Need, check_disk, check_hidden_layers, check_memory, packed_frame_bytes
 from dqn_cli.training.job import Job
 
 
@@ -42,6 +42,7 @@ class Plan:
 
 def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     config = job.config
+    check_hidden_layers(config)
     spec = probe_spec(config.env)
     if config.env.eval_kwargs:
         other = probe_spec(config.env.for_evaluation())
@@ -51,6 +52,8 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
                 f"env.eval_kwargs changes the spaces, from {spec.describe()} to {other.describe()}{remark}."
             )
     parameters = count_parameters(config.network, spec)
+    packed_bytes = packed_frame_bytes(config, spec)
+    memory = check_memory(config, spec, parameters, packed_bytes, ranks.local_size)
     compute = _choose_compute(job, spec)
     checkpoint, damaged = _find_checkpoint(job, spec)
     if checkpoint and checkpoint.ranks != ranks.size:
@@ -70,8 +73,6 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
         stored = read_policy(init_from)
         check_fit(init_from, stored, config, spec)
         initial_weights = stored.weights
-    packed_bytes = packed_frame_bytes(config, spec)
-    memory = check_memory(config, spec, parameters, packed_bytes, ranks.local_size)
     disk = check_disk(config, spec, job.directory, parameters, packed_bytes, ranks.size)
     hashes = code_hashes(all_code(config))
     return Plan(

@@ -14,11 +14,16 @@ RECENT_EPISODES = 20
 SECONDS_BETWEEN_LINES = 15
 
 
+class _Bar(tqdm):  # type: ignore[type-arg]
+    # Otherwise tqdm starts a thread that outlives the run.
+    monitor_interval = 0
+
+
 class Progress:
     def __init__(self, first_step: int, total_steps: int) -> None:
         self._total_steps = total_steps
         self._recent_scores: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self._bar = tqdm(
+        self._bar = _Bar(
             initial=min(first_step, total_steps),
             total=total_steps,
             disable=None,
@@ -28,7 +33,7 @@ class Progress:
             dynamic_ncols=True,
             bar_format="{percentage:3.0f}%|{bar}| {n:,}/{total:,}{postfix}, {rate_noinv_fmt}, {remaining} left",
         )
-        self._line_step, self._line_time = first_step, time.monotonic()
+        self._line_step, self._line_time = first_step, time.perf_counter()
 
     def advance(self, step: int, episodes: Sequence[Episode]) -> None:
         self._recent_scores.extend(episode.score for episode in episodes)
@@ -36,11 +41,11 @@ class Progress:
             if episodes:
                 self._bar.set_postfix_str(self._recent_score(), refresh=False)
             self._bar.update(min(step, self._total_steps) - self._bar.n)
-        elif (elapsed := time.monotonic() - self._line_time) >= SECONDS_BETWEEN_LINES:
+        elif (elapsed := time.perf_counter() - self._line_time) >= SECONDS_BETWEEN_LINES:
             speed = (step - self._line_step) / elapsed
             left = tqdm.format_interval(max(self._total_steps - step, 0) / speed)
             say(f"step {step:,}/{self._total_steps:,}, {self._recent_score()}, {speed:,.0f} steps/s, {left} left")
-            self._line_step, self._line_time = step, time.monotonic()
+            self._line_step, self._line_time = step, time.perf_counter()
 
     def close(self) -> None:
         self._bar.close()

@@ -3,12 +3,13 @@
 import errno
 import statistics
 import time
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from dqn_cli.core.errors import LockedError, RunError
-from dqn_cli.core.experience import Episode, State
+from dqn_cli.core.exits import describe_exit
+from dqn_cli.core.experience import Episode
 from dqn_cli.core.files import write_atomically
 from dqn_cli.core.messages import say, table
 from dqn_cli.core.ranks import ALONE, Ranks
@@ -19,18 +20,21 @@ from dqn_cli.envs.factory import protocol
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import mean_info, spread
 from dqn_cli.runs.directory import Record, Status
-from dqn_cli.runs.metrics import Metrics
+from dqn_cli.runs.metrics import LogPosition, Metrics
 from dqn_cli.runs.policy_file import StoredPolicy, write_policy
 from dqn_cli.training.callbacks import Callback, Hooks
 from dqn_cli.training.describing import arithmetic_changes, describe_plan, describe_setup
 from dqn_cli.training.job import Job, TrainResult, has_met_target
-from dqn_cli.training.loop import Loop
+from dqn_cli.training.loop import Loop, refusing_damage
 from dqn_cli.training.plan import Plan, make_plan
 from dqn_cli.training.progress import Progress
+from dqn_cli.training.saved_state import RunState
 
 LOG_EVERY_STEPS = 1_000
-STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.ESTALE, errno.EIO)
 LOGGED_PER_RANK = ("loss", "q_mean", "lr")
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+# What is left, after each step, of the longest that a step has taken.
+SLOW_STEP_MEMORY = 0.95
 
 
 def train(
@@ -54,7 +58,7 @@ def train(
 
 
 class Run:
-    """The caller holds the directory's lock."""
+    """The caller holds the directory's lock. Its clock is `perf_counter`, as `monotonic` is coarse on Windows."""
 
     _metrics: Metrics
     _progress: Progress
@@ -65,10 +69,11 @@ class Run:
         self._directory = plan.job.directory
         self._stop = stop
         self._status: Status = "running"
-        self._started = time.monotonic()
+        self._started = time.perf_counter()
         self._earlier_seconds = 0.0
         self._resumed_from_step = self._checkpoint_step = plan.checkpoint.step if plan.checkpoint else None
         self._evaluated_step = 0
+        self._is_evaluating = False
         self._best_mean: float | None = None
         self._target_met: float | None = None
         self._setup = describe_setup(plan.compute)
@@ -82,45 +87,77 @@ class Run:
         """Trains, and leaves the outcome in run.json, also when it raises."""
         with ExitStack() as stack:
             stack.enter_context(closing(self._loop))
-            logs_state = self._restore()
+            stack.callback(setattr, self._stop, "waiting_for", f"{self._config.env.id} to close")
+            position = self._restore()
+            with self._on_disk():
+                self._metrics = Metrics(self._directory, self._config.env.log_info, position)
             self._stop.defer()
             try:
-                self._open_directory(logs_state, stack)
-                self._status = self._train()
+                self._open_directory(stack)
+                self._status = self._train_or_salvage()
                 self._write_record()
             except BaseException as error:
-                self._status = "failed"
-                with suppress(OSError):
+                self._status = "interrupted" if self._stop.has_given_up else "failed"
+                with suppress(RunError):
                     self._write_record()
-                if isinstance(error, Exception):
+                if self._status == "failed":
                     on_failure(self._result())
-                if explained := self._explain(error):
-                    raise explained from None
+                # Any other exception is a fault in an environment or in dqn, and needs its traceback.
+                if isinstance(error, RunError):
+                    raise self._failure(error) from None
                 raise
         return self._result()
 
     def _result(self) -> TrainResult:
         return self._plan.job.result(self._record(), self._resumed_from_step)
 
+    def _train_or_salvage(self) -> Status:
+        """Saves what can be saved when an environment ends the process or hangs, or an evaluation fails."""
+        try:
+            return self._train()
+        except BaseException as error:
+            # After an exception in a step, the last checkpoint is the better start, since it is exact.
+            left_in_step = self._loop.awaits_envs and isinstance(error, SystemExit | KeyboardInterrupt)
+            if not (self._is_evaluating or left_in_step):
+                raise
+            # The other ranks are in the middle of that step, and cannot be asked.
+            can_save = self._is_evaluating or self._plan.ranks.size == 1
+            if can_save and self._checkpoint_step != self._loop.step:
+                self._save_checkpoint()
+            if can_save and self._stop.has_given_up:
+                return "interrupted"
+            if isinstance(error, SystemExit) and not self._stop.has_given_up:
+                raise RunError(describe_exit(error)) from None
+            raise
+
     def _train(self) -> Status:
         config, loop = self._config, self._loop
-        self._saved_at = self._logged_at = time.monotonic()
+        self._saved_at = self._logged_at = time.perf_counter()
         self._logged_step = loop.step
         self._evaluate_if_owed()
         while (status := self._outcome()) == "running":
-            episodes = [episode for ended in self._on_all_ranks(loop.advance) for episode in ended]
-            self._metrics.episodes(loop.step, episodes, self._seconds())
-            self._progress.advance(loop.step, episodes)
-            if self._hooks:
-                self._log_extra(self._hooks.episodes_end(loop.step, episodes))
+            self._advance()
             if self._has_just_come(self._logs) or loop.step >= config.steps:
                 self._log()
             # Before the evaluation, which may be long and which a resume makes up. The last is saved below.
-            if self._is_checkpoint_due() and self._outcome() == "running":
-                self._save_checkpoint()
+            is_closing = loop.step >= config.steps
+            if (is_closing or self._is_checkpoint_due()) and self._outcome() == "running":
+                self._save_checkpoint(with_replay=not is_closing or config.checkpoint.keep_replay)
             self._evaluate_if_owed()
         self._save_checkpoint(with_replay=status == "interrupted" or config.checkpoint.keep_replay)
         return status
+
+    def _advance(self) -> None:
+        loop, stop, started = self._loop, self._stop, time.perf_counter()
+        stop.waiting_for = f"a step of {self._config.env.id} to end, to save the run"
+        episodes = [episode for ended in self._on_all_ranks(loop.advance) for episode in ended]
+        stop.usual_seconds = max(time.perf_counter() - started, SLOW_STEP_MEMORY * stop.usual_seconds)
+        if episodes:
+            with self._on_disk():
+                self._metrics.episodes(loop.step, episodes, self._seconds())
+        self._progress.advance(loop.step, episodes)
+        if self._hooks:
+            self._log_extra(self._hooks.episodes_end(loop.step, episodes))
 
     def _outcome(self) -> Status:
         if has_met_target(self._config, self._target_met):
@@ -134,7 +171,7 @@ class Run:
 
     def _is_checkpoint_due(self) -> bool:
         period = self._config.checkpoint.every_seconds
-        return self._has_just_come(self._checkpoints) or 0 < period <= time.monotonic() - self._saved_at
+        return self._has_just_come(self._checkpoints) or 0 < period <= time.perf_counter() - self._saved_at
 
     def _is_evaluation_owed(self) -> bool:
         config, step = self._config, self._loop.step
@@ -142,50 +179,57 @@ class Run:
         return is_due and config.eval.every > 0 and step > self._evaluated_step
 
     def _log(self) -> None:
-        loop, now = self._loop, time.monotonic()
+        loop, now = self._loop, time.perf_counter()
         ranks = self._on_all_ranks(loop.take_scalars)
         scalars = {f"train/{name}": statistics.fmean(values[name] for values in ranks) for name in ranks[0]}
         for rank, values in enumerate(ranks if len(ranks) > 1 else ()):
             scalars |= {f"rank{rank}/{name}": values[name] for name in LOGGED_PER_RANK if name in values}
-        scalars["speed/steps_per_second"] = (loop.step - self._logged_step) / (now - self._logged_at)
-        self._metrics.scalars(loop.step, scalars)
+        if now > self._logged_at:
+            scalars["speed/steps_per_second"] = (loop.step - self._logged_step) / (now - self._logged_at)
+        with self._on_disk():
+            self._metrics.scalars(loop.step, scalars)
         if self._hooks:
             self._log_extra(self._hooks.take_update_metrics())
         self._logged_step, self._logged_at = loop.step, now
 
     def _log_extra(self, metrics: dict[str, float]) -> None:
         if metrics:
-            self._metrics.scalars(self._loop.step, {f"callback/{name}": value for name, value in metrics.items()})
+            with self._on_disk():
+                self._metrics.scalars(self._loop.step, {f"callback/{name}": value for name, value in metrics.items()})
 
     def _evaluate_if_owed(self) -> None:
         """A signal cuts an evaluation short, and it is then still owed when the run continues."""
         if not self._is_evaluation_owed():
             return
-        settings, step, started = self._config.eval, self._loop.step, time.monotonic()
+        settings, step, started = self._config.eval, self._loop.step, time.perf_counter()
         policy = self._save_last_policy()
+        self._stop.waiting_for = f"an evaluation's step of {self._config.env.id} to end, to save the run"
+        self._is_evaluating = True
         episodes = self._play(range(settings.episodes))
         if episodes and self._reaches_target(episodes):
             more = self._play(range(settings.episodes, settings.episodes + settings.confirm_episodes))
             episodes = None if more is None else episodes + more
+        self._is_evaluating = False
         if episodes is None:
             return
         scores = [episode.score for episode in episodes]
         mean, std = statistics.fmean(scores), spread(scores)
-        self._metrics.evaluation(step, mean, std, len(scores), self._seconds(), mean_info(episodes))
         self._evaluated_step = step
         self._target_met = settings.stop_at if self._reaches_target(episodes) else None
         # Of two equal scores, the policy that has learnt longer wins.
         is_best = self._best_mean is None or mean >= self._best_mean
-        if is_best:
-            self._best_mean = mean
-            write_policy(self._directory.best_policy, policy)
+        with self._stop.saving(), self._on_disk():
+            self._metrics.evaluation(step, mean, std, len(scores), self._seconds(), mean_info(episodes))
+            if is_best:
+                self._best_mean = mean
+                write_policy(self._directory.best_policy, policy)
         self._write_record()
         verdict = ", the best so far" if is_best else ""
         say(f"step {step:,}: evaluation {mean:,.1f} ± {std:,.1f} over {len(scores)} episodes{verdict}")
         if self._hooks:
             self._log_extra(self._hooks.evaluation(step, scores, mean, std))
         # The speed curve is of training alone.
-        self._logged_at += time.monotonic() - started
+        self._logged_at += time.perf_counter() - started
 
     def _play(self, numbers: range) -> list[Episode] | None:
         config, greedy = self._config, self._loop.agent.greedy
@@ -198,36 +242,37 @@ class Run:
         return target is not None and statistics.fmean(episode.score for episode in episodes) >= target
 
     def _save_last_policy(self) -> StoredPolicy:
-        weights = self._loop.agent.weights()
-        policy = StoredPolicy(self._config, self._plan.spec, self._loop.step, weights, self._plan.code_hashes)
-        write_policy(self._directory.last_policy, policy)
+        with self._stop.saving(), self._on_disk():
+            weights = self._loop.agent.weights()
+            policy = StoredPolicy(self._config, self._plan.spec, self._loop.step, weights, self._plan.code_hashes)
+            write_policy(self._directory.last_policy, policy)
         return policy
 
     def _save_checkpoint(self, with_replay: bool = True) -> None:
-        policy = self._save_last_policy()
-        state = {
-            "loop": self._loop.state_dict(with_replay),
-            "logs": self._metrics.state_dict(),
-            "setup": self._setup,
-            "seconds": self._seconds(),
-            "evaluated_step": self._evaluated_step,
-            "best_mean": self._best_mean,
-            "target_met": self._target_met,
-        }
-        # Older checkpoints hold replays too, so they go with it.
-        keep = self._config.checkpoint.keep if with_replay else 1
-
         def add_other_ranks(scratch: Path) -> None:
             errors = self._on_all_ranks(self._loop.save_beside_first_rank, scratch.absolute(), with_replay)
             for error in filter(None, errors):
                 raise error
 
-        self._directory.checkpoints.save(state, policy, self._directory.best_policy, keep, add_other_ranks)
-        self._checkpoint_step, self._saved_at = policy.step, time.monotonic()
-        self._write_record()
+        with self._stop.saving(), self._on_disk():
+            policy = self._save_last_policy()
+            state = {
+                "loop": self._loop.state_dict(with_replay),
+                "logs": {"sizes": self._metrics.sync()},
+                "setup": self._setup,
+                "seconds": self._seconds(),
+                "evaluated_step": self._evaluated_step,
+                "best_mean": self._best_mean,
+                "target_met": self._target_met,
+            }
+            # Older checkpoints hold replays too, so they go with it.
+            keep = self._config.checkpoint.keep if with_replay else 1
+            self._directory.checkpoints.save(state, policy, self._directory.best_policy, keep, add_other_ranks)
+            self._checkpoint_step, self._saved_at = policy.step, time.perf_counter()
+            self._write_record()
 
-    def _restore(self) -> State | None:
-        """Puts the loop where it is to start from, and returns the state of the logs there. It writes nothing."""
+    def _restore(self) -> LogPosition | None:
+        """Puts the loop where it is to start from, and returns where the logs stood there. It writes nothing."""
         checkpoint = self._plan.checkpoint
         if checkpoint is None:
             if self._plan.job.continues:
@@ -236,51 +281,54 @@ class Run:
             return None
         say(f"Resuming from step {checkpoint.step:,} ({checkpoint.path}).")
         restored = self._on_all_ranks(self._loop.restore, checkpoint)
-        state = restored[0][1]
-        reasons = arithmetic_changes(state["setup"], self._setup)
+        with refusing_damage(checkpoint):
+            state = RunState.model_validate(restored[0][1])
+        reasons = arithmetic_changes(state.setup.model_dump(), self._setup)
         reasons += dict.fromkeys(reason for of_rank, _ in restored for reason in of_rank)
         if reasons:
             say(f"This resume is not exact (not bit-exact with an unbroken run): {'; '.join(reasons)}.")
-        self._earlier_seconds = state["seconds"]
-        self._evaluated_step = state["evaluated_step"]
-        self._best_mean = state["best_mean"]
-        self._target_met = state["target_met"]
-        logs: State = state["logs"]
-        return logs
+        self._earlier_seconds = state.seconds
+        self._evaluated_step = state.evaluated_step
+        self._best_mean = state.best_mean
+        self._target_met = state.target_met
+        return LogPosition(checkpoint.step, state.evaluated_step, state.logs.sizes)
 
-    def _open_directory(self, logs_state: State | None, stack: ExitStack) -> None:
+    def _open_directory(self, stack: ExitStack) -> None:
         """Makes the directory show the step that the run starts from, and nothing later."""
         directory, checkpoint = self._directory, self._plan.checkpoint
-        directory.remove_leftovers()
-        # First, since it is what marks the folder as a run.
-        self._write_record()
-        directory.write_config(self._config)
-        for damaged, damage in self._plan.damaged.items():
-            say(f"{damaged.path} is damaged ({damage}). It is set aside as {damaged.set_aside().name}.")
-        if best := checkpoint.best_policy() if checkpoint else None:
-            write_atomically(directory.best_policy, best)
-        else:
-            directory.best_policy.unlink(missing_ok=True)
-        self._save_last_policy()
-        first_new_step = checkpoint.step + 1 if checkpoint else 0
-        self._metrics = stack.enter_context(
-            closing(Metrics(directory, first_new_step, logs_state, self._config.env.log_info))
-        )
+        with self._stop.saving(), self._on_disk():
+            directory.take_over()
+            # First, since it is what marks the folder as a run.
+            self._write_record()
+            directory.write_config(self._config)
+            for damaged, damage in self._plan.damaged.items():
+                say(f"{damaged.path} is damaged ({damage}). It is set aside as {damaged.set_aside().name}.")
+            if best := checkpoint.best_policy() if checkpoint else None:
+                write_atomically(directory.best_policy, best)
+            else:
+                directory.best_policy.unlink(missing_ok=True)
+            self._save_last_policy()
+            self._metrics.open()
+            stack.callback(self._metrics.close)
         self._progress = stack.enter_context(closing(Progress(self._loop.step, self._config.steps)))
 
-    def _explain(self, error: BaseException) -> RunError | None:
-        """The failure in the user's words; None for a fault in an environment or in dqn, which needs its traceback."""
-        if isinstance(error, OSError) and error.errno in STORAGE_ERRORS:
-            cause = f"Cannot write to {self._directory.path}: {error.strerror}. Make room, then run it again."
-        elif isinstance(error, RunError):
-            cause = str(error)
-        else:
-            return None
+    @contextmanager
+    def _on_disk(self) -> Iterator[None]:
+        """Around the run's own files only: an OSError from an environment has another cause."""
+        try:
+            yield
+        except OSError as error:
+            path = error.filename2 or error.filename or self._directory.path
+            fix = "Make room" if error.errno in NO_ROOM else "Check that it is writable and not open in another program"
+            raise RunError(f"Cannot write to {path}: {error.strerror}. {fix}, then run it again.") from None
+
+    def _failure(self, cause: RunError) -> RunError:
         saved = "" if self._checkpoint_step is None else f" The checkpoint of step {self._checkpoint_step:,} is safe."
         return RunError(f"The run failed at step {self._loop.step:,}. {cause}{saved}")
 
     def _write_record(self) -> None:
-        self._directory.write_record(self._record())
+        with self._on_disk():
+            self._directory.write_record(self._record())
 
     def _record(self) -> Record:
         init_from = self._plan.init_from
@@ -288,7 +336,7 @@ class Run:
             status=self._status,
             step=self._loop.step,
             updates=self._loop.agent.updates,
-            seconds=round(self._seconds(), 3),
+            seconds=self._seconds(),
             checkpoint_step=self._checkpoint_step,
             target_met=self._target_met,
             env=self._config.env.id,
@@ -300,4 +348,4 @@ class Run:
         )
 
     def _seconds(self) -> float:
-        return self._earlier_seconds + time.monotonic() - self._started
+        return self._earlier_seconds + time.perf_counter() - self._started

@@ -1,9 +1,7 @@
 import json
 import math
 import os
-import pty
 import shlex
-import termios
 from contextlib import suppress
 from pathlib import Path
 
@@ -134,7 +132,8 @@ def test_it_opens_with_the_plan_logs_plain_lines_and_ends_with_commands_that_wor
 
 
 def test_a_terminal_gets_a_bar():
-    screen, terminal = pty.openpty()
+    termios = pytest.importorskip("termios")
+    screen, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
     process = spawn(*CARTPOLE, stderr=terminal)
     os.close(terminal)

@@ -1,6 +1,7 @@
 """Data-parallel training on gloo. The ranks get what torchrun gives them, but a store that listens on loopback only."""
 
 import json
+import os
 import signal
 import socket
 from pathlib import Path
@@ -69,14 +70,19 @@ def learners(run):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="sends signals to another process")
 def test_two_ranks_learn_hold_the_same_weights_and_resume_exactly_after_a_signal_to_one(dqn, monkeypatch):
     # Torch would ask a name server what the loopback address is called.
     monkeypatch.setenv("RES_OPTIONS", "attempts:0")
     first = TwoRanks(*TRAIN, "run", "--steps", "1e6")
     wait_until(lambda: has_logged_past("run", 300), first.processes[0])
-    first.processes[1].send_signal(signal.SIGTERM)
+    for number in (signal.SIGUSR1, signal.SIGTERM):
+        first.processes[1].send_signal(number)
     stopped = first.finish()
-    assert (stopped["status"], first.processes[0].returncode) == ("interrupted", 143)
+    assert (stopped["status"], first.processes[0].returncode) in [
+        ("interrupted", 128 + signal.SIGUSR1),
+        ("interrupted", 143),
+    ]
     assert "trained by 2 rank(s)" in dqn("train", "--resume", "run", "--trust-code").refusal
 
     steps = stopped["steps"] + 2000

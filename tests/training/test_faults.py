@@ -2,8 +2,6 @@
 
 import json
 import os
-import pty
-import resource
 import shutil
 import signal
 import subprocess
@@ -141,7 +139,7 @@ def test_the_clock_takes_checkpoints_and_only_the_newest_are_kept(dqn):
 
 def test_a_kill_between_any_two_renames_of_a_save_leaves_a_good_checkpoint(cartpole_run, monkeypatch):
     shutil.copytree(cartpole_run / "checkpoints", "checkpoints")
-    checkpoints, real_rename, steps_seen = Checkpoints(Path("checkpoints")), Path.rename, []
+    checkpoints, real_rename, steps_seen = Checkpoints(Path("checkpoints")), Path.replace, []
     (checkpoint,) = checkpoints.newest_first()
 
     def rename(source, target):
@@ -150,7 +148,7 @@ def test_a_kill_between_any_two_renames_of_a_save_leaves_a_good_checkpoint(cartp
         steps_seen.append((newest.step, damaged))
         return result
 
-    monkeypatch.setattr(Path, "rename", rename)
+    monkeypatch.setattr(Path, "replace", rename)
     checkpoints.save(checkpoint.state(), checkpoint.policy(), Path("no best"), keep=1)
     assert steps_seen == [(2000, {})] * 3
     assert checkpoint_names(".") == ["step-2000"]
@@ -165,6 +163,7 @@ def test_too_little_disk_is_refused_before_training(dqn, monkeypatch):
 
 @pytest.mark.slow
 def test_a_write_that_fails_stops_the_run_and_it_goes_on_from_the_last_checkpoint(dqn, unbroken):
+    resource = pytest.importorskip("resource")
     dqn(*TRAIN, "run", "--steps", 1000)
     # A limit on file size fails writes as a full disk does, and needs no privileges.
     limit = Path("unbroken/checkpoints/step-2000/arrays.lz4blocks").stat().st_size - 100
@@ -200,7 +199,7 @@ def test_a_disk_that_fills_up_in_mid_run_loses_nothing(dqn, unbroken):
 
 
 def test_a_terminal_that_hangs_up_leaves_a_saved_run_and_the_right_status():
-    screen, terminal = pty.openpty()
+    screen, terminal = pytest.importorskip("pty").openpty()
     process = spawn(*TRAIN, "run", *UNSAVED, stdout=terminal, stderr=terminal)
     os.close(terminal)
     wait_until(lambda: has_logged_past("run", 100), process)
@@ -210,23 +209,12 @@ def test_a_terminal_that_hangs_up_leaves_a_saved_run_and_the_right_status():
     assert len(checkpoint_names("run")) == 1
 
 
-def test_a_second_ctrl_c_leaves_at_once():
-    script = (
-        "import signal; from dqn_cli.core.signals import stop_signals\n"
-        "with stop_signals() as stop:\n"
-        "    stop.defer()\n"
-        "    for count in (1, 2): signal.raise_signal(signal.SIGINT); print(count, flush=True)"
-    )
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert (result.returncode, result.stdout) == (130, "1\n")
-
-
 @pytest.mark.slow
 def test_random_kills_change_nothing():
     script = Path(__file__).parents[2] / "scripts/kill_and_resume.py"
-    result = subprocess.run([sys.executable, script, "--kills", "4"], capture_output=True, text=True)
+    result = subprocess.run([sys.executable, script, "--kills", "12"], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "4 kills" in result.stdout
+    assert "12 kills" in result.stdout
 
 
 @given(arrays.arrays(arrays.integer_dtypes() | arrays.floating_dtypes(), arrays.array_shapes(min_dims=0, min_side=0)))

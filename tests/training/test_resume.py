@@ -1,6 +1,7 @@
 """Continuing a run: exactly where it can be, and with a word where it cannot."""
 
 import json
+import os
 import shutil
 import signal
 from pathlib import Path
@@ -66,16 +67,18 @@ def test_two_halves_make_the_same_run_as_one_whole(dqn, settings):
 
 
 @pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="sends signals to another process")
 @pytest.mark.parametrize(
-    ("env", "number"),
+    ("env", "name"),
     [
-        ("{id: CartPole-v1, num_envs: 3}", signal.SIGINT),
-        ("{id: CartPole-v1, num_envs: 3}", signal.SIGHUP),
-        ("{id: ALE/Breakout-v5, num_envs: 3, max_episode_steps: 200}", signal.SIGTERM),
-        ("{id: ALE/Qbert-v5, num_envs: 2, max_episode_steps: 350}", signal.SIGUSR1),
+        ("{id: CartPole-v1, num_envs: 3}", "SIGINT"),
+        ("{id: CartPole-v1, num_envs: 3}", "SIGHUP"),
+        ("{id: ALE/Breakout-v5, num_envs: 3, max_episode_steps: 200}", "SIGTERM"),
+        ("{id: ALE/Qbert-v5, num_envs: 2, max_episode_steps: 350}", "SIGUSR1"),
     ],
 )
-def test_a_signal_in_mid_episode_saves_and_the_run_goes_on_bit_for_bit(dqn, env, number):
+def test_a_signal_in_mid_episode_saves_and_the_run_goes_on_bit_for_bit(dqn, env, name):
+    number = signal.Signals[name]
     settings = sets(f"env={env}", "eval.every=0", "threads=1", "learner.update_every=8")
     process = spawn(
         *TRAIN, *settings, "--steps", "1e6", "--json", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)

@@ -1,0 +1,71 @@
+"""A run's TensorBoard log: a file for each start, which can be rolled back to where it stood at a checkpoint."""
+
+import os
+import re
+import struct
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from dqn_cli.core.files import write_atomically
+
+_PREFIX = "events.out.tfevents."
+# A record is its length and that length's checksum, then the event and its checksum.
+_LENGTH, _FRAMING_BYTES = struct.Struct("<Q"), 16
+
+
+class Events:
+    """Writes at once, in the caller's thread: TensorBoard's own writer has a thread that dies on a full disk."""
+
+    def __init__(self, folder: Path, first_step: int, sizes: dict[str, int]) -> None:
+        """`sizes` are from `sync`. Whatever was logged after that call is dropped."""
+        folder.mkdir(exist_ok=True)
+        ours = (re.fullmatch(rf"{_PREFIX}([0-9]{{10}}\.[0-9]{{6}})", path.name) for path in folder.iterdir())
+        times = {folder / name[0]: float(name[1]) for name in ours if name}
+        for path in times:
+            # On Windows a TensorBoard that is running holds the file. The marker below hides those points from it.
+            with suppress(PermissionError):
+                _roll_back(path, sizes.get(path.name, 0))
+        self._earlier_sizes = {path.name: sizes[path.name] for path in times if path.name in sizes}
+        # TensorBoard reads the files in the order of their names, and a clock may be coarse or have been set back.
+        self._path = folder / f"{_PREFIX}{max(time.time(), max(times.values(), default=0) + 0.001):017.6f}"
+        self._file = self._path.open("xb")
+        self._add(file_version="brain.Event:2")
+        # A TensorBoard that is running has read the dropped points already. This makes it forget them.
+        self._add(step=first_step, session_log=SessionLog(status=SessionLog.START))
+
+    def scalars(self, step: int, values: dict[str, float]) -> None:
+        points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
+        self._add(step=step, summary=Summary(value=points))
+
+    def sync(self) -> dict[str, int]:
+        """Returns each file's size."""
+        os.fsync(self._file.fileno())
+        return self._earlier_sizes | {self._path.name: self._file.tell()}
+
+    def close(self) -> None:
+        # Only what a failed write left behind can be unflushed, and that failure has been raised.
+        with suppress(OSError):
+            self._file.close()
+
+    def _add(self, **fields: Any) -> None:
+        RecordWriter(self._file).write(Event(wall_time=time.time(), **fields).SerializeToString())
+        self._file.flush()
+
+
+def _roll_back(path: Path, size: int) -> None:
+    """Keeps the records that lay within this size, in a fresh file if there are others."""
+    if not size or not path.exists():
+        path.unlink()
+    elif path.is_symlink() or path.stat().st_size != size:
+        content, end = path.read_bytes()[:size], 0
+        while end + _FRAMING_BYTES <= len(content):
+            if (after := end + _FRAMING_BYTES + _LENGTH.unpack_from(content, end)[0]) > len(content):
+                break
+            end = after
+        write_atomically(path, content[:end])
