@@ -4,10 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.agent.exploration import make_explorer
-from dqn_cli.agent.learner import Learner, Watcher
-from dqn_cli.backends.compute import Compute
+from dqn_cli.agent.learner import LatePriorities, Learner, Watcher
+from dqn_cli.agent.self_check import checked_learner
+from dqn_cli.backends.choice import require_cuda_for_graphs
+from dqn_cli.backends.compute import Compute, unrepeatable_kernels
 from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import Array, State, Step
+from dqn_cli.core.messages import say
 from dqn_cli.core.ranks import Ranks
 from dqn_cli.core.schedules import Every, Exponential, Linear
 from dqn_cli.core.seeding import Stream, generator
@@ -24,13 +27,16 @@ class Agent:
     def __init__(
         self, config: Config, spec: EnvSpec, compute: Compute, initial_weights: dict[str, Array] | None, ranks: Ranks
     ) -> None:
+        require_cuda_for_graphs(config, compute)
         seed, rule = config.seed, config.learner
         network = build_network(
             config.network, spec, generator(seed, Stream.NETWORK), compute.device, rule.shift_pixels
         )
         if initial_weights:
             network.load_weights(initial_weights)
-        self.learner = Learner(config, network, compute, generator(seed, Stream.LEARNER, *ranks.seed_index), ranks)
+        make_learner = checked_learner if compute.backend == "cuda_graph" else Learner
+        rng = generator(seed, Stream.LEARNER, *ranks.seed_index)
+        self.learner = make_learner(config, network, compute, rng, ranks)
         if initial_weights:
             # These weights were learnt against the statistics that came with them.
             self.learner.calibration.freeze()
@@ -43,10 +49,16 @@ class Agent:
         self._updates, self._target_refreshes = Every(rule.update_every), Every(rule.target_every)
         self._warm_up_ends = 0
         self._has_a_batch = False
+        self._late: tuple[Array, LatePriorities] | None = None
 
     @property
     def updates(self) -> int:
         return self.learner.updates
+
+    @property
+    def backend(self) -> str:
+        """The one in use, which is `eager` if `cuda_graph` has failed its self-check."""
+        return self.learner.compute.backend
 
     def start(self, observations: Array, step: int) -> None:
         """Begins the warm-up, on the first observations of new episodes."""
@@ -62,6 +74,7 @@ class Agent:
         return self.learner.backend.greedy(observations)
 
     def observe(self, actions: Array, outcome: Step) -> None:
+        self._take_late_priorities()
         self.replay.add(actions, outcome)
         self.explorer.end_episodes(outcome.ended)
 
@@ -90,8 +103,19 @@ class Agent:
             self.learner.calibration.end_warm_up(self.replay)
             beta, n_step = self._beta.at(steps[0]), round(self._n_step.at(steps[0]))
             drawn = self.replay.sample(self._config.learner.batch_size, beta, len(steps), n_step)
-            if (priorities := self.learner.update(drawn, steps, self.watcher)) is not None:
+            priorities = self.learner.update(drawn, steps, self.watcher)
+            # Only now, when the device has these updates to get on with.
+            self._take_late_priorities()
+            if callable(priorities):
+                self._late = drawn.slots, priorities
+            elif priorities is not None:
                 self.replay.prioritize(drawn.slots, priorities)
+
+    def _take_late_priorities(self) -> None:
+        """It must come before the replay is saved, or stores a frame: that may retire a slot which these are for."""
+        if self._late:
+            (slots, priorities), self._late = self._late, None
+            self.replay.prioritize(slots, priorities())
 
     def take_scalars(self, step: int) -> dict[str, float]:
         """What to log: the schedules, and the learner's means since the last call."""
@@ -105,10 +129,14 @@ class Agent:
         return self.learner.online.weights()
 
     def state_dict(self, with_replay: bool) -> State:
+        self._take_late_priorities()
         state: State = {"learner": self.learner.state_dict(), "explorer": self.explorer.state_dict()}
         return state | ({"replay": self.replay.state_dict(), "warm_up_ends": self._warm_up_ends} if with_replay else {})
 
     def load_state_dict(self, state: State) -> None:
+        reasons = unrepeatable_kernels(self._config, self.learner.compute.device)
+        if reasons and self._ranks.rank == 0:
+            say(f"This resume is not exact, as no two runs of this config are on this device: {'; '.join(reasons)}.")
         self.learner.load_state_dict(state["learner"])
         self.explorer.load_state_dict(state["explorer"])
         if "replay" in state:

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -13,7 +13,8 @@ from torch import Tensor
 from dqn_cli.agent.calibration import Calibration
 from dqn_cli.backends.choice import BACKENDS
 from dqn_cli.backends.compute import Compute
-from dqn_cli.backends.eager import Sample
+from dqn_cli.backends.cuda_graph.device import start_download
+from dqn_cli.backends.eager import Sample, Update
 from dqn_cli.config.schema import Config
 from dqn_cli.core.errors import RunError
 from dqn_cli.core.experience import Array, Batch, State
@@ -24,6 +25,9 @@ from dqn_cli.networks.network import QNetwork
 
 STATISTICS = ("loss", "q_mean", "td_error", "grad_norm")
 DIVERGED = "Learning diverged: the loss or its gradient is NaN or infinite. Lower optimizer.lr, or scale the rewards."
+
+LatePriorities = Callable[[], Array]
+"""Waits for the device to deliver them."""
 
 
 class Watcher(Protocol):
@@ -39,13 +43,17 @@ class Learner:
         self.online = network
         self.target = copy.deepcopy(network).requires_grad_(False)
         self.updates = 0
+        self.compute = compute
         self.backend = BACKENDS[compute.backend](network, compute)
         self.objective = partial(q_learning_loss, rule=config.learner)
-        self.optimizer = Optimizer(config.optimizer, network.learnt_parameters(), self.backend.capture)
+        self.optimizer = Optimizer(
+            config.optimizer, network.learnt_parameters(), self.backend.capture, self.backend.STAYS_ON_DEVICE
+        )
         self.calibration = Calibration(config.network, (self.online, self.target), ranks)
         self._config, self._rng, self._ranks = config, rng, ranks
         self._passes = noisy_passes(config.learner)
         self._record = self.backend.capture(self._add_statistics)
+        self._update = Update(self.objective, self.target, self._descend, self.optimizer.variant)
         self.refresh_target = self.backend.capture(self._move_target)
         # Summed on the device, so that an update never waits for it.
         self._statistic_sums = torch.zeros(len(STATISTICS), device=compute.device)
@@ -59,16 +67,17 @@ class Learner:
         draw = partial(self.online.draw_noise, len(batch.actions), self._rng)
         return batch, {name: draw(shifts) for name, shifts in self._passes.items()}
 
-    def update(self, drawn: Batch, steps: Sequence[int], watcher: Watcher | None = None) -> Array | None:
+    def update(
+        self, drawn: Batch, steps: Sequence[int], watcher: Watcher | None = None
+    ) -> Array | LatePriorities | None:
         """Takes an update for each step, from its share of `drawn`. Returns new priorities if the replay has them."""
         batches, priorities = drawn.split(len(steps)), []
-        pending = self.backend.gradients(self.objective, self.target, list(map(self.with_noise, batches)))
+        pending = self.backend.updates(self._update, list(map(self.with_noise, batches)))
         for step, batch in zip(steps, batches, strict=True):
             if watcher:
                 watcher.update_start(step, batch)
-            loss, gradients = next(pending)
-            self._ranks.average(gradients)
-            priority = self._record(loss, self.optimizer.step(gradients, step))
+            self.optimizer.prepare(step)
+            loss, priority = next(pending)
             if self._config.replay.prioritized:
                 priorities.append(priority.clone())
             if self.optimizer.soap and self.optimizer.soap.refreshes:
@@ -76,12 +85,19 @@ class Learner:
                 self._ranks.copy_from_first(self.optimizer.parameters + self.optimizer.tensors())
             if watcher:
                 watcher.update_end(step, batch, loss)
+        self._updates_summed += len(steps)
+        self.updates += len(steps)
+        if priorities and self.backend.STAYS_ON_DEVICE:
+            return partial(_finite, start_download(torch.cat(priorities)))
         # Looking makes the host wait for a GPU, which only priorities have to do anyway.
         if (priorities or self._statistic_sums.is_cpu) and not all(map(math.isfinite, self._statistic_sums.tolist())):
             raise RunError(DIVERGED)
-        self._updates_summed += len(steps)
-        self.updates += len(steps)
         return torch.cat(priorities).cpu().numpy() if priorities else None
+
+    def _descend(self, loss: Loss, gradients: list[Tensor]) -> Tensor:
+        self._ranks.average(gradients)
+        priorities: Tensor = self._record(loss, self.optimizer.descend(gradients))
+        return priorities
 
     @torch.no_grad()
     def _add_statistics(self, loss: Loss, grad_norm: Tensor) -> Tensor:
@@ -112,7 +128,9 @@ class Learner:
     def check_finite(self) -> None:
         """Raises unless all that would be saved is finite."""
         weights = (*self.online.state_dict().values(), *self.target.parameters())
-        if not all(tensor.isfinite().all() for tensor in (self._statistic_sums, *weights, *self.optimizer.tensors())):
+        tensors = (self._statistic_sums, *weights, *self.optimizer.tensors())
+        # Stacked, so that the host waits for a GPU once.
+        if not torch.stack([tensor.isfinite().all() for tensor in tensors]).all():
             raise RunError(DIVERGED)
 
     def state_dict(self) -> State:
@@ -136,3 +154,10 @@ class Learner:
         self.updates = state["updates"]
         self._statistic_sums.copy_(torch.tensor(state["statistic_sums"]))
         self._updates_summed = state["updates_summed"]
+
+
+def _finite(download: LatePriorities) -> Array:
+    priorities = download()
+    if not np.isfinite(priorities).all():
+        raise RunError(DIVERGED)
+    return priorities

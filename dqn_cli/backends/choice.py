@@ -1,26 +1,33 @@
 """What `backend`, `device`, `precision` and `threads` become on this machine."""
 
+import torch
+
 from dqn_cli.backends.compiled.backend import CompiledBackend
 from dqn_cli.backends.compute import Compute, choose_device, has_native_bfloat16
+from dqn_cli.backends.cuda_graph.backend import CudaGraphBackend
 from dqn_cli.backends.eager import EagerBackend
 from dqn_cli.backends.threaded import ThreadedBackend
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
+from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.networks.network import count_parameters
 
 # The first that supports a run gets it, counting from the one that the config asks for.
 BACKENDS: dict[str, type[EagerBackend]] = {
+    "cuda_graph": CudaGraphBackend,
     "compiled": CompiledBackend,
     "threaded": ThreadedBackend,
     "eager": EagerBackend,
 }
 # A batch of a few dozen images cannot keep more threads than this busy.
 MAX_AUTO_THREADS = 8
+# An estimate: below this, a CPU has done the update before a GPU's kernels are launched.
+MIN_PARAMETERS_FOR_GPU = 1_000_000
 
 
 def choose_compute(config: Config, spec: EnvSpec) -> Compute:
-    network, device, names = config.network, choose_device(config.device), list(BACKENDS)
+    network, device, names = config.network, _faster_device(config, spec), list(BACKENDS)
     candidates = names if config.backend == "auto" else names[names.index(config.backend) :]
     backend = next(name for name in candidates if BACKENDS[name].supports(config, spec, device))
     if config.precision == "auto":
@@ -37,3 +44,17 @@ def choose_compute(config: Config, spec: EnvSpec) -> Compute:
     else:
         threads = 1
     return Compute(device, bfloat16, min(threads, hardware.usable_cores()), backend)
+
+
+def _faster_device(config: Config, spec: EnvSpec) -> torch.device:
+    device, network = choose_device(config.device), config.network
+    if config.device != "auto" or device.type == "cpu" or config.backend == "cuda_graph" or network.is_large:
+        return device
+    return device if count_parameters(network, spec) >= MIN_PARAMETERS_FOR_GPU else torch.device("cpu")
+
+
+def require_cuda_for_graphs(config: Config, compute: Compute) -> None:
+    """For training only. A policy that was trained on graphs is evaluated on any device."""
+    if config.backend == "cuda_graph" and compute.device.type != CudaGraphBackend.DEVICE_TYPE:
+        cause = f"torch {torch.__version__} finds none" if config.device == "auto" else f"the device is {config.device}"
+        raise InputError(f"The cuda_graph back end needs a CUDA GPU, but {cause}. Use --set backend=auto.")

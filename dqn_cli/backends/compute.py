@@ -8,8 +8,18 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
+
+# By default, cuDNN rounds float32 to the 10 bits of TF32, and may add in any order. cuBLAS needs no
+# CUBLAS_WORKSPACE_CONFIG, as torch gives each stream a workspace of its own.
+_EXACT_CUDA_SETTINGS = (
+    (torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+    (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
+    (torch.backends.cudnn, "deterministic", True),
+    (torch.backends.cudnn, "benchmark", False),
+)
 
 
 @dataclass(frozen=True)
@@ -49,14 +59,40 @@ def has_native_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
+def use_exact_cuda_kernels() -> None:
+    for owner, name, value in _EXACT_CUDA_SETTINGS:
+        setattr(owner, name, value)
+
+
+def unrepeatable_kernels(config: Config, device: torch.device) -> list[str]:
+    """Why the same update may give other bits on this device from one time to the next.
+
+    `torch.use_deterministic_algorithms` is no cure: it refuses the adaptive pool, and would bind the user's code too.
+    """
+    if device.type != "cuda":
+        return [] if device.type == "cpu" else [f"the kernels for {device.type} are not known to be deterministic"]
+    network = config.network
+    reasons = {
+        "the categorical head's projection adds in no fixed order on CUDA": network.head == "categorical",
+        "the gradient of network.pool_to adds in no fixed order on CUDA": network.pool_to is not None,
+        "your torso may use CUDA kernels that are not deterministic": network.has_custom_torso,
+    }
+    return [reason for reason, holds in reasons.items() if holds]
+
+
 @contextmanager
 def restoring_torch_threads() -> Iterator[None]:
-    """The caller's program gets its own setting back."""
-    before = torch.get_num_threads()
+    """The caller's program gets back all that a back end sets: the number of threads, and the settings for CUDA."""
+    threads = torch.get_num_threads()
+    settings = [(owner, name, getattr(owner, name)) for owner, name, _ in _EXACT_CUDA_SETTINGS]
     try:
         yield
     finally:
-        torch.set_num_threads(before)
+        torch.set_num_threads(threads)
+        for owner, name, value in settings:
+            # Writing even the same precision would stop it from following torch's overall one.
+            if getattr(owner, name) != value:
+                setattr(owner, name, value)
 
 
 def keep_freed_memory() -> None:

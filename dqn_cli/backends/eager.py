@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from dqn_cli.backends.compute import Compute
+from dqn_cli.backends.compute import Compute, use_exact_cuda_kernels
 from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import Array, Batch
 from dqn_cli.core.spec import EnvSpec
@@ -25,12 +25,30 @@ Sample = tuple[Batch, dict[str, DrawnNoise]]
 """A batch, and the noise for each pass over it."""
 
 
+class Update(NamedTuple):
+    """What an update computes, for a back end to run."""
+
+    objective: Objective
+    target: QNetwork
+    descend: Callable[[Loss, list[Tensor]], Tensor]
+    """Takes the gradient step, and returns each transition's priority."""
+    variant: Callable[[], str | None]
+    """Updates of one variant do the same operations. None is for an update that needs the host along the way."""
+
+
 class EagerBackend:
     # Below this size, a second thread costs an MLP more than it saves.
     MIN_PARAMETERS_FOR_THREADS = 1_000_000
+    # Whether an update must need nothing of the host. Its learning rate is then on the device, and its priorities late.
+    STAYS_ON_DEVICE = False
 
     def __init__(self, online: QNetwork, compute: Compute) -> None:
         torch.set_num_threads(compute.threads)
+        if compute.device.type == "cuda":
+            use_exact_cuda_kernels()
+        if online.device != compute.device:
+            # A stored policy is opened before its back end is chosen.
+            online.to(compute.device).device = compute.device
         self.online = online
         self.parameters = online.learnt_parameters()
         self._bfloat16 = compute.bfloat16
@@ -49,6 +67,11 @@ class EagerBackend:
             )
         return values.greedy().cpu().numpy()
 
+    def updates(self, update: Update, samples: Sequence[Sample]) -> Iterator[tuple[Loss, Tensor]]:
+        """Takes an update for each sample, and gives its loss and priorities. The next may overwrite them."""
+        for loss, gradients in self.gradients(update.objective, update.target, samples):
+            yield loss, update.descend(loss, gradients)
+
     def gradients(
         self, objective: Objective, target: QNetwork, samples: Sequence[Sample]
     ) -> Iterator[tuple[Loss, list[Tensor]]]:
@@ -63,7 +86,7 @@ class EagerBackend:
         return function
 
     def close(self) -> None:
-        """Ends any threads."""
+        """Ends any threads, and frees any graphs."""
 
     def forward(self, network: QNetwork, parts: Sequence[Tensor], noise: Noise = NO_NOISE) -> ActionValues:
         # Only the gradient's pass may move a spectral norm's estimate or a user's batch statistics.

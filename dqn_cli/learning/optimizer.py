@@ -26,39 +26,58 @@ RMSPROP_DECAY = 0.95
 
 class Optimizer:
     def __init__(
-        self, config: OptimizerConfig, parameters: Sequence[Tensor], capture: Capture = lambda function: function
+        self,
+        config: OptimizerConfig,
+        parameters: Sequence[Tensor],
+        capture: Capture = lambda function: function,
+        rate_on_device: bool = False,
     ) -> None:
         final_rate = config.lr if config.lr_end is None else min(config.lr_end, config.lr)
         self.learning_rate = Linear(config.lr, final_rate, config.decay_steps or 0)
         self.parameters = [parameter.detach() for parameter in parameters]
         self._config = config
         self._settings: dict[str, Any] = {"eps": config.eps, "weight_decay": 0.0, "maximize": False}
-        # A tensor, or capture would take the rate for a constant.
-        self._rate = torch.zeros((), dtype=torch.float64)
+        # A tensor, or capture would take the rate for a constant. So would a CUDA graph, unless the tensor is on the
+        # GPU, where the fused step reads it as float32.
+        self._rate = parameters[0].new_zeros(()) if rate_on_device else torch.zeros((), dtype=torch.float64)
+        self._rate_on_device = rate_on_device
         # The fused step walks raw memory, so each moment is laid out as its parameter is.
         self._means = [torch.zeros_like(parameter) for parameter in parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in parameters]
         self._all_counts, self._one = parameters[0].new_zeros(len(parameters)), parameters[0].new_ones(())
         self._counts = list(self._all_counts)
         self.soap = Soap(self.parameters, self._means, self._squares) if config.name == "soap" else None
-        self._clip, self._descend = capture(self._clip_in_place), capture(self._adam_or_soap)
+        self._clip, self._move = capture(self._clip_in_place), capture(self._adam_or_soap)
         self._observe = capture(self.soap.observe) if self.soap else None
 
     def step(self, gradients: list[Tensor], step: int) -> Tensor:
-        """Returns the gradients' norm from before any clipping."""
+        self.prepare(step)
+        return self.descend(gradients)
+
+    def prepare(self, step: int) -> None:
+        """The host's part of a step, which a back end cannot capture."""
+        self._rate.fill_(self.learning_rate.at(step))
+        if self.soap:
+            self.soap.updates += 1
+
+    def variant(self) -> str | None:
+        """Names the operations of the prepared step. None if they include SOAP's refresh, which runs on the host."""
+        if self.soap and self.soap.refreshes:
+            return None
+        return "observing" if self.soap and self.soap.observes else "plain"
+
+    def descend(self, gradients: list[Tensor]) -> Tensor:
+        """Takes the prepared step. Returns the gradients' norm from before any clipping."""
         norm: Tensor = self._clip(gradients)
-        rate = self.learning_rate.at(step)
         if self._config.name == "rmsprop":
-            self._rmsprop(gradients, rate)
+            self._rmsprop(gradients)
             return norm
         if self.soap and self._observe:
-            self.soap.updates += 1
             if self.soap.observes:
                 self._observe(gradients)
             if self.soap.refreshes:
                 self.soap.refresh()
-        self._rate.fill_(rate)
-        self._descend(gradients)
+        self._move(gradients)
         return norm
 
     def _clip_in_place(self, gradients: list[Tensor]) -> Tensor:
@@ -73,7 +92,7 @@ class Optimizer:
             torch._foreach_mul_(gradients, (config.clip_norm / (norm + 1e-6)).clamp(max=1))
         return raw_norm
 
-    def _rmsprop(self, gradients: list[Tensor], rate: float) -> None:
+    def _rmsprop(self, gradients: list[Tensor]) -> None:
         """Centred, with epsilon inside the root as in dqn_zoo. Torch's own takes the root of a negative variance."""
         torch._foreach_lerp_(self._means, gradients, 1 - RMSPROP_DECAY)
         torch._foreach_mul_(self._squares, RMSPROP_DECAY)
@@ -83,7 +102,11 @@ class Optimizer:
         torch._foreach_clamp_min_(roots, 0)
         torch._foreach_add_(roots, self._config.eps**2)
         torch._foreach_sqrt_(roots)
-        torch._foreach_addcdiv_(self.parameters, gradients, roots, -rate)
+        if self._rate_on_device:
+            # `addcdiv` takes its factor only from the host.
+            torch._foreach_addcdiv_(self.parameters, torch._foreach_mul(gradients, self._rate), roots, -1)
+        else:
+            torch._foreach_addcdiv_(self.parameters, gradients, roots, -self._rate.item())
 
     def _adam_or_soap(self, gradients: list[Tensor]) -> None:
         if self.soap:

@@ -6,6 +6,7 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 import torch
+from cuda_stand_in import graphs_on_the_cpu
 from helpers import CPU, choices, config_of, learner_for
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -110,12 +111,12 @@ def assert_close(actual, expected):
 
 def check(backend, problem, rows, seed):
     (spec, overrides), rng = problem, np.random.default_rng(seed)
-    config = config_of("env=ALE/Pong-v5", *overrides)
-    assume(BACKENDS[backend].supports(config, spec, CPU.device))
-    backgrounds = [rng.integers(256, size=part.shape) for part in spec.parts]
-    batches = [random_batch(spec, backgrounds, size, rng) for size in (rows, rows, 2 * rows)]
+    config = config_of("env=ALE/Pong-v5", *overrides).model_copy(update={"backend": backend})
     results = []
-    with ExitStack() as stack:
+    with graphs_on_the_cpu(), ExitStack() as stack:
+        assume(BACKENDS[backend].supports(config, spec, CPU.device))
+        backgrounds = [rng.integers(256, size=part.shape) for part in spec.parts]
+        batches = [random_batch(spec, backgrounds, size, rng) for size in (rows, rows, 2 * rows)]
         for compute in (dataclasses.replace(CPU, backend=backend, threads=2), CPU):
             learner = learner_for(config, spec, compute, seed)
             stack.enter_context(closing(learner.backend))
@@ -129,9 +130,11 @@ def check(backend, problem, rows, seed):
                 result[index, "gradients"] = [gradient.numpy().copy() for gradient in gradients]
             result["actions"] = [
                 learner.greedy(batches[0].observations),
+                learner.greedy(batches[1].observations),
                 learner.backend.greedy(batches[2].observations),
             ]
-            result["priorities"] = [learner.update(batches[2], [0, 1])]
+            priorities = learner.update(batches[2], [0, 1])
+            result["priorities"] = [priorities() if callable(priorities) else priorities]
             learner.refresh_target()
             result["changes"] = [value - before[key] for key, value in learner.online.weights().items()]
             result["target"] = list(learner.target.weights().values())
@@ -155,6 +158,12 @@ def test_any_convolutional_torso(backend, problem, rows, seed):
 @given(problems(["pooled"]), ROWS, SEEDS)
 def test_the_pooled_torso_on_the_kernels(problem, rows, seed):
     check("compiled", problem, rows, seed)
+
+
+@settings(max_examples=20)
+@given(problems(["mlp"]), ROWS, SEEDS)
+def test_an_mlp_on_graphs(problem, rows, seed):
+    check("cuda_graph", problem, rows, seed)
 
 
 @given(problems(["mlp"]), ROWS, SEEDS)
