@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+import torch
 
 from dqn_cli.agent.learner import Learner
 from dqn_cli.backends.compute import Compute, unrepeatable_kernels
@@ -46,15 +47,19 @@ def checked_learner(
     return learner
 
 
+def tolerance(config: Config, device: torch.device) -> float:
+    return UNREPEATABLE_TOLERANCE if unrepeatable_kernels(config, device) else TOLERANCE
+
+
 def _fault(config: Config, learner: Learner, reference: Learner) -> str | None:
-    tolerance = UNREPEATABLE_TOLERANCE if unrepeatable_kernels(config, learner.compute.device) else TOLERANCE
+    allowed = tolerance(config, learner.compute.device)
     try:
         found = differences(config, learner, reference)
     except (RuntimeError, RunError) as error:
         # The error that ends a capture says only that there was an earlier one.
         cause = error.__context__ if isinstance(error.__context__, RuntimeError) else error
         return f"It raised {type(cause).__name__}: " + str(cause).strip().partition("\n")[0]
-    wrong = [f"{name} ({share:.0%})" for name, share in found.items() if not share <= tolerance]
+    wrong = [f"{name} ({share:.0%})" for name, share in found.items() if not share <= allowed]
     return f"It differs from eager in: {', '.join(wrong)}." if wrong else None
 
 

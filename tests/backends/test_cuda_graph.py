@@ -117,6 +117,11 @@ class Trace(TorchDispatchMode):
         tensors = tensors_in((arguments, keywords))
         assert all(tensor.is_meta for tensor in tensors), f"{operation} takes a tensor from the host"
         self.calls.append((operation, tree_map_only(torch.Tensor, torch.Tensor.size, (arguments, keywords))))
+        if operation is torch.ops.aten._fused_adam_.tensor_lr:
+            # It has no meta kernel. This is what the one for CUDA demands.
+            assert {tensor.dtype for tensor in tensors} == {torch.float32}
+            assert all(len({tensor.stride() for tensor in same}) == 1 for same in zip(*arguments[:4], strict=True))
+            return None
         return operation(*arguments, **keywords or {})
 
 
