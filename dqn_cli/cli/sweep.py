@@ -10,7 +10,7 @@ from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
 from dqn_cli.config.resolving import cautions
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.messages import say
+from dqn_cli.core.messages import say, show
 from dqn_cli.core.signals import stop_signals
 
 MAX_SEEDS = 10_000
@@ -56,13 +56,13 @@ def command(
                 endings = list(session.work_through(iter(to_do), len(to_do), session.executor.jobs))
     failed = [ending for ending in endings if ending.error]
     unfinished = len(to_do) - sum(ending.score is not None for ending in endings)
-    print(f"{len(runs) - unfinished} of {len(runs)} runs are finished.")
+    show(f"{len(runs) - unfinished} of {len(runs)} runs are finished.")
     for ending in failed:
-        print(f"Failed: {ending.run.task.name} (see {ending.run.task.log_file})")
+        show(f"Failed: {ending.run.task.name} (see {ending.run.task.log_file})")
     if unfinished > len(failed):
-        print("The others are saved or not begun. Run the same command to continue.")
+        show("The others are saved or not begun. Run the same command to continue.")
     else:
-        print(f"Next:\n  {program('dqn')} compare {quoted(out)} --plot {quoted(out / 'curves.png')}")
+        show(f"Next:\n  {program('dqn')} compare {quoted(out)} --plot {quoted(out / 'curves.png')}")
     raise typer.Exit((stop.exit_status or 1) if unfinished else 0)
 
 

@@ -12,7 +12,7 @@ from dqn_cli.cli.shared import ConfigName, EnvId, Jobs, Out, Overrides, RayAddre
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import missing_extra
-from dqn_cli.core.messages import table
+from dqn_cli.core.messages import show, table
 from dqn_cli.core.signals import stop_signals
 
 
@@ -51,16 +51,16 @@ def command(
             ) as session:
                 outcome = tuner.confirm(session) if tuner.search(session, trials) else None
     if outcome is None:
-        print("The search is saved. Run the same command to continue.")
+        show("The search is saved. Run the same command to continue.")
         raise typer.Exit(stop.exit_status or 1)
     rows = {key: json.dumps(value) for key, value in outcome.values.items()}
     rows["In the search"] = f"{outcome.search_score:,.6g}, which is optimistic: it is the best of many"
     for label, scores in (("On fresh seeds", outcome.scores["best"]), ("The given config", outcome.scores["given"])):
         each = ", ".join(f"{score:,.6g}" for score in scores)
         rows[label] = f"{statistics.fmean(scores):,.6g} (the mean of {each})" if scores else "failed"
-    print(table(rows))
+    show(table(rows))
     if outcome.scores["given"] and statistics.fmean(outcome.scores["best"]) <= statistics.fmean(
         outcome.scores["given"]
     ):
-        print("The fresh seeds do not confirm it: the given config did as well or better.")
-    print(f"Next:\n  {program('dqn')} train --config {quoted(out / 'best.yaml')}")
+        show("The fresh seeds do not confirm it: the given config did as well or better.")
+    show(f"Next:\n  {program('dqn')} train --config {quoted(out / 'best.yaml')}")
