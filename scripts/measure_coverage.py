@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from dqn_cli.core.experience import Array
-from dqn_cli.experiments.statistics import interquartile_mean, interval_95, mean
+from dqn_cli.experiments.statistics import interquartile_mean, interval_95, mean, mean_interval_95, median
 
 SEEDS = 5
 EXPERIMENTS = 1_000
@@ -19,15 +19,18 @@ def main() -> None:
         "Log-normal": lambda shape: rng.lognormal(size=shape),
         "One run in five fails": lambda shape: rng.normal(size=shape) + 10 * (rng.random(shape) > 0.2),
     }
-    print("| Scores | Games | IQM | Mean |\n|---|---|---|---|")
+    print("| Scores | Games | IQM | Median | Mean | Mean, if bootstrapped |\n|---|---|---|---|---|---|")
     for name, draw in kinds.items():
         for games in (1, 5):
             population = [draw((1_000_000,)) + game for game in range(games)]
             samples = [draw((EXPERIMENTS, SEEDS)) + game for game in range(games)]
-            shares = []
-            for statistic in (interquartile_mean, mean):
-                truth, (low, high) = statistic(population), interval_95(samples, statistic, RESAMPLES)
-                shares.append(f"{np.mean((low <= truth) & (truth <= high)):.0%}")
+            intervals = [
+                (interquartile_mean(population), interval_95(samples, interquartile_mean, RESAMPLES)),
+                (median(population), interval_95(samples, median, RESAMPLES)),
+                (mean(population), mean_interval_95(samples)),
+                (mean(population), interval_95(samples, mean, RESAMPLES)),
+            ]
+            shares = [f"{np.mean((low <= truth) & (truth <= high)):.0%}" for truth, (low, high) in intervals]
             print(f"| {name} | {games} | {' | '.join(shares)} |", flush=True)
 
 

@@ -1,23 +1,19 @@
 """`dqn compare`."""
 
-import csv
-import io
-from dataclasses import asdict
+import os
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from dqn_cli.cli.shared import AsJson, print_json
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.files import check_writable, write_atomically
-from dqn_cli.core.messages import say
+from dqn_cli.core.messages import say, show
 
-if TYPE_CHECKING:
-    from dqn_cli.experiments.comparing import Summary
-
-PLOT_FORMATS = (".png", ".pdf", ".svg")
+SUFFIXES = {"--plot": (".png", ".pdf", ".svg"), "--table": (".md", ".tex")}
+_FILES_OF_A_RUN = ("episodes.csv", "evaluations.csv", "run.json", "config.yaml", "best.safetensors", "last.safetensors")
 
 
 class Against(StrEnum):
@@ -25,73 +21,64 @@ class Against(StrEnum):
     time = "time"
 
 
-class Curve(StrEnum):
-    training = "training"
-    evaluation = "evaluation"
-
-
 def command(
     folders: Annotated[
         list[Path], typer.Argument(metavar="DIR...", help="Run directories, or folders that hold some.")
     ],
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw learning curves: .png, .pdf or .svg.")] = None,
+    table: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table for a paper: .md or .tex.")] = None,
+    scores: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each run's score as CSV.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the --curve: .png, .pdf or .svg.")] = None,
+    curve: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME", help="What the plot shows: training, evaluation, profile, or a logged scalar such as loss."
+        ),
+    ] = "training",
     against: Annotated[Against, typer.Option(help="The plot's x-axis.")] = Against.steps,
-    curve: Annotated[Curve, typer.Option(help="Which scores the plot shows.")] = Curve.training,
-    csv_file: Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write the table as CSV.")] = None,
+    csv_file: Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write the aggregates as CSV.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Group runs by what differs in their configs, and sum up their closing evaluations."""
-    if plot and plot.suffix.lower() not in PLOT_FORMATS:
-        raise InputError(f"--plot {plot}: the name must end in one of {', '.join(PLOT_FORMATS)}.")
-    if csv_file and (csv_file.parent / "run.json").exists() and csv_file.name in ("episodes.csv", "evaluations.csv"):
-        raise InputError(f"--csv {csv_file} is a run's own log. Choose another name.")
+    """Group runs by their labels and by what differs in their configs, and sum up their closing evaluations."""
+    given = {"--plot": plot, "--table": table, "--scores": scores, "--csv": csv_file}
+    outputs = {flag: path for flag, path in given.items() if path}
+    _check_names(outputs)
 
+    from dqn_cli.experiments import markup, tables
     from dqn_cli.experiments.comparing import compare
 
     comparison = compare(folders)
     summaries = list(comparison.summaries())
     for warning in comparison.warnings:
         say(f"Warning: {warning}")
-    if not summaries and not plot:
+    if not summaries and (table or scores or not plot):
         raise InputError("No run has finished with an evaluation, so there is no table. --plot draws unfinished ones.")
-    for path, flag in ((plot, "--plot"), (csv_file, "--csv")):
-        if path:
-            check_writable(path, flag)
+    for flag, path in outputs.items():
+        check_writable(path, flag)
     if plot:
-        from dqn_cli.experiments.plots import draw_curves
+        from dqn_cli.experiments.plots import draw
 
-        draw_curves(comparison, plot, against == Against.time, curve == Curve.evaluation)
-        say(f"Wrote {plot}.")
+        draw(comparison, plot, curve, against == Against.time)
+    if table:
+        write = markup.as_latex if table.suffix.lower() == ".tex" else markup.as_markdown
+        write_atomically(table, write(tables.for_paper(comparison, summaries)).encode())
+    if scores:
+        write_atomically(scores, tables.scores_as_csv(comparison).encode())
     if csv_file:
-        write_atomically(csv_file, _as_csv(summaries).encode())
+        write_atomically(csv_file, tables.summaries_as_csv(summaries).encode())
+    for path in filter(None, (plot, table, scores)):
+        say(f"Wrote {path}.")
     if as_json:
-        groups = [asdict(summary) for summary in summaries]
-        print_json({"groups": groups, "human_normalized": comparison.across_games, "warnings": comparison.warnings})
+        print_json(tables.as_json(comparison, summaries))
     elif summaries:
-        print(_as_table(summaries, "Human-normalised" if comparison.across_games else "Group"))
+        show(tables.for_terminal(comparison, summaries))
 
 
-def _as_table(summaries: list["Summary"], heading: str) -> str:
-    largest = max(abs(end) for summary in summaries for end in summary.mean_ci95)
-    digits = 1 if largest >= 100 else 2 if largest >= 10 else 3
-    rows = [[heading, "Runs", "Mean", "95% interval", "IQM", "95% interval"]]
-    for summary in summaries:
-        rows.append([summary.name, str(summary.runs)])
-        for value, (low, high) in ((summary.mean, summary.mean_ci95), (summary.iqm, summary.ci95)):
-            rows[-1] += [
-                f"{value:,.{digits}f}",
-                f"{low:,.{digits}f} to {high:,.{digits}f}" if summary.runs > summary.games else "none",
-            ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows)
-
-
-def _as_csv(summaries: list["Summary"]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(["name", "runs", "mean", "mean_low", "mean_high", "iqm", "iqm_low", "iqm_high"])
-    for each in summaries:
-        # A spreadsheet would run such a name as a formula.
-        name = f"'{each.name}" if each.name.startswith(("=", "+", "-", "@", "\t", "\r")) else each.name
-        writer.writerow([name, each.runs, each.mean, *each.mean_ci95, each.iqm, *each.ci95])
-    return text.getvalue()
+def _check_names(outputs: dict[str, Path]) -> None:
+    flags: dict[str, str] = {}
+    for flag, path in outputs.items():
+        if flag in SUFFIXES and path.suffix.lower() not in SUFFIXES[flag]:
+            raise InputError(f"{flag} {path}: the name must end in one of {', '.join(SUFFIXES[flag])}.")
+        if path.name.lower() in _FILES_OF_A_RUN and (path.parent / "run.json").exists():
+            raise InputError(f"{flag} {path} is a run's own log or file. Choose another name.")
+        if (first := flags.setdefault(os.path.realpath(path), flag)) != flag:
+            raise InputError(f"{first} and {flag} both name {path}. Give each a file of its own.")

@@ -7,11 +7,12 @@ import typer
 
 from dqn_cli.cli.shared import ConfigName, EnvId, Jobs, Out, Overrides, RayAddress, TrustCode, program, quoted
 from dqn_cli.cli.streams import results_only
-from dqn_cli.config.loading import read_sources
+from dqn_cli.config.loading import read_overrides, read_sources, stack
 from dqn_cli.config.resolving import cautions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say, show
 from dqn_cli.core.signals import stop_signals
+from dqn_cli.experiments.suites import SUITES, find_suite
 
 MAX_SEEDS = 10_000
 
@@ -20,6 +21,10 @@ def command(
     out: Out,
     config_name: ConfigName = None,
     env: EnvId = None,
+    suite_name: Annotated[
+        str | None,
+        typer.Option("--suite", metavar="NAME", help=f"A standard set of environments: {', '.join(SUITES)}."),
+    ] = None,
     grid: Annotated[
         list[str] | None, typer.Option(metavar="KEY=A,B", help="Try each value. It may be repeated.")
     ] = None,
@@ -38,13 +43,21 @@ def command(
 ) -> None:
     """Train every variant on every seed. Running it again skips what is finished and resumes what is not."""
     sources = read_sources(config_name, overrides or (), {"env": env})
+    suite, settings = None if suite_name is None else find_suite(suite_name), stack(read_overrides(overrides or ()))
+    if suite and (env is not None or settings.env_id):
+        raise InputError("--suite chooses the environments. Leave out --env, and any --set of the environment's id.")
     seed_list, parts = parse_seeds(seeds), [name.strip() for names in ablate or () for name in names.split(",")]
     with stop_signals() as stop, results_only():
         from dqn_cli.experiments.planning import Planner
         from dqn_cli.experiments.session import locked_folder, open_session
         from dqn_cli.experiments.sweeping import plan_sweep
 
-        runs = plan_sweep(Planner(sources, trust_code), out, grid or (), parts, seed_list)
+        environments = suite.environments(settings) if suite else ()
+        runs = plan_sweep(Planner(sources, trust_code), out, grid or (), parts, seed_list, environments)
+        if suite:
+            say(f"The suite {suite.name} is {suite.description}.")
+            if departures := suite.departures(run.job.config for run in runs):
+                say(f"Warning: these runs depart from the suite's protocol, in {', '.join(departures)}.")
         to_do = [run for run in runs if not run.is_done]
         if len(to_do) < len(runs):
             say(f"{len(runs) - len(to_do)} of {len(runs)} runs are finished already, and are skipped.")

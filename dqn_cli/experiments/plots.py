@@ -1,5 +1,8 @@
-"""Learning curves with bands, for `dqn compare --plot`."""
+"""Learning curves and performance profiles, for `dqn compare --plot`."""
 
+import math
+import textwrap
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,86 +11,160 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.files import replacing
+from dqn_cli.core.messages import printable
 from dqn_cli.experiments import statistics
-from dqn_cli.experiments.comparing import Comparison, StoredRun
-from dqn_cli.experiments.reading import read_table
+from dqn_cli.experiments.comparing import HUMAN, Comparison
+from dqn_cli.experiments.curves import SCORES, Curves, on_one_grid, read_curves
+from dqn_cli.experiments.stored_runs import StoredRun, by_game
 
-POINTS = 40
 BAND_RESAMPLES = 2_000
+PROFILE_POINTS = 201
 # Okabe and Ito's colours, which stay apart for colour-blind readers. The dashes keep them apart in print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
 # Text stays text, fonts are embedded as publishers ask, and a `$` in a name is no formula.
-STYLE: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "text.parse_math": False, "font.size": 9}
+STYLE: Any = {
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+}
 
 
-def draw_curves(comparison: Comparison, path: Path, against_time: bool, evaluations: bool) -> None:
-    with rc_context(STYLE):
-        figure = Figure(figsize=(5.5, 3.4 + 0.09 * len(comparison.groups)), dpi=200, layout="constrained")
-        axes = figure.subplots()
-        for name, runs in comparison.groups.items():
-            series = [(run, points) for run in runs if len(points := _points(run, against_time, evaluations))]
-            # A run that has only just begun would cut the whole group's curve short.
-            if series := [(run, points) for run, points in series if run.score is not None] or series:
-                grid, curves = _on_one_grid([points for _, points in series], smooth=not evaluations)
-                _draw_group(axes, name, grid, comparison.by_game([run for run, _ in series], curves))
-        if not axes.lines:
-            raise InputError(f"No run has logged an {'evaluation' if evaluations else 'episode'} to plot yet.")
-        _label(axes, comparison, against_time, "evaluation" if evaluations else "training")
-        has_short_names = max(map(len, comparison.groups)) < 32
-        figure.legend(loc="outside lower center", ncols=2 if has_short_names else 1, frameon=False)
+def draw(comparison: Comparison, path: Path, curve: str, against_time: bool) -> None:
+    """`curve` is `profile`, one of `SCORES`, or the name of a logged scalar."""
+    with rc_context(STYLE), warnings.catch_warnings():
+        # Matplotlib draws a box for a character that its font lacks, and would also print a line of source for each.
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        if curve == "profile":
+            figure = _profile(comparison)
+        else:
+            figure = _learning_curves(comparison, read_curves(comparison.groups, curve, against_time), against_time)
         with replacing(path) as scratch:
             figure.savefig(scratch, format=path.suffix[1:].lower(), bbox_inches="tight")
 
 
-def _draw_group(axes: Axes, name: str, grid: Array, games: list[Array]) -> None:
-    runs = sum(curves.shape[-1] for curves in games)
-    colour, dashes = COLOURS[len(axes.lines) % len(COLOURS)], DASHES[len(axes.lines) % len(DASHES)]
-    label = f"{name} ({runs} run{'s' * (runs > 1)})"
-    axes.plot(grid, statistics.interquartile_mean(games), dashes if len(grid) > 1 else "o", color=colour, label=label)
-    if runs > len(games):
-        band = statistics.interval_95(games, statistics.interquartile_mean, BAND_RESAMPLES)
-        axes.fill_between(grid, *band, color=colour, alpha=0.15, linewidth=0)
+def _learning_curves(comparison: Comparison, curves: Curves, against_time: bool) -> Figure:
+    drawn = {name: chosen for name, runs in comparison.groups.items() if (chosen := _runs_to_draw(runs, curves))}
+    games = list(by_game(run for runs in drawn.values() for run in runs))
+    # A min-max scale is made of closing scores, and means nothing for the earlier ones.
+    has_overall = comparison.normalization is HUMAN and curves.name in SCORES
+    figure, panels = _figure(has_overall + len(games), comparison, drawn)
+    for axes, game in zip(panels, [None] * has_overall + games, strict=True):
+        axes.set_title(_wrapped(comparison.environments[game], 32) if game else "All games, human-normalised")
+        for name, runs in drawn.items():
+            if members := [run for run in runs if game in (None, run.game)]:
+                grid, values = on_one_grid([curves.points[run.directory] for run in members], curves.is_noisy)
+                of_run = {run.directory: each for run, each in zip(members, values, strict=True)}
+                stacks = {
+                    key: np.stack([of_run[run.directory] for run in each], axis=-1)
+                    for key, each in by_game(members).items()
+                }
+                arrays = [stack if game else comparison.normalized(key, stack) for key, stack in stacks.items()]
+                _draw_line(axes, grid, arrays, statistics.interquartile_mean, _style(comparison, name))
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(MaxNLocator("auto" if len(panels) == 1 else 4, steps=[1, 2, 2.5, 5, 10]))
+        if not against_time:
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    quantity = f"{curves.name} score".capitalize() if curves.name in SCORES else _wrapped(curves.name, 32)
+    has_bands = any(axes.collections for axes in panels)
+    _label(panels, "Minutes" if against_time else "Agent steps", quantity + "\n(IQM and 95% interval)" * has_bands)
+    return figure
 
 
-def _label(axes: Axes, comparison: Comparison, against_time: bool, source: str) -> None:
-    envs = {run.config.env.id.rpartition(":")[2] for runs in comparison.groups.values() for run in runs}
-    axes.set_title(envs.pop() if len(envs) == 1 else f"{len(envs)} environments")
-    score = f"{'human-normalised ' * comparison.across_games}{source} score".capitalize()
-    axes.set_ylabel(f"{score}\n(IQM and 95% interval)" if axes.collections else score)
-    axes.set_xlabel("Minutes" if against_time else "Agent steps")
-    if not against_time:
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-    axes.set_xlim(left=0)
-    axes.grid(alpha=0.25, linewidth=0.5)
-    axes.spines[["top", "right"]].set_visible(False)
+def _runs_to_draw(runs: Sequence[StoredRun], curves: Curves) -> list[StoredRun]:
+    """A run that has only just begun would cut the whole group's curve short, so finished ones are preferred."""
+    games = by_game(run for run in runs if run.directory in curves.points).values()
+    return [run for each in games for run in [run for run in each if run.score is not None] or each]
 
 
-def _points(run: StoredRun, against_time: bool, evaluations: bool) -> Array:
-    """Rows of a place on the x-axis and a score."""
-    table, column = (run.directory.evaluations, "mean") if evaluations else (run.directory.episodes, "return")
-    points = np.array(read_table(table, "seconds" if against_time else "step", column)).reshape(-1, 2)
-    return points / [60, 1] if against_time else points
+def _profile(comparison: Comparison) -> Figure:
+    scores = {name: games for name in comparison.groups if (games := comparison.normalized_scores(name))}
+    if not scores:
+        raise InputError("No run has finished with an evaluation, so there is no profile. Draw another --curve.")
+    drawn = {name: [run for run in comparison.groups[name] if run.score is not None] for name in scores}
+    figure, (axes,) = _figure(1, comparison, drawn)
+    every_score = np.concatenate([each for games in scores.values() for each in games])
+    margin = 0.02 * (np.ptp(every_score) or abs(every_score[0]) or 1)
+    # The profile steps down at each score. With very many runs, an even share of the scores is enough.
+    corners = np.quantile(every_score, np.linspace(0, 1, PROFILE_POINTS), method="nearest")
+    thresholds = np.unique([corners[0] - margin, *corners, corners[-1] + margin])
+    for name, games in scores.items():
+        above = [each > thresholds[:, None] for each in games]
+        _draw_line(axes, thresholds, above, statistics.mean, _style(comparison, name), is_stepped=True)
+    normalization = comparison.normalization
+    if normalization is HUMAN and thresholds[-1] > 8:
+        # A few games are far beyond the human score, and would squeeze the rest against the axis.
+        axes.set_xscale("symlog", linthresh=1, base=2)
+        axes.xaxis.set_major_formatter("{x:g}")
+    names = list(comparison.environments.values())
+    axes.set_title(_wrapped(names[0], 60) if len(names) == 1 else f"{len(names)} environments")
+    axes.set(xlim=thresholds[[0, -1]], ylim=(-0.02, 1.02))
+    score = f"{normalization.name} score" if normalization else "Score"
+    _label([axes], score, "Share of runs above the score" + "\n(with 95% interval)" * bool(axes.collections))
+    return figure
 
 
-def _on_one_grid(series: Sequence[Array], smooth: bool) -> tuple[Array, list[Array]]:
-    """Only where every run has data: nothing is extrapolated, and no curve jumps as runs drop out."""
-    end = min(points[-1, 0] for points in series)
-    if smooth:
-        series = [_bin_means(points, max(end, 1e-9) / POINTS) for points in series]
-    start, end = max(points[0, 0] for points in series), min(points[-1, 0] for points in series)
-    start = min(start, end)
-    grid = np.unique(np.concatenate(series)[:, 0].clip(start, end))
-    if smooth or len(grid) > POINTS:
-        grid = np.unique(np.linspace(start, end, POINTS))
-    return grid, [np.interp(grid, *points.T) for points in series]
+def _figure(count: int, comparison: Comparison, drawn: dict[str, list[StoredRun]]) -> tuple[Figure, list[Axes]]:
+    columns = count if count <= 3 else math.ceil(math.sqrt(count))
+    rows = math.ceil(count / columns)
+    width, height = (5.5, 3.3) if count == 1 else (0.4 + 2.7 * columns, 0.3 + 2.1 * rows)
+    labels = [_wrapped(f"{name} ({len(runs)} run{'s' * (len(runs) > 1)})", 70) for name, runs in drawn.items()]
+    legend_columns = max(int(14 * width / (8 + max(map(len, labels)))), 1)
+    legend_height = 0.18 * math.ceil(sum(label.count("\n") + 1 for label in labels) / legend_columns)
+    figure = Figure(figsize=(width, height + legend_height), dpi=200 if count <= 16 else 100, layout="constrained")
+    panels = [figure.add_subplot(rows, columns, index + 1) for index in range(count)]
+    for axes in panels:
+        axes.grid(alpha=0.25, linewidth=0.5)
+        axes.spines[["top", "right"]].set_visible(False)
+    handles = [Line2D([], [], **_style(comparison, name)) for name in drawn]
+    # Matplotlib would leave out a label that begins with `_`, so the texts are filled in afterwards.
+    legend = figure.legend(handles, ["name"] * len(drawn), loc="outside lower center", ncols=legend_columns)
+    legend.set_frame_on(False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    return figure, panels
 
 
-def _bin_means(points: Array, width: float) -> Array:
-    _, bins, counts = np.unique(points[:, 0] // width, return_inverse=True, return_counts=True)
-    return np.stack([np.bincount(bins, column) / counts for column in points.T], axis=1)
+def _style(comparison: Comparison, group: str) -> dict[str, Any]:
+    """The same in every panel and every plot."""
+    index = list(comparison.groups).index(group)
+    return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
+
+
+def _draw_line(
+    axes: Axes,
+    grid: Array,
+    games: list[Array],
+    statistic: statistics.Statistic,
+    style: dict[str, Any],
+    is_stepped: bool = False,
+) -> None:
+    drawstyle = "steps-post" if is_stepped else "default"
+    axes.plot(grid, statistic(games), marker="" if len(grid) > 1 else "o", drawstyle=drawstyle, **style)
+    if any(values.shape[-1] > 1 for values in games):
+        low, high = statistics.interval_95(games, statistic, BAND_RESAMPLES)
+        step: Any = "post" if is_stepped else None
+        axes.fill_between(grid, low, high, step=step, color=style["color"], alpha=0.15, linewidth=0)
+
+
+def _label(panels: Sequence[Axes], x: str, y: str) -> None:
+    """Only the panels at the left and at the bottom."""
+    columns = panels[0].get_gridspec().ncols  # type: ignore[union-attr]
+    for axes in panels[::columns]:
+        axes.set_ylabel(y)
+    for axes in panels[-columns:]:
+        axes.set_xlabel(x)
+
+
+def _wrapped(name: str, width: int) -> str:
+    return textwrap.fill(printable(name), width, max_lines=6, placeholder=" ...")

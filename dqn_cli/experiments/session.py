@@ -14,7 +14,7 @@ from dqn_cli.core.messages import say
 from dqn_cli.core.signals import StopRequest
 from dqn_cli.experiments.executors import Executor, LocalExecutor
 from dqn_cli.experiments.planning import PlannedRun, check_disk
-from dqn_cli.experiments.reading import closing_score, logged_step
+from dqn_cli.experiments.reading import ENDED, closing_score, logged_step
 from dqn_cli.experiments.tasks import MAX_RETRIES, Task
 from dqn_cli.runs.directory import RunDirectory
 
@@ -111,14 +111,18 @@ class Session:
 
     def _should_restart(self, task: Task) -> bool:
         """Whether someone else stopped it, as the eviction of its node does. It has saved, and can go on elsewhere."""
-        if self._stop.is_made() or task in self._stopping or closing_score(RunDirectory(task.run_dir)) is not None:
+        record = RunDirectory(task.run_dir).read_record()
+        if self._stop.is_made() or task in self._stopping or (record and record.status in ENDED):
             return False
         self._restarts[task] += 1
         return self._restarts[task] <= MAX_RETRIES
 
     def _end(self, run: PlannedRun, error: str | None) -> Ending:
         self._ended += 1
-        score = None if error else closing_score(run.job.directory)
+        try:
+            score = None if error else closing_score(run.job.directory)
+        except InputError as damage:
+            score, error = None, str(damage)
         if error:
             say(f"{run.task.name} failed: {error.splitlines()[0]} Its log is {run.task.log_file}.")
         else:
@@ -128,7 +132,8 @@ class Session:
     def _show_progress(self) -> None:
         if self._bar.disable and time.monotonic() - self._line_time < SECONDS_BETWEEN_LINES:
             return
-        shares = [min(logged_step(run.job.directory) / run.job.config.steps, 1) for run in self.running.values()]
+        jobs = [run.job for run in self.running.values()]
+        shares = [min(logged_step(job.directory), job.config.steps) / job.config.steps for job in jobs]
         status = f"{self._ended}/{self._expected} runs ended, {sum(share > 0 for share in shares)} under way"
         if self._bar.disable:
             self._line_time = time.monotonic()

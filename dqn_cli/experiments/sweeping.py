@@ -8,7 +8,7 @@ from functools import reduce
 from pathlib import Path
 
 from dqn_cli.config.code import anchor_files
-from dqn_cli.config.loading import resolve
+from dqn_cli.config.loading import resolve, stack
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.stored import fixed_differences, read_stored
 from dqn_cli.config.yaml_io import Layer, read_assignment, single_setting
@@ -40,10 +40,19 @@ class Variant:
 
 
 def plan_sweep(
-    planner: Planner, out: Path, grid: Sequence[str], ablate: Sequence[str], seeds: Sequence[int]
+    planner: Planner,
+    out: Path,
+    grid: Sequence[str],
+    ablate: Sequence[str],
+    seeds: Sequence[int],
+    environments: Sequence[tuple[str, Layer]] = (),
 ) -> list[PlannedRun]:
-    """Seed by seed, so that a sweep that is cut short has some of every variant."""
+    """Seed by seed, so that a sweep that is cut short has some of every variant. `environments` are a suite's."""
     axes = [_axis(assignment) for assignment in grid]
+    if environments:
+        if stack(layer for axis in axes for _, layer in axis).env_id:
+            raise InputError("--suite chooses the environments. Leave them out of --grid.")
+        axes.insert(0, list(environments))
     keys = [assignment.partition("=")[0].strip() for assignment in grid]
     if repeated := {key for key in keys if keys.count(key) > 1}:
         raise InputError(f"--grid names {repeated.pop()} twice. Give all its values in one, with commas between.")

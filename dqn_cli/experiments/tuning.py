@@ -17,7 +17,7 @@ from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.files import write_atomically
 from dqn_cli.core.messages import say
 from dqn_cli.experiments.planning import PlannedRun, Planner
-from dqn_cli.experiments.reading import closing_score, read_table
+from dqn_cli.experiments.reading import DamagedLogError, closing_score, read_table
 from dqn_cli.experiments.search_space import SearchSpace
 from dqn_cli.experiments.session import Session
 
@@ -54,10 +54,7 @@ class Tuner:
     def open_study(self) -> None:
         """The caller holds the folder's lock."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        journal = str(self._out / "study.jsonl")
-        # Optuna's own lock outlives a killed process.
-        Path(f"{journal}.lock").unlink(missing_ok=True)
-        storage = JournalStorage(JournalFileBackend(journal, JournalFileOpenLock(journal)))
+        storage = _open_journal(self._out / "study.jsonl")
         pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=self._base.steps // 3)
         self._study = optuna.create_study(
             study_name="dqn", storage=storage, pruner=pruner, direction="maximize", load_if_exists=True
@@ -166,11 +163,13 @@ class Tuner:
     def _report(self, run: PlannedRun) -> bool:
         """Tells Optuna of the run's new evaluations, and returns whether there were any."""
         name, period = run.task.name, run.job.config.eval.every
+        try:
+            evaluations = read_table(run.job.directory.evaluations, "step", "mean")
+        except InputError:
+            # Resuming drops what a crash left at the end of the log. Damage that stays is reported when the run ends.
+            return False
         # By the step at which each fell due, which does not depend on `num_envs`.
-        means = {
-            int(step) // period * period: mean
-            for step, mean in reversed(read_table(run.job.directory.evaluations, "step", "mean"))
-        }
+        means = {int(step) // period * period: mean for step, mean in reversed(evaluations)}
         new = sorted(step for step in means if step > self._reported.get(name, -1))
         for step in new:
             self._trials[name].report(means[step], step)
@@ -182,6 +181,22 @@ class Tuner:
         self._study.tell(trial, score, state)
 
 
+def _open_journal(path: Path) -> JournalStorage:
+    # Optuna's own lock outlives a killed process.
+    Path(f"{path}.lock").unlink(missing_ok=True)
+    lines = path.read_bytes().splitlines() if path.exists() else []
+    # Optuna would write its next entry onto the end of one that was cut off.
+    if lines and not lines[-1].endswith(b"}"):
+        lines.pop()
+    try:
+        if not all(isinstance(json.loads(line), dict) for line in lines):
+            raise ValueError
+        write_atomically(path, b"".join(line + b"\n" for line in lines))
+        return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
+    except (ValueError, LookupError, TypeError, AssertionError):
+        raise DamagedLogError(path, "a line is not an entry of the search") from None
+
+
 def _seed(seed: int) -> Layer:
     return single_setting(("seed",), seed, "the trial's seed")
 
@@ -189,4 +204,5 @@ def _seed(seed: int) -> Layer:
 def _written_settings(planner: Planner) -> Any:
     """What the user wrote, less what a run may change."""
     written = json.loads(json.dumps(stack(planner.sources.written).values))
-    return {key: value for key, value in written.items() if key not in ("device", "precision", "threads", "checkpoint")}
+    changeable = ("label", "backend", "device", "precision", "threads", "checkpoint")
+    return {key: value for key, value in written.items() if key not in changeable}

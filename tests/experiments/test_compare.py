@@ -5,36 +5,23 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import config_of
 from hypothesis import given
 from hypothesis import strategies as st
+from made_up_runs import write_runs
 
-from dqn_cli.envs.factory import protocol
 from dqn_cli.experiments import plots
-from dqn_cli.experiments.statistics import interquartile_mean, interval_95, mean
-from dqn_cli.runs.directory import Record, RunDirectory
+from dqn_cli.experiments.statistics import (
+    interquartile_mean,
+    interval_95,
+    mean,
+    mean_interval_95,
+    median,
+    probability_of_improvement,
+)
 
 
 def games(*scores):
     return [np.array(each, float) for each in scores]
-
-
-def write_runs(folder, scores, *overrides, status="finished", first_seed=0, ranks=1):
-    """Runs whose best evaluation is 1,000 and whose closing ones are `scores`."""
-    for seed, score in enumerate(scores, first_seed):
-        config, run = (
-            config_of("env=CartPole-v1", "steps=100", *overrides, f"seed={seed}"),
-            RunDirectory(Path(folder, str(seed))),
-        )
-        run.path.mkdir(parents=True)
-        run.write_config(config)
-        facts = {"step": 100, "updates": 1, "seconds": 1, "env": config.env.id, "protocol": protocol(config.env)}
-        machine = {"device": "cpu", "precision": "fp32", "threads": 1, "ranks": ranks, "versions": {}, "hardware": {}}
-        run.write_record(
-            Record(status=status, **facts, **machine, checkpoint_step=100, target_met=None, preset=None, init_from=None)
-        )
-        run.evaluations.write_text(f"step,mean,std,episodes,seconds\n50,1000,0,1,30\n100,{score},0,1,60\n")
-        run.episodes.write_text(f"step,return,length,seconds\n10,0,1,6\n100,{score},1,60\n10")
 
 
 def test_the_statistics_by_hand():
@@ -42,6 +29,31 @@ def test_the_statistics_by_hand():
     assert interquartile_mean(games([0, 1, 2], [6, 100])) == 3
     assert interquartile_mean(games([1, 2, 6])) == 3
     assert mean(games([0, 1, 2], [6, 100])) == 27
+    assert median(games([0, 1, 8], [6, 100], [-9])) == 3
+    assert median(games([0, 1, 8])) == 1
+
+
+def test_the_probability_of_improvement_by_hand():
+    # Of the six pairs in the first game, three are won and one is tied. The second game is lost.
+    assert probability_of_improvement(games([1, 5], [0]), games([1, 2, 3], [9])).value == pytest.approx(3.5 / 6 / 2)
+    assert probability_of_improvement(games([0, 1] * 10), games([0.5] * 20)).ci95 == (0.25, 0.75)
+
+
+def test_the_means_interval_is_students_and_reaches_further_on_the_side_of_an_outlier():
+    assert mean_interval_95(games([1, 2, 3, 4, 5])) == pytest.approx((3 - 1.9632, 3 + 1.9632), abs=1e-4)
+    # The mean and its standard error are 1, and t is 2.776. The skew's term is 1/6, so the far end is at
+    # 1 + 3 * (1 + cbrt(2.776 + 1/6 - 1)).
+    assert mean_interval_95(games([0, 0, 0, 0, 5])) == pytest.approx((-1.776, 7.744), abs=1e-3)
+    assert mean_interval_95(games([0, 0, 0, 0, -5e-300])) == pytest.approx((-7.744e-300, 1.776e-300), rel=1e-3, abs=0)
+    assert mean_interval_95(games([2, 2], [4])) == (3, 3)
+
+
+def test_the_means_interval_holds_the_mean_of_skewed_scores_nine_times_in_ten(dqn):
+    low, high = mean_interval_95([np.random.default_rng(0).lognormal(size=(2000, 5))])
+    assert np.mean((low <= np.exp(0.5)) & (high >= np.exp(0.5))) > 0.88
+    write_runs("a", [0, 0, 0, 0, 5])
+    assert dqn("compare", "a", "--json").json["groups"][0]["mean_ci95"] == pytest.approx([-1.776, 7.744], abs=1e-3)
+    assert "not for a rare failure" in dqn("compare", "a").out
 
 
 def test_an_interval_by_hand():

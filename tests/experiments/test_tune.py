@@ -125,3 +125,35 @@ def test_a_bad_space_is_refused_before_anything_starts(dqn, text, message):
     Path("space.yaml").write_text(text)
     assert message in dqn(*TUNE, "--trials", 1).refusal
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    "change", [lambda log: log + b'{"op_code": 4, "wor', lambda log: b"\xef\xbb\xbf" + log.replace(b"\n", b"\r\n")]
+)
+def test_a_search_continues_from_a_journal_that_was_cut_off_or_saved_by_an_editor(dqn, change):
+    dqn(*TUNE, "--trials", 1)
+    Path("out/study.jsonl").write_bytes(change(Path("out/study.jsonl").read_bytes()))
+    assert dqn(*TUNE, "--trials", 2, "--set", "label=mine").status == 0
+    assert statuses() == {"trial-0": "finished", "trial-1": "finished"}
+
+
+@pytest.mark.parametrize("line", [bytes(9), b"{}", b"[]"])
+def test_a_damaged_journal_is_named_and_kept(dqn, line):
+    Path("out").mkdir()
+    Path("out/study.jsonl").write_bytes(content := line + b"\n{}\n")
+    (refusal,) = dqn(*TUNE, "--trials", 1).refusal.splitlines()
+    assert "study.jsonl is damaged" in refusal and Path("out/study.jsonl").read_bytes() == content
+
+
+def test_a_trial_whose_log_is_damaged_fails_and_the_search_goes_on(dqn, monkeypatch):
+    evaluated = InThreads.on_evaluation
+
+    def damage(self, view):
+        with Path("out/trials/trial-0/evaluations.csv").open("a") as log:
+            log.write("nan,nan,0,1,1\n")
+        evaluated(self, view)
+
+    monkeypatch.setattr(InThreads, "on_evaluation", damage)
+    outcome = dqn(*TUNE, "--trials", 2)
+    assert outcome.status == 0 and "evaluations.csv is damaged" in outcome.err
+    assert Path("out/confirm/trial-1").is_dir()

@@ -1,0 +1,123 @@
+"""Which runs are seeds of one method, and what that group is called."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+
+from dqn_cli.config.code import env_code
+from dqn_cli.experiments.stored_runs import StoredRun, by_game
+
+# These change neither what is learnt nor how it is scored.
+_INCIDENTAL = (
+    *("seed", "label", "backend", "device", "threads", "checkpoint."),
+    *("env.workers", "env.log_info", "eval.every", "eval.starts"),
+)
+_BY_ENVIRONMENT = "by environment"
+
+Settings = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Grouping:
+    groups: dict[str, list[StoredRun]]
+    """Unfinished runs too."""
+    is_pooled: bool
+    """Whether groups span environments. If not, the environment is a setting like any other."""
+    warnings: list[str]
+
+
+def group_runs(runs: Sequence[StoredRun]) -> Grouping:
+    only_atari = all(run.is_atari for run in runs)
+    # Defaults follow the environment, so one label or preset may have other settings in each and still be one method.
+    # Atari games all have the same defaults, so there only a label says so.
+    families = _split(runs, lambda run: run.config.label or (run.record.preset,))
+    is_pooled = any(len(by_game(each)) > 1 for each in ([runs] if only_atari else families))
+    settings = {run.directory: _settings(run, is_pooled) for run in runs}
+    warnings = []
+    for family in (family for family in families if family[0].config.label or not only_atari):
+        games = [[settings[run.directory] for run in each] for each in by_game(family).values()]
+        in_a_game = {key for each in games for key in _varying(each)}
+        if keys := [key for key in _varying([each[0] for each in games]) if key not in in_a_game]:
+            warnings.append(f"Runs are pooled whose settings differ only between environments, in {_some(keys)}.")
+            for run in family:
+                settings[run.directory] |= dict.fromkeys(keys, _BY_ENVIRONMENT)
+
+    descriptions = {}
+    for same_label in _split(runs, lambda run: run.config.label):
+        found = _describe([settings[run.directory] for run in same_label])
+        descriptions |= {run.directory: each for run, each in zip(same_label, found, strict=True)}
+    groups: dict[str, list[StoredRun]] = {}
+    for alike in _split(runs, lambda run: (run.config.label, descriptions[run.directory])):
+        label, description = alike[0].config.label, descriptions[alike[0].directory]
+        name = f"{label} ({description})" if label and description else label or description
+        if not name and len(alike) == len(runs):
+            name = ("all games" if only_atari else "all environments") if is_pooled else alike[0].config.env.id
+        name, versions = name or "base", _by_code(alike)
+        if len(versions) > 1:
+            warnings.append(f"The runs of {name} were trained with different code, so they are kept apart.")
+        for version, members in versions.items():
+            groups[_unused(f"{name} (code {version})" if len(versions) > 1 else name, groups)] = members
+    return Grouping(groups, is_pooled, list(dict.fromkeys(warnings)))
+
+
+def _split(runs: Iterable[StoredRun], key: Callable[[StoredRun], Hashable]) -> list[list[StoredRun]]:
+    parts = defaultdict(list)
+    for run in runs:
+        parts[key(run)].append(run)
+    return list(parts.values())
+
+
+def _settings(run: StoredRun, is_pooled: bool) -> Settings:
+    flat = {"ranks": str(run.record.ranks), "init_from": json.dumps(run.record.init_from is not None)}
+    for section, values in run.config.model_dump(mode="json").items():
+        for key, value in values.items() if isinstance(values, dict) else [("", values)]:
+            flat[f"{section}.{key}".rstrip(".")] = (
+                value if isinstance(value, str) else json.dumps(value, sort_keys=True)
+            )
+    ignored = (*_INCIDENTAL, *(["env.id"] if is_pooled else []))
+    return {key: value for key, value in flat.items() if not key.startswith(ignored)}
+
+
+def _varying(settings: Sequence[Settings]) -> list[str]:
+    return [key for key in settings[0] if len({each[key] for each in settings}) > 1]
+
+
+def _describe(settings: Sequence[Settings]) -> list[str]:
+    """By the keys that differ. In an ablation, that is only each variant's difference from the base."""
+    keys = _varying(settings)
+    distinct = list({tuple(each[key] for key in keys): each for each in settings}.values())
+
+    def differences(one: Settings, other: Settings) -> list[str]:
+        return [key for key in keys if one[key] != other[key]]
+
+    bases = [base for base in distinct if all(len(differences(base, other)) <= 1 for other in distinct)]
+    if len(keys) > 1 and bases:
+        return [", ".join(f"{key}={each[key]}" for key in differences(each, bases[0])) or "base" for each in settings]
+    return [", ".join(f"{key}={each[key]}" for key in keys) for each in settings]
+
+
+def _by_code(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]]:
+    """By a digest of their code. Each environment may have code of its own, so that counts only where it varies."""
+
+    def hashes(run: StoredRun, of_environment: bool) -> frozenset[str]:
+        own = env_code(run.config)
+        return frozenset(digest for name, digest in run.code_hashes.items() if (name in own) == of_environment)
+
+    edited = {game for game, each in by_game(runs).items() if len({hashes(run, True) for run in each}) > 1}
+
+    def version(run: StoredRun) -> str:
+        counted = hashes(run, False) | (hashes(run, True) if run.game in edited else frozenset())
+        return hashlib.sha256(json.dumps(sorted(counted)).encode()).hexdigest()[:8] if counted else "unknown"
+
+    return {version(each[0]): each for each in _split(runs, version)}
+
+
+def _unused(name: str, taken: Iterable[str]) -> str:
+    """A label may be the very name that another group gets from its settings."""
+    return _unused(f"{name}'", taken) if name in taken else name
+
+
+def _some(keys: Sequence[str]) -> str:
+    return ", ".join(keys[:5]) + f" and {len(keys) - 5} more" * (len(keys) > 5)

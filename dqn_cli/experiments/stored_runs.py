@@ -1,0 +1,89 @@
+"""Finding the runs under some folders, with what `dqn compare` needs to know of each."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from dqn_cli.config.atari import is_atari
+from dqn_cli.config.code import all_code
+from dqn_cli.config.schema import Config
+from dqn_cli.config.stored import read_stored
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.user_code import file_of
+from dqn_cli.envs.ids import rom_name
+from dqn_cli.experiments.reading import DamagedLogError, closing_score
+from dqn_cli.runs.directory import Record, RunDirectory
+from dqn_cli.runs.policy_file import read_policy
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    directory: RunDirectory
+    config: Config
+    record: Record
+    score: float | None
+    code_hashes: dict[str, str]
+
+    @cached_property
+    def game(self) -> str:
+        return game_of(self.config.env.id)
+
+    @property
+    def is_atari(self) -> bool:
+        return is_atari(self.config.env.id)
+
+
+def game_of(env_id: str) -> str:
+    """What tells environments apart. An Atari game has several ids, which differ only in their protocol."""
+    return rom_name(env_id) if is_atari(env_id) else env_id
+
+
+def by_game(runs: Iterable[StoredRun]) -> dict[str, list[StoredRun]]:
+    games = defaultdict(list)
+    for run in runs:
+        games[run.game].append(run)
+    return dict(games)
+
+
+def environment_names(runs: Sequence[StoredRun]) -> dict[str, str]:
+    """For each game, its id. A Python file loses its folder, unless that is needed to tell two apart."""
+    ids = {game: " or ".join(sorted({run.config.env.id for run in each})) for game, each in by_game(runs).items()}
+    short = {game: Path(name).name if file_of(name) else name for game, name in ids.items()}
+    return short if len(set(short.values())) == len(short) else ids
+
+
+def find_runs(folders: Sequence[Path]) -> tuple[list[StoredRun], list[str]]:
+    """The runs, and a warning for each that cannot be read."""
+    runs, warnings, seen = [], [], set()
+    for folder in folders:
+        records = (
+            sorted({*folder.rglob("run.json"), *folder.glob("*/run.json")}, key=lambda path: (len(path.parts), path))
+            if folder.is_dir()
+            else []
+        )
+        if not records:
+            raise InputError(f"{folder} holds no run. Give run directories, or the folder of a sweep.")
+        for directory in (RunDirectory(path.parent) for path in records if path.resolve() not in seen):
+            seen.add(directory.record.resolve())
+            try:
+                runs.append(_read_run(directory))
+            except DamagedLogError as error:
+                warnings.append(f"{error} Its run is left out.")
+            except InputError as error:
+                cause = str(error).partition("\n")[0]
+                warnings.append(f"{directory.path} cannot be read as a run, and is left out. {cause}")
+    return runs, warnings
+
+
+def _read_run(directory: RunDirectory) -> StoredRun:
+    record, config = directory.read_record(), read_stored(directory.config)
+    if record is None:
+        raise InputError(f"{directory.record} is damaged.")
+    # The environment's name is looked up now, so that a game which is not installed costs only its own runs.
+    game_of(config.env.id)
+    # Without its policy, which has the hashes, a run of unknown code stays apart from the runs of known code.
+    has_hashes = any(map(file_of, all_code(config))) and directory.last_policy.exists()
+    code_hashes = read_policy(directory.last_policy).code_hashes if has_hashes else {}
+    return StoredRun(directory, config, record, closing_score(directory), code_hashes)
