@@ -6,6 +6,7 @@ import pytest
 import toy_envs  # noqa: F401 (registers them)
 from helpers import QUICK
 from hypothesis import settings
+from systems import fails_to_import_without_posix, posix_feature_in
 
 import dqn_cli
 from dqn_cli.cli.app import main
@@ -15,6 +16,21 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 # Tests run side by side, and torch's threads spin while they wait for a core.
 hardware.physical_cores = lambda: 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    if sys.platform == "win32" and report.failed and (found := fails_to_import_without_posix(report.longreprtext)):
+        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, f"needs POSIX: {found[0]}")
+    return report
+
+
+def pytest_runtest_setup(item):
+    if sys.platform == "win32" and (feature := posix_feature_in(item.function)):
+        pytest.skip(f"needs POSIX: {feature}")
+    if sys.platform != "linux" and item.originalname.startswith("test_with_no_display"):
+        pytest.skip("only Linux can be without a display")
 
 
 @dataclass

@@ -2,12 +2,14 @@
 
 import json
 import os
-import shlex
+import shutil
 import sys
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
 import typer
+
+from dqn_cli.core.shell import quote, quote_program, users_shell
 
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key. It may be repeated.")
@@ -40,19 +42,24 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print the result as one JS
 
 
 def print_json(result: dict[str, Any], file: TextIO | None = None) -> None:
-    print(json.dumps(result), file=file, flush=True)
+    """JSON has no NaN or Infinity, so those become null."""
+    finite = json.loads(json.dumps(result), parse_constant=lambda _: None)
+    print(json.dumps(finite), file=file, flush=True)
 
 
 def quoted(path: Path) -> str:
     """The path as one shell word that no command takes for an option."""
-    return shlex.quote(f"./{path}" if str(path).startswith("-") else str(path))
+    word = path.as_posix()
+    return quote(f"./{word}" if word.startswith("-") else word, users_shell())
 
 
 def program(name: str) -> str:
     """How the user can run a program of this installation, whose folder may not be on their PATH."""
     if name == "dqn" and (launcher := os.environ.get("DQN_LAUNCHER")):
-        return shlex.quote(launcher)
+        return quote_program(launcher, users_shell())
     folder = Path(sys.executable).parent
-    if str(folder) in os.get_exec_path() or not (folder / name).exists():
+    if str(folder) in os.get_exec_path() or not shutil.which(name, path=folder):
         return name
-    return quoted((folder / name).relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder / name)
+    if folder.parent.is_relative_to(Path.cwd()):
+        folder = folder.relative_to(Path.cwd())
+    return quote_program(str(folder / name), users_shell())

@@ -1,7 +1,8 @@
 """Errors that are the user's to read: the command prints them without a traceback."""
 
-import shlex
 import sys
+
+from dqn_cli.core.shell import quote, quote_program, users_shell
 
 
 class DqnError(Exception):
@@ -25,5 +26,6 @@ class RunError(DqnError):
 
 
 def missing_extra(purpose: str, extra: str) -> InputError:
-    command = f"{shlex.quote(sys.executable)} -m pip install 'dqn-cli[{extra}]'"
+    shell, package = users_shell(), f"dqn-cli[{extra}]"
+    command = f"{quote_program(sys.executable, shell)} -m pip install {quote(package, shell)}"
     return InputError(f"{purpose} needs the {extra} extra. Install it with: {command}")

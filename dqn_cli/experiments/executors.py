@@ -63,8 +63,9 @@ class LocalExecutor:
             stdout=subprocess.PIPE,
             text=True,
             env=environment,
-            # A Ctrl-C then reaches it once, through us.
+            # Apart from our terminal or console, so that a Ctrl-C reaches it once, through us.
             start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),
         )
         self._running[task] = (process, gpu)
 
