@@ -51,9 +51,9 @@ class Learner:
         )
         self.calibration = Calibration(config.network, (self.online, self.target), ranks)
         self._config, self._rng, self._ranks = config, rng, ranks
-        self._passes = noisy_passes(config.learner)
+        self._passes = noisy_passes(config)
         self._record = self.backend.capture(self._add_statistics)
-        self._update = Update(self.objective, self.target, self._descend, self.optimizer.variant)
+        self._update = Update(self.objective, self.target, self._apply_gradients, self.optimizer.variant)
         self.refresh_target = self.backend.capture(self._move_target)
         # Summed on the device, so that an update never waits for it.
         self._statistic_sums = torch.zeros(len(STATISTICS), device=compute.device)
@@ -94,9 +94,9 @@ class Learner:
             raise RunError(DIVERGED)
         return torch.cat(priorities).cpu().numpy() if priorities else None
 
-    def _descend(self, loss: Loss, gradients: list[Tensor]) -> Tensor:
+    def _apply_gradients(self, loss: Loss, gradients: list[Tensor]) -> Tensor:
         self._ranks.average(gradients)
-        priorities: Tensor = self._record(loss, self.optimizer.descend(gradients))
+        priorities: Tensor = self._record(loss, self.optimizer.apply_gradients(gradients))
         return priorities
 
     @torch.no_grad()

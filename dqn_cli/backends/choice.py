@@ -28,7 +28,10 @@ MIN_PARAMETERS_FOR_GPU = 1_000_000
 
 def choose_compute(config: Config, spec: EnvSpec) -> Compute:
     network, device, names = config.network, _faster_device(config, spec), list(BACKENDS)
-    candidates = names if config.backend == "auto" else names[names.index(config.backend) :]
+    if config.backend != "auto":
+        candidates = names[names.index(config.backend) :]
+    else:
+        candidates = [name for name in names if name != "compiled" or not _torch_is_faster(config, device)]
     backend = next(name for name in candidates if BACKENDS[name].supports(config, spec, device))
     if config.precision == "auto":
         gains = network.is_large and not network.has_custom_torso and backend != "compiled"
@@ -44,6 +47,13 @@ def choose_compute(config: Config, spec: EnvSpec) -> Compute:
     else:
         threads = 1
     return Compute(device, bfloat16, min(threads, hardware.usable_cores()), backend)
+
+
+def _torch_is_faster(config: Config, device: torch.device) -> bool:
+    """Than the compiled kernels, which have only float32, and leave the grid torso's convolutions on one thread."""
+    if config.network.torso == "nature":
+        return config.precision == "auto" and has_native_bfloat16(device)
+    return config.network.torso == "grid" and config.threads not in ("auto", 1)
 
 
 def _faster_device(config: Config, spec: EnvSpec) -> torch.device:

@@ -30,7 +30,7 @@ class Update(NamedTuple):
 
     objective: Objective
     target: QNetwork
-    descend: Callable[[Loss, list[Tensor]], Tensor]
+    apply_gradients: Callable[[Loss, list[Tensor]], Tensor]
     """Takes the gradient step, and returns each transition's priority."""
     variant: Callable[[], str | None]
     """Updates of one variant do the same operations. None is for an update that needs the host along the way."""
@@ -70,7 +70,7 @@ class EagerBackend:
     def updates(self, update: Update, samples: Sequence[Sample]) -> Iterator[tuple[Loss, Tensor]]:
         """Takes an update for each sample, and gives its loss and priorities. The next may overwrite them."""
         for loss, gradients in self.gradients(update.objective, update.target, samples):
-            yield loss, update.descend(loss, gradients)
+            yield loss, update.apply_gradients(loss, gradients)
 
     def gradients(
         self, objective: Objective, target: QNetwork, samples: Sequence[Sample]

@@ -88,6 +88,8 @@ def conflicts(config: Config) -> Conflicts:
     min_capacity = max(learner.batch_size, env.num_envs * (env.frame_stack + learner.n_step + 2))
     if config.replay.capacity < min_capacity:
         yield "replay.capacity", f"must be at least {min_capacity:,} for this batch size, num_envs and n_step."
+    if config.replay.prioritized and not config.replay.with_replacement:
+        yield "replay.with_replacement", "prioritized replay always draws with replacement. Set it to true."
     if exploration.decay == "exponential":
         for key in ("noise_start", "noise_end") if config.network.head == "naf" else ("epsilon_start", "epsilon_end"):
             if getattr(exploration, key) == 0:
@@ -156,6 +158,14 @@ def cautions(config: Config) -> Iterator[str]:
         yield (
             f"The learning rate is 0 from step {config.optimizer.decay_steps:,} on, so the later steps learn nothing. "
             "To train on, start a new run with --init-from."
+        )
+    network = config.network
+    if network.separate_streams and not (network.dueling and network.hidden):
+        yield "network.separate_streams has no effect without network.dueling and a hidden layer."
+    if config.optimizer.name == "soap" and network.torso in ("nature", "data_efficient", "impala"):
+        yield (
+            f"SOAP suits small networks, and is slow on the {network.torso} torso. "
+            "Try --set 'optimizer={name: adam, lr: 3e-4, lr_end: null}'."
         )
     if config.eval.stop_at is not None and not config.eval.every:
         yield "eval.stop_at has no effect while eval.every is 0."

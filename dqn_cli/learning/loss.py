@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from dqn_cli.config.schema import LearnerConfig
+from dqn_cli.config.schema import Config, LearnerConfig
 from dqn_cli.learning.distances import distance
 from dqn_cli.learning.targets import greedy_returns, munchausen_reward, soft_returns
 from dqn_cli.networks.noise import Noise
@@ -42,7 +42,8 @@ def q_learning_loss(
     predicted = online(batch.observations, noise["online"]).returns_of(batch.actions)
     with torch.no_grad():
         scorer = target(batch.next_observations, noise["target"])
-        selector = online(batch.next_observations, noise["selector"]) if rule.double else scorer
+        selecting = online if rule.double else target
+        selector = selecting(batch.next_observations, noise["selector"]) if "selector" in noise else scorer
         if rule.munchausen:
             teacher = online if rule.munchausen_network == "online" else target
             q_values = teacher(batch.observations, noise["munchausen"]).q_values()
@@ -60,7 +61,10 @@ def q_learning_loss(
     return Loss(total, losses.detach(), q_values.detach(), td_target.mean())
 
 
-def noisy_passes(rule: LearnerConfig) -> dict[str, bool]:
+def noisy_passes(config: Config) -> dict[str, bool]:
     """The loss's passes, each of which needs noise of its own, and whether its images are shifted."""
     passes = {"online": True, "target": True}
-    return passes | ({"selector": True} if rule.double else {}) | ({"munchausen": False} if rule.munchausen else {})
+    # An action that wins on IQN's random fractions would be overrated by the same ones.
+    if config.learner.double or config.network.head == "implicit":
+        passes["selector"] = True
+    return passes | ({"munchausen": False} if config.learner.munchausen else {})

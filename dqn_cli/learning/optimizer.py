@@ -52,7 +52,7 @@ class Optimizer:
 
     def step(self, gradients: list[Tensor], step: int) -> Tensor:
         self.prepare(step)
-        return self.descend(gradients)
+        return self.apply_gradients(gradients)
 
     def prepare(self, step: int) -> None:
         """The host's part of a step, which a back end cannot capture."""
@@ -66,7 +66,7 @@ class Optimizer:
             return None
         return "observing" if self.soap and self.soap.observes else "plain"
 
-    def descend(self, gradients: list[Tensor]) -> Tensor:
+    def apply_gradients(self, gradients: list[Tensor]) -> Tensor:
         """Takes the prepared step. Returns the gradients' norm from before any clipping."""
         norm: Tensor = self._clip(gradients)
         if self._config.name == "rmsprop":

@@ -44,13 +44,15 @@ def problems(draw, torsos):
     categories = Part("categories", (2,), "int32", "int64", sizes=(3, 4), starts=(0, -1))
     network = {"torso": torso, "head": head, "hidden": draw(st.lists(st.integers(3, 70), max_size=3))}
     network |= {"center_pixels": False, "dueling": False}
-    network |= flags("noisy", "layer_norm", "normalize", "scale_values") | {"output_scale": one_of(1, 0.2)}
+    network |= flags("noisy", "layer_norm", "normalize", "scale_values", "share_only_layer")
+    network |= {"output_scale": one_of(1, 0.2)}
     learner = flags("double") | {"shift_pixels": 0, "value_bonus": one_of(0, 0.1), "target_tau": one_of(1, 0.3)}
     if torso == "mlp":
         parts = one_of([vector], [categories], [vector, categories])
     else:
         parts = [draw(images(torso)), *one_of([], [], [vector], [draw(images(torso))])]
-        network |= flags("center_pixels") | {"width": one_of(1, 1, 0.3, 0.7, 1.5), "pool_to": one_of(None, None, 2, 3)}
+        network |= flags("center_pixels", "scale_images")
+        network |= {"width": one_of(1, 1, 0.3, 0.7, 1.5), "pool_to": one_of(None, None, 2, 3)}
         network["spectral_norm"] = torso == "impala" and draw(st.booleans())
         learner["shift_pixels"] = one_of(0, 2, 7)
     if head == "naf":
@@ -59,7 +61,7 @@ def problems(draw, torsos):
         actions = choices(draw(st.integers(1, 19)))
         parts += one_of([], [Part("mask", (actions.count,), "uint8", "bool")])
         network |= flags("dueling", "separate_streams")
-        learner |= flags("munchausen") | {"munchausen_tau": 0.5}
+        learner |= flags("munchausen") | {"munchausen_tau": 0.5, "munchausen_network": one_of("target", "online")}
     learner["loss"] = one_of("huber", "mse") if head in ("scalar", "naf") else "huber"
     # A large eps, since Adam would otherwise turn the rounding of a tiny gradient into a whole step.
     optimizer = {"name": one_of("adam", "soap", "rmsprop"), "lr": 0.001, "lr_end": None, "eps": 0.1}
@@ -160,12 +162,8 @@ def test_the_pooled_torso_on_the_kernels(problem, rows, seed):
     check("compiled", problem, rows, seed)
 
 
-@settings(max_examples=20)
+@pytest.mark.parametrize("backend", [name for name in OTHERS if name != "threaded"])
+@settings(max_examples=40)
 @given(problems(["mlp"]), ROWS, SEEDS)
-def test_an_mlp_on_graphs(problem, rows, seed):
-    check("cuda_graph", problem, rows, seed)
-
-
-@given(problems(["mlp"]), ROWS, SEEDS)
-def test_an_mlp_on_the_kernels(problem, rows, seed):
-    check("compiled", problem, rows, seed)
+def test_any_mlp(backend, problem, rows, seed):
+    check(backend, problem, rows, seed)

@@ -198,12 +198,12 @@ def constant_rate(monkeypatch):
     def prepare(self, step):
         self.rate = self.learning_rate.at(step)
 
-    def descend(self, gradients, descend=Optimizer.descend):
+    def apply_gradients(self, gradients, apply_gradients=Optimizer.apply_gradients):
         self._rate.fill_(self.rate)
-        return descend(self, gradients)
+        return apply_gradients(self, gradients)
 
     monkeypatch.setattr(Optimizer, "prepare", prepare)
-    monkeypatch.setattr(Optimizer, "descend", descend)
+    monkeypatch.setattr(Optimizer, "apply_gradients", apply_gradients)
 
 
 def stale_inputs(monkeypatch):

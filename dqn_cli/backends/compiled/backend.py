@@ -12,6 +12,7 @@ from dqn_cli.backends.compiled.convolutions import image_features
 from dqn_cli.backends.compiled.tape import Tape
 from dqn_cli.backends.compute import Compute
 from dqn_cli.backends.eager import DrawnNoise, EagerBackend, Objective, Sample, upload, upload_noise
+from dqn_cli.backends.kernels.compiler import can_compile
 from dqn_cli.backends.kernels.threads import ThreadPool
 from dqn_cli.config.atari import is_atari
 from dqn_cli.config.schema import Config
@@ -24,6 +25,7 @@ SPARSE_TORSOS = ("pooled", "compact", "data_efficient", "nature")
 TORSOS = ("mlp", "grid", *SPARSE_TORSOS)
 HEADS = ("scalar", "categorical", "quantile", "implicit", "naf")
 LOSSES = ("huber", "mse")
+OPTIMIZERS = ("adam", "rmsprop", "soap")
 # The keys of `network` and `learner` that may differ from the schema's defaults.
 SWITCHES = {
     *("torso", "width", "pool_to", "hidden", "head", "atoms", "v_min", "v_max", "dueling", "separate_streams", "noisy"),
@@ -59,7 +61,8 @@ class CompiledBackend(EagerBackend):
                 return False
         is_listed = network.torso in TORSOS and network.head in HEADS and config.learner.loss in LOSSES
         switches = network.model_dump(exclude_defaults=True) | config.learner.model_dump(exclude_defaults=True)
-        return is_listed and switches.keys() <= SWITCHES and device.type == "cpu" and config.precision != "bf16"
+        can_run = device.type == "cpu" and config.precision != "bf16" and can_compile()
+        return can_run and is_listed and config.optimizer.name in OPTIMIZERS and switches.keys() <= SWITCHES
 
     def greedy(self, observations: Array, noise: DrawnNoise | None = None) -> Array:
         def inputs(put: Put) -> Any:

@@ -28,17 +28,17 @@ SWITCHES = {
     "network": {
         *("torso", "width", "spectral_norm", "pool_to", "hidden", "head", "atoms", "v_min", "v_max", "dueling"),
         *("separate_streams", "noisy", "noisy_sigma", "layer_norm", "center_pixels", "normalize", "scale_values"),
-        "output_scale",
+        *("output_scale", "scale_images", "share_only_layer"),
     },
     "learner": {
         *("gamma", "n_step", "n_step_end", "decay_steps", "double", "loss", "value_bonus", "shift_pixels"),
-        *("munchausen", "munchausen_tau", "munchausen_alpha", "munchausen_floor"),
+        *("munchausen", "munchausen_tau", "munchausen_alpha", "munchausen_floor", "munchausen_network"),
         *("batch_size", "learning_starts", "update_every", "target_every", "target_tau"),
     },
     "optimizer": {"name", "lr", "lr_end", "decay_steps", "eps", "clip_value", "clip_norm"},
     "replay": {
         *("capacity", "prioritized", "priority", "priority_offset", "alpha", "beta_start", "beta_end", "beta_steps"),
-        "compress",
+        *("compress", "with_replacement"),
     },
 }
 
@@ -86,7 +86,7 @@ class CudaGraphBackend(EagerBackend):
 
         def whole(*tensors: Any) -> tuple[Loss, Tensor]:
             loss = update.objective(*networks, *tensors)
-            priorities = update.descend(loss, self.backward(loss))
+            priorities = update.apply_gradients(loss, self.backward(loss))
             # An autograd graph that lived on would tie the next backward pass to this one's stream.
             return loss._replace(total=loss.total.detach()), priorities
 

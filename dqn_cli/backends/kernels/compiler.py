@@ -19,6 +19,12 @@ Kernel = Callable[[int, int], None]
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _KERNELS: list[Kernel] = []
+# The holder of the lock may have been suspended.
+MAX_WAIT_SECONDS = 60
+
+
+def can_compile() -> bool:
+    return not numba.config.DISABLE_JIT
 
 
 def kernel(function: Kernel) -> Kernel:
@@ -45,9 +51,9 @@ def compiled_kernels() -> dict[Kernel, Any]:
         if folder:
             # Processes that start together wait for the first. Without the lock each merely compiles for itself.
             with suppress(OSError, NotImplementedError):
-                stack.enter_context(FileLock(folder / "compiling.lock"))
+                stack.enter_context(FileLock(folder / "compiling.lock", timeout=MAX_WAIT_SECONDS))
         stack.enter_context(event.install_listener("numba:compile", _Announcer(is_kept=bool(folder))))
-        return {function: _compile(function, is_kept=bool(folder)) for function in _KERNELS}
+        return {function: _compile(function, folder) for function in _KERNELS}
 
 
 def _cache_folder() -> Path | None:
@@ -57,12 +63,16 @@ def _cache_folder() -> Path | None:
         return None
 
 
-def _compile(function: Kernel, is_kept: bool) -> Any:
-    try:
-        return numba.cfunc("void(int64, int64)", cache=is_kept, **_OPTIONS)(function)
-    except Exception:
-        # A full disk or a damaged cache must not cost a run. A real fault comes again.
-        return numba.cfunc("void(int64, int64)", **_OPTIONS)(function)
+def _compile(function: Kernel, folder: Path | None) -> Any:
+    if folder:
+        # A full disk or a damaged cache must not cost a run. A real fault comes again below.
+        with suppress(Exception):
+            return numba.cfunc("void(int64, int64)", cache=True, **_OPTIONS)(function)
+        # So that the next run keeps a good copy.
+        with suppress(OSError):
+            for path in folder.glob(f"*.{function.__qualname__}-*.nb[ic]"):
+                path.unlink()
+    return numba.cfunc("void(int64, int64)", **_OPTIONS)(function)
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
