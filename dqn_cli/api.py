@@ -2,13 +2,14 @@
 
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dqn_cli.config.code import env_code, require_trust
+from dqn_cli.config.from_python import layer_of
 from dqn_cli.config.loading import Sources, read_overrides, read_sources, resolve, stack
-from dqn_cli.config.schema import Config, Origin
+from dqn_cli.config.schema import Config, EnvConfig, Origin
 from dqn_cli.config.stored import not_named_in
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
@@ -21,23 +22,24 @@ if TYPE_CHECKING:
     from dqn_cli.training.job import TrainResult
 
 PathLike = str | os.PathLike[str]
+Settings = Mapping[str, Any]
 
 
-def load_config(path: PathLike | None, overrides: Sequence[str] = ()) -> Config:
-    """The resolved, read-only config of a YAML file or a preset. `overrides` are `KEY=VALUE`, as for `--set`.
+def load_config(path: PathLike | Settings | None, overrides: Sequence[str] = ()) -> Config:
+    """The resolved, read-only config of a file, a preset or a dict. `overrides` are `KEY=VALUE`, as for `--set`.
 
     With `env=ID` among them, `path` may be None. The environment is made once, since defaults follow from it.
     """
     from dqn_cli.envs.factory import probe_spec
 
-    sources = read_sources(path, _listed(overrides))
+    sources = read_sources(layer_of(path) if isinstance(path, Mapping) else path, _listed(overrides))
     config = resolve(sources, probe_spec)
     config._origin = Origin(sources, config.model_dump())
     return config
 
 
 def train(
-    config: Config | PathLike,
+    config: Config | PathLike | Settings,
     run_dir: PathLike | None = None,
     callbacks: Sequence[Callback] = (),
     *,
@@ -58,10 +60,14 @@ def train(
         # A continued run is compared only with what the user wrote, as the rest may follow from a raised budget.
         is_as_loaded = config._origin.values == config.model_dump()
         sources = config._origin.sources if is_as_loaded else Sources([], [Layer(config.model_dump(mode="json"))], None)
+    elif isinstance(config, Mapping):
+        sources = read_sources(layer_of(config))
     elif isinstance(config, str | os.PathLike):
         sources = read_sources(config)
     else:
-        raise InputError(f"config should be a path, or come from load_config, not be a {type(config).__name__}.")
+        raise InputError(
+            f"config should be a path, a dict, or come from load_config, not be a {type(config).__name__}."
+        )
     with stop_signals(owns_process=False) as stop:
         directory = None if run_dir is None else RunDirectory(Path(run_dir))
         job = define_job(sources, directory, _path(init_from), trust_code=trust_code)
@@ -72,23 +78,35 @@ def train(
 
 
 def evaluate(
-    checkpoint: PathLike,
+    checkpoint: PathLike | Callable[..., Any],
     episodes: int = 30,
     *,
+    env: str | Callable[..., Any] | Settings | EnvConfig | None = None,
     seed: int = 0,
     epsilon: float | None = None,
     device: str = "auto",
     overrides: Sequence[str] = (),
     trust_code: bool = False,
 ) -> "Evaluation":
-    """Does what `dqn eval` does, and returns the fields of its `--json`."""
+    """Does what `dqn eval` does, and returns the fields of its `--json`.
+
+    In place of a checkpoint it takes any function from observation to action, which needs `env`.
+    """
+    from dqn_cli.envs.factory import probe_spec
     from dqn_cli.evaluation.loading import open_policy
-    from dqn_cli.evaluation.scoring import score_policy
+    from dqn_cli.evaluation.scoring import score_function, score_policy
 
     if episodes < 1 or seed < 0 or not 0 <= (epsilon or 0) <= 1:
         raise InputError("episodes should be 1 or more, seed 0 or more, and epsilon between 0 and 1.")
-    policy = open_policy(_path(checkpoint), _listed(overrides), device, trust_code)
-    return score_policy(policy, episodes, seed, epsilon, on_episode=lambda: None)
+    settings = {} if env is None else {"env": env.model_dump(mode="json") if isinstance(env, EnvConfig) else env}
+    sources = read_sources(layer_of(settings), _listed(overrides))
+    if not callable(checkpoint):
+        return score_policy(
+            open_policy(_path(checkpoint), sources.written, device, trust_code), episodes, seed, epsilon
+        )
+    if not sources.stacked().env_id:
+        raise InputError('A function needs an environment to play. Pass env="CartPole-v1", say, or env=config.env.')
+    return score_function(checkpoint, resolve(sources, probe_spec).env, episodes, seed, epsilon or 0.0)
 
 
 def load_policy(checkpoint: PathLike, *, overrides: Sequence[str] = (), trust_code: bool = False) -> "Policy":
@@ -96,8 +114,9 @@ def load_policy(checkpoint: PathLike, *, overrides: Sequence[str] = (), trust_co
     from dqn_cli.evaluation.loading import open_policy
     from dqn_cli.evaluation.policy import Policy
 
-    opened = open_policy(_path(checkpoint), _listed(overrides), "cpu", trust_code, with_env=False)
-    code = not_named_in(stack(read_overrides(overrides)), env_code(opened.config))
+    changes = read_overrides(_listed(overrides))
+    opened = open_policy(_path(checkpoint), changes, "cpu", trust_code, with_env=False)
+    code = not_named_in(stack(changes), env_code(opened.config))
     return Policy(opened, check_env_code=lambda: require_trust(code, opened.path, trust_code))
 
 

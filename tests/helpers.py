@@ -38,6 +38,13 @@ VECTOR = EnvSpec((Part("vector", (1,), "float32", "float32"),), 1, choices(2))
 CONTINUOUS = EnvSpec((Part("vector", (3,), "float32", "float32"),), 1, ContinuousActions((-2.0, 0.0), (2.0, 5.0), (2,)))
 PIXELS = image_spec((84, 84))
 SMALL_IMAGES = image_spec((16, 16))
+EXAMPLES = Path(__file__).parents[1] / "examples"
+ALL_EXAMPLES = (
+    f"exploration.rule={EXAMPLES / 'softmax.py'}:softmax",
+    f"learner.extra_losses={EXAMPLES / 'next_features.py'}:NextFeatures",
+    f"replay.sampler={EXAMPLES / 'recent.py'}:Recent",
+    f"network.head={EXAMPLES / 'hl_gauss.py'}:HLGauss",
+)
 QUICK = (
     "env.num_envs=4",
     "learner.update_every=2",

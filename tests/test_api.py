@@ -41,7 +41,7 @@ class Recorder(Callback):
 def test_the_public_names():
     functions, classes = (
         {"load_config", "train", "evaluate", "load_policy"},
-        {"Callback", "DqnError", "InputError", "RunError"},
+        {"Callback", "DqnError", "InputError", "RunError", "ExplorationView", "LossView", "SamplerView"},
     )
     assert set(dqn_cli.__all__) == functions | classes
 

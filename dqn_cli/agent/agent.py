@@ -3,8 +3,11 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from dqn_cli.agent.exploration import make_explorer
+from dqn_cli.agent.exploration import Explorer, make_explorer
 from dqn_cli.agent.learner import LatePriorities, Learner, Watcher
+from dqn_cli.agent.plugins.exploration import RuleExplorer
+from dqn_cli.agent.plugins.sampling import PluginSampler
+from dqn_cli.agent.plugins.state import load_states, saved_states
 from dqn_cli.agent.self_check import checked_learner
 from dqn_cli.backends.choice import require_cuda_for_graphs
 from dqn_cli.backends.compute import Compute, unrepeatable_kernels
@@ -40,8 +43,15 @@ class Agent:
         if initial_weights:
             # These weights were learnt against the statistics that came with them.
             self.learner.calibration.freeze()
-        self.explorer = make_explorer(config, spec, generator(seed, Stream.EXPLORATION, *ranks.seed_index))
-        self.replay = Replay(config, spec, generator(seed, Stream.REPLAY, *ranks.seed_index))
+        plugins = list(self.learner.extra_losses.terms) if self.learner.extra_losses else []
+        rng = generator(seed, Stream.EXPLORATION, *ranks.seed_index)
+        own_rule = RuleExplorer(config, spec, rng, self.learner.q_values) if config.exploration.rule else None
+        self.explorer: Explorer = own_rule or make_explorer(config, spec, rng)
+        rng = generator(seed, Stream.REPLAY, *ranks.seed_index)
+        self._own_sampler = PluginSampler(config, rng) if config.replay.sampler else None
+        self.replay = Replay(config, spec, rng, self._own_sampler)
+        plugins += [each.plugin for each in (own_rule, self._own_sampler) if each]
+        self._plugins = {f"{plugin.key}: {plugin.name}": plugin.call for plugin in plugins}
         self.watcher: Watcher | None = None
         self._config, self._ranks = config, ranks
         self._beta = Linear(config.replay.beta_start, config.replay.beta_end, config.replay.beta_steps or 0)
@@ -63,6 +73,8 @@ class Agent:
     def start(self, observations: Array, step: int) -> None:
         """Begins the warm-up, on the first observations of new episodes."""
         self.replay.start(observations)
+        if isinstance(self.explorer, RuleExplorer):
+            self.explorer.end_episodes(np.ones(len(observations), np.bool_))
         self._warm_up_ends = step + self._config.learner.learning_starts
 
     def act(self, observations: Array, step: int) -> Array:
@@ -102,6 +114,8 @@ class Agent:
             steps = due[first : first + MAX_BATCHES_AT_ONCE]
             self.learner.calibration.end_warm_up(self.replay)
             beta, n_step = self._beta.at(steps[0]), round(self._n_step.at(steps[0]))
+            if self._own_sampler:
+                self._own_sampler.step = steps[0]
             drawn = self.replay.sample(self._config.learner.batch_size, beta, len(steps), n_step)
             priorities = self.learner.update(drawn, steps, self.watcher)
             # Only now, when the device has these updates to get on with.
@@ -131,6 +145,8 @@ class Agent:
     def state_dict(self, with_replay: bool) -> State:
         self._take_late_priorities()
         state: State = {"learner": self.learner.state_dict(), "explorer": self.explorer.state_dict()}
+        if self._plugins:
+            state["plugins"] = saved_states(self._plugins)
         return state | ({"replay": self.replay.state_dict(), "warm_up_ends": self._warm_up_ends} if with_replay else {})
 
     def load_state_dict(self, state: State) -> None:
@@ -139,6 +155,7 @@ class Agent:
             say(f"This resume is not exact, as no two runs of this config are on this device: {'; '.join(reasons)}.")
         self.learner.load_state_dict(state["learner"])
         self.explorer.load_state_dict(state["explorer"])
+        load_states(self._plugins, state.get("plugins", {}))
         if "replay" in state:
             self.replay.load_state_dict(state["replay"])
             self._warm_up_ends = state["warm_up_ends"]

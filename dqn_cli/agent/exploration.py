@@ -98,7 +98,7 @@ class ActionNoise:
     def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator) -> None:
         assert isinstance(spec.actions, ContinuousActions)
         settings = config.exploration
-        self._scale = _decay(config, settings.noise_start, settings.noise_end)
+        self._scale = decay(config, settings.noise_start, settings.noise_end)
         self._memory = 1 - settings.noise_theta if settings.noise == "ornstein_uhlenbeck" else 0.0
         self._random_steps = config.learner.learning_starts
         self._spec = spec
@@ -135,12 +135,12 @@ def make_explorer(config: Config, spec: EnvSpec, rng: np.random.Generator) -> Ex
     settings = config.exploration
     epsilon: Schedule = Jump(1, 0, config.learner.learning_starts)
     if config.uses_epsilon:
-        epsilon = _decay(config, settings.epsilon_start, settings.epsilon_end)
+        epsilon = decay(config, settings.epsilon_start, settings.epsilon_end)
     if settings.max_repeat > 1:
         return PersistentEpsilonGreedy(epsilon, spec, rng, config)
     return EpsilonGreedy(epsilon, spec, rng)
 
 
-def _decay(config: Config, start: float, end: float) -> Schedule:
+def decay(config: Config, start: float, end: float) -> Schedule:
     shape = Linear if config.exploration.decay == "linear" else Exponential
     return shape(start, end, config.exploration.decay_steps or 0, config.exploration_delay)

@@ -11,10 +11,11 @@ import torch
 from torch import Tensor
 
 from dqn_cli.agent.calibration import Calibration
+from dqn_cli.agent.plugins.losses import ExtraLosses
 from dqn_cli.backends.choice import BACKENDS
 from dqn_cli.backends.compute import Compute
 from dqn_cli.backends.cuda_graph.device import start_download
-from dqn_cli.backends.eager import Sample, Update
+from dqn_cli.backends.eager import Objective, Sample, Update, upload_noise
 from dqn_cli.config.schema import Config
 from dqn_cli.core.errors import RunError
 from dqn_cli.core.experience import Array, Batch, State
@@ -45,9 +46,13 @@ class Learner:
         self.updates = 0
         self.compute = compute
         self.backend = BACKENDS[compute.backend](network, compute)
-        self.objective = partial(q_learning_loss, rule=config.learner)
+        self.objective: Objective = partial(q_learning_loss, rule=config.learner)
+        self.extra_losses: ExtraLosses | None = None
+        if config.learner.extra_losses:
+            self.objective = self.extra_losses = ExtraLosses(config, self.objective, network, ranks.seed_index)
+            self.backend.parameters += self.extra_losses.parameters
         self.optimizer = Optimizer(
-            config.optimizer, network.learnt_parameters(), self.backend.capture, self.backend.STAYS_ON_DEVICE
+            config.optimizer, self.backend.parameters, self.backend.capture, self.backend.STAYS_ON_DEVICE
         )
         self.calibration = Calibration(config.network, (self.online, self.target), ranks)
         self._config, self._rng, self._ranks = config, rng, ranks
@@ -63,6 +68,13 @@ class Learner:
         """With whatever noise the network has."""
         return self.backend.greedy(observations, self.online.draw_noise(len(observations), self._rng))
 
+    @torch.no_grad()
+    def q_values(self, observations: Array) -> Array:
+        """With whatever noise the network has."""
+        online = self.online
+        noise = upload_noise(online.draw_noise(len(observations), self._rng), online.upload)
+        return self.backend.forward(online, online.inputs(observations), noise).q_values().cpu().numpy()
+
     def with_noise(self, batch: Batch) -> Sample:
         draw = partial(self.online.draw_noise, len(batch.actions), self._rng)
         return batch, {name: draw(shifts) for name, shifts in self._passes.items()}
@@ -77,8 +89,10 @@ class Learner:
             if watcher:
                 watcher.update_start(step, batch)
             self.optimizer.prepare(step)
+            if self.extra_losses:
+                self.extra_losses.step = step
             loss, priority = next(pending)
-            if self._config.replay.prioritized:
+            if self._config.replay.uses_priorities:
                 priorities.append(priority.clone())
             if self.optimizer.soap and self.optimizer.soap.refreshes:
                 # Unlike processors round differently, and finding the axes magnifies that until the ranks part ways.
@@ -112,7 +126,7 @@ class Learner:
         for target, online in zip(self.target.parameters(), self.online.parameters(), strict=True):
             target.copy_(online) if tau == 1 else target.lerp_(online, tau)
         if self.online.has_state:
-            for target_buffer, buffer in zip(self.target.torso.buffers(), self.online.torso.buffers(), strict=True):
+            for target_buffer, buffer in zip(self.target.buffers(), self.online.buffers(), strict=True):
                 target_buffer.copy_(buffer)
 
     def take_statistics(self) -> dict[str, float]:
@@ -121,9 +135,10 @@ class Learner:
             return {}
         self.check_finite()
         means = (self._statistic_sums / self._updates_summed).tolist()
+        extra = self.extra_losses.take_means(self._updates_summed) if self.extra_losses else {}
         self._statistic_sums.zero_()
         self._updates_summed = 0
-        return dict(zip(STATISTICS, means, strict=True))
+        return dict(zip(STATISTICS, means, strict=True)) | extra
 
     def check_finite(self) -> None:
         """Raises unless all that would be saved is finite."""
@@ -143,6 +158,7 @@ class Learner:
             "updates": self.updates,
             "statistic_sums": self._statistic_sums.cpu().numpy(),
             "updates_summed": self._updates_summed,
+            **({"extra_losses": self.extra_losses.state_dict()} if self.extra_losses else {}),
         }
 
     def load_state_dict(self, state: State) -> None:
@@ -154,6 +170,8 @@ class Learner:
         self.updates = state["updates"]
         self._statistic_sums.copy_(torch.tensor(state["statistic_sums"]))
         self._updates_summed = state["updates_summed"]
+        if self.extra_losses:
+            self.extra_losses.load_state_dict(state["extra_losses"])
 
 
 def _finite(download: LatePriorities) -> Array:

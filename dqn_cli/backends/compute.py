@@ -15,7 +15,7 @@ from dqn_cli.core.errors import InputError
 # By default, cuDNN rounds float32 to the 10 bits of TF32, and may add in any order. cuBLAS needs no
 # CUBLAS_WORKSPACE_CONFIG, as torch gives each stream a workspace of its own.
 _EXACT_CUDA_SETTINGS = (
-    (torch.backends.cudnn.conv, "fp32_precision", "ieee"),
+    (torch.backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
     (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
     (torch.backends.cudnn, "deterministic", True),
     (torch.backends.cudnn, "benchmark", False),
@@ -76,6 +76,8 @@ def unrepeatable_kernels(config: Config, device: torch.device) -> list[str]:
         "the categorical head's projection adds in no fixed order on CUDA": network.head == "categorical",
         "the gradient of network.pool_to adds in no fixed order on CUDA": network.pool_to is not None,
         "your torso may use CUDA kernels that are not deterministic": network.has_custom_torso,
+        "your plug-ins may use CUDA kernels that are not deterministic": network.custom_head
+        or config.learner.extra_losses,
     }
     return [reason for reason, holds in reasons.items() if holds]
 

@@ -92,11 +92,11 @@ class EagerBackend:
         # Only the gradient's pass may move a spectral norm's estimate or a user's batch statistics.
         trains = network.has_state and torch.is_grad_enabled()
         if trains:
-            network.torso.train()
+            network.train()
         with torch.autocast(network.device.type, torch.bfloat16) if self._bfloat16 else nullcontext():
             values = network.forward(parts, noise)
         if trains:
-            network.torso.eval()
+            network.eval()
         return values
 
     def backward(self, loss: Loss) -> list[Tensor]:

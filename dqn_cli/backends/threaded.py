@@ -26,7 +26,7 @@ from dqn_cli.networks.values import ActionValues
 Result = TypeVar("Result")
 Layer = nn.Conv2d | nn.Linear
 
-# Not a user's torso, which may be unsafe to run in two threads at once.
+# Not a user's torso or head, which may be unsafe to run in two threads at once.
 TORSOS = ("nature", "compact", "pooled", "data_efficient", "impala")
 # A smaller matrix product is done before the second thread has woken.
 MIN_LINEAR_WEIGHTS = 250_000
@@ -45,7 +45,7 @@ class ThreadedBackend(EagerBackend):
 
     @staticmethod
     def supports(config: Config, spec: EnvSpec, device: torch.device) -> bool:
-        return device.type == "cpu" and config.network.torso in TORSOS
+        return device.type == "cpu" and config.network.torso in TORSOS and not config.network.has_user_code
 
     def gradients(
         self, objective: Objective, target: QNetwork, samples: Sequence[Sample]

@@ -8,6 +8,7 @@ import typer
 from dqn_cli.cli import shared
 from dqn_cli.cli.shared import AsJson, Checkpoint, EnvOverrides, EpisodeSeed, TrustCode
 from dqn_cli.cli.streams import results_only
+from dqn_cli.config.loading import read_overrides
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import describe_protocol, say, table
 
@@ -35,7 +36,7 @@ def command(
     from dqn_cli.evaluation.scoring import score_policy
 
     with results_only():
-        policy = open_policy(checkpoint, overrides or (), device, trust_code)
+        policy = open_policy(checkpoint, read_overrides(overrides or ()), device, trust_code)
         say(f"Evaluating {policy.path}, from step {policy.step:,}.")
         evaluation = score_policy(policy, episodes, seed, epsilon)
     if as_json:

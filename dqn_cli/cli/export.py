@@ -8,6 +8,7 @@ import typer
 
 from dqn_cli.cli.shared import Checkpoint, TrustCode
 from dqn_cli.cli.streams import results_only
+from dqn_cli.config.loading import read_overrides
 from dqn_cli.core.errors import InputError, missing_extra
 from dqn_cli.core.files import check_writable
 from dqn_cli.core.messages import say, table
@@ -32,7 +33,7 @@ def command(
     from dqn_cli.evaluation.loading import open_policy
 
     with results_only():
-        policy = open_policy(checkpoint, overrides or (), "cpu", trust_code, with_env=False)
+        policy = open_policy(checkpoint, read_overrides(overrides or ()), "cpu", trust_code, with_env=False)
         say(f"Exporting {policy.path}, from step {policy.step:,}.")
         difference = export_onnx(policy.network, onnx)
     spec = policy.network.spec

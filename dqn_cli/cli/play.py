@@ -9,6 +9,7 @@ import typer
 
 from dqn_cli.cli.shared import Checkpoint, EnvOverrides, EpisodeSeed, TrustCode
 from dqn_cli.cli.streams import results_only
+from dqn_cli.config.loading import read_overrides
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.core.signals import stop_signals
@@ -61,7 +62,7 @@ def command(
         )
 
     with results_only():
-        policy = open_policy(checkpoint, overrides or (), device="cpu", trust_code=trust_code)
+        policy = open_policy(checkpoint, read_overrides(overrides or ()), device="cpu", trust_code=trust_code)
         say(f"Playing {policy.path}, from step {policy.step:,}.")
         with stop_signals() as stop:
             stop.defer()

@@ -1,7 +1,7 @@
 """The words that `dqn train` closes with."""
 
 from dqn_cli.cli.shared import program, quoted
-from dqn_cli.config.code import all_code
+from dqn_cli.config.code import all_code, playing_code
 from dqn_cli.training.job import Job, TrainResult
 
 
@@ -11,7 +11,8 @@ def closing_words(job: Job, result: TrainResult, ranks: int) -> str:
         f"\n{outcome} after {result.steps:,} steps and {result.updates:,} updates, in {duration(result.seconds)} "
         f"({result.steps_per_second:,.0f} steps/s)."
     )
-    run = quoted(job.directory.path) + (" --trust-code" if all_code(job.config) else "")
+    code = all_code(job.config) if result.status == "interrupted" else playing_code(job.config)
+    run = quoted(job.directory.path) + (" --trust-code" if code else "")
     if result.status == "interrupted" and ranks > 1:
         return (
             f"{summary} The run is saved. To continue, give torchrun {ranks} ranks:\n  -m dqn_cli train --resume {run}"

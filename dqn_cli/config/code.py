@@ -1,17 +1,25 @@
 """The places where a config names Python code."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from dqn_cli.config.schema import Config
-from dqn_cli.core import kept_code
+from dqn_cli.core import held_code, kept_code
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.user_code import file_hash, file_of, own_files, source_of
 
 # Importing these runs nothing that dqn does not run anyway.
 _OWN_IMPORTS = ("ale_py", "gymnasium")
+PLUGIN_PATHS = (
+    ("network", "head"),
+    ("learner", "extra_losses"),
+    ("exploration", "rule"),
+    ("replay", "sampler"),
+    ("callbacks",),
+)
+_CODE_PATHS = (("env",), ("env", "wrappers"), ("network", "torso"), *PLUGIN_PATHS)
 
 
 def env_code(config: Config) -> list[str]:
@@ -25,16 +33,23 @@ def env_code(config: Config) -> list[str]:
 
 
 def network_code(config: Config) -> list[str]:
-    return [config.network.torso] if config.network.has_custom_torso else []
+    """All that a policy needs in order to act."""
+    network = config.network
+    return [network.torso] * network.has_custom_torso + ([network.custom_head.id] if network.custom_head else [])
+
+
+def playing_code(config: Config) -> list[str]:
+    return env_code(config) + network_code(config)
 
 
 def all_code(config: Config) -> list[str]:
-    return env_code(config) + network_code(config)
+    return list(dict.fromkeys(playing_code(config) + [plugin.id for _, plugin in config.plugins()]))
 
 
 def code_hashes(references: list[str]) -> dict[str, str]:
     """The SHA-256 of the user's files, as they were read for this run."""
-    return {name: file_hash(path) for name, path in _files(references).items()}
+    in_memory = {name: digest for name in references if (digest := held_code.source_hash(name))}
+    return {name: file_hash(path) for name, path in _files(references).items()} | in_memory
 
 
 def changed_files(stored_hashes: dict[str, str], references: list[str]) -> list[Path]:
@@ -53,6 +68,7 @@ def _files(references: list[str]) -> dict[str, Path]:
 
 def require_trust(references: list[str], source: Path, trust_code: bool) -> None:
     """Stored files are data: code that one of them names is imported only if the user allows it."""
+    references = [reference for reference in references if not held_code.is_held(reference)]
     if references and not (trust_code or os.environ.get("DQN_TRUST_CODE") == "1"):
         names = " and ".join(sorted({repr(source_of(reference) or reference) for reference in references}))
         raise InputError(
@@ -74,17 +90,30 @@ def anchor_files(values: dict[str, Any], folder: Path) -> None:
 
 
 def rewrite_references(values: dict[str, Any], rewrite: Callable[[str], str]) -> None:
-    def visit(holder: Any, key: str | int) -> None:
+    for holder, key in code_places(values):
         if isinstance(holder[key], str):
             holder[key] = rewrite(holder[key])
-        elif isinstance(holder[key], dict) and isinstance(holder[key].get("id"), str):
-            visit(holder[key], "id")
 
-    env, network = values.get("env"), values.get("network")
-    if env:
-        visit(values, "env")
-    if isinstance(env, dict) and isinstance(wrappers := env.get("wrappers"), list):
-        for index in range(len(wrappers)):
-            visit(wrappers, index)
-    if isinstance(network, dict) and "torso" in network:
-        visit(network, "torso")
+
+def code_places(values: dict[str, Any]) -> Iterator[tuple[Any, str | int]]:
+    """Where unvalidated settings may name code: each dict or list, and the key or index in it."""
+
+    def within(holder: Any, key: Any) -> Iterator[tuple[Any, str | int]]:
+        value = holder[key]
+        if isinstance(value, list) or is_by_position(value):
+            for inner in range(len(value)) if isinstance(value, list) else value:
+                yield from within(value, inner)
+        elif not isinstance(value, dict):
+            yield holder, key
+        elif "id" in value:
+            yield value, "id"
+
+    for *section, key in _CODE_PATHS:
+        holder = values.get(section[0]) if section else values
+        if isinstance(holder, dict) and key in holder:
+            yield from within(holder, key)
+
+
+def is_by_position(value: Any) -> bool:
+    """Whether it changes some items of a list, as `learner.extra_losses.0.kwargs.weight=2` does."""
+    return isinstance(value, dict) and bool(value) and all(str(key).isdecimal() for key in value)

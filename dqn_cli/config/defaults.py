@@ -4,7 +4,7 @@ from typing import Any
 
 from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, is_atari
 from dqn_cli.config.presets import preset_files
-from dqn_cli.config.resolving import MIN_SIDES
+from dqn_cli.config.resolving import MIN_SIDES, REPLACED_BY_PLUGINS
 from dqn_cli.config.schema import Config, NetworkConfig
 from dqn_cli.config.yaml_io import Layer, read_file
 from dqn_cli.core.spec import ContinuousActions, EnvSpec
@@ -43,6 +43,14 @@ def network_defaults(network: NetworkConfig) -> Layer:
     """What follows from the rest of the network."""
     head_needs_a_layer = network.noisy or (network.dueling and network.separate_streams)
     return Layer({"network": {"share_only_layer": not (network.has_one_layer and head_needs_a_layer)}})
+
+
+def replaced_by_plugins(given: Config) -> Layer:
+    """It goes over the defaults and the presets, and under what the user wrote."""
+    values: dict[str, dict[str, Any]] = {}
+    for plugin_key in {key for key, _ in given.plugins()} & REPLACED_BY_PLUGINS.keys():
+        values[plugin_key.partition(".")[0]] = dict(REPLACED_BY_PLUGINS[plugin_key])
+    return Layer(values)
 
 
 def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
@@ -115,7 +123,7 @@ def _for_vectors(given: Config) -> dict[str, Any]:
         "env": {"num_envs": 8},
         "network": {"hidden": [128, 128], "layer_norm": True, "normalize": True, "scale_values": True},
         "learner": {
-            "loss": "mse" if given.network.head == "scalar" else "huber",
+            "loss": "mse" if given.network.head == "scalar" or given.network.custom_head else "huber",
             "batch_size": 128,
             "update_every": 4,
             "target_every": 200,

@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidatorFunctionWrapHandler, WrapValidator
 
 # Below 2**53, so a count stays exact as a float.
 MAX_COUNT = 10**15
@@ -71,8 +71,21 @@ def with_tuples(value: Any) -> Any:
     return list(map(with_tuples, value)) if isinstance(value, list) else value
 
 
-def wrapper_shorthand(value: Any) -> Any:
+def id_shorthand(value: Any) -> Any:
     return {"id": value} if isinstance(value, str) else value
+
+
+def listed(value: Any) -> Any:
+    """One plug-in needs no brackets, and none may be `null`."""
+    is_one = isinstance(value, str) or (isinstance(value, dict) and "id" in value)
+    return [value] if is_one else [] if value is None else value
+
+
+def _reference(value: str) -> str:
+    source, _, name = value.rpartition(":")
+    if not (source and name.isidentifier()):
+        raise ValueError("should be ./file.py:Name or package.module:Name")
+    return value
 
 
 AnyCase = BeforeValidator(_lower_case)
@@ -87,5 +100,6 @@ PositiveShare = Annotated[float, Field(gt=0, le=1, allow_inf_nan=False), BeforeV
 Threads = Annotated[Literal["auto"] | PositiveCount, WrapValidator(_auto_or_count)]
 AnyText = Annotated[str, Field(min_length=1)]
 Label = Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_number_as_text)]
+Reference = Annotated[str, AfterValidator(_reference)]
 Torso = Annotated[str, BeforeValidator(_torso)]
 Device = Annotated[str, BeforeValidator(_device)]

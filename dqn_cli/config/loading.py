@@ -9,16 +9,25 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dqn_cli.config.code import anchor_files
-from dqn_cli.config.defaults import KEYS_THAT_MOVE_DEFAULTS, default_layers, fitted, network_defaults, without
+from dqn_cli.config.code import PLUGIN_PATHS, anchor_files, is_by_position
+from dqn_cli.config.defaults import (
+    KEYS_THAT_MOVE_DEFAULTS,
+    default_layers,
+    fitted,
+    network_defaults,
+    replaced_by_plugins,
+    without,
+)
+from dqn_cli.config.fields import id_shorthand, listed
 from dqn_cli.config.messages import did_you_mean, explain, locate
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.resolving import Conflicts, conflicts, env_conflicts, fill_in, space_conflicts
 from dqn_cli.config.schema import SECTIONS, Config, EnvConfig
-from dqn_cli.config.yaml_io import MAX_DEPTH, Layer, read_assignment, read_file, single_setting
+from dqn_cli.config.yaml_io import MAX_DEPTH, KeyPath, Layer, read_assignment, read_file, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec
 
+_NAMING_CODE = (*PLUGIN_PATHS, ("env", "wrappers"))
 Probe = Callable[[EnvConfig], EnvSpec]
 """Makes the environment to see its spaces, and raises `InputError` for one that cannot be used."""
 
@@ -41,10 +50,13 @@ class Sources:
 
 
 def read_sources(
-    path: str | os.PathLike[str] | None, overrides: Sequence[str] = (), flags: Mapping[str, Any] | None = None
+    path: str | os.PathLike[str] | Layer | None, overrides: Sequence[str] = (), flags: Mapping[str, Any] | None = None
 ) -> Sources:
-    """`flags` are top-level keys, and None where they were not given."""
-    files = {} if path is None else _with_parents(_find(os.fspath(path), Path(), origin=None), seen=())
+    """A layer counts as a file in the working folder. `flags` are top-level keys, and None where not given."""
+    if isinstance(path, Layer):
+        files = _with_parents(Path("<dict>"), (), path)
+    else:
+        files = {} if path is None else _with_parents(_find(os.fspath(path), Path(), origin=None), seen=())
     presets = {file: layer for file, layer in files.items() if file in preset_files().values()}
     own_files = [layer for file, layer in files.items() if file not in presets]
     given = [single_setting((key,), value, f"--{key}") for key, value in (flags or {}).items() if value is not None]
@@ -80,7 +92,7 @@ def resolve(sources: Sources, probe: Probe | None = None) -> Config:
 def _with_defaults(sources: Sources, spec: EnvSpec | None) -> Layer:
     given = _parse(sources.stacked())
     presets = (fitted(preset, given, spec) for preset in sources.presets)
-    layers = [*default_layers(given, spec), *presets, *sources.written]
+    layers = [*default_layers(given, spec), *presets, replaced_by_plugins(given), *sources.written]
     return stack([network_defaults(_parse(stack(layers)).network), *layers])
 
 
@@ -119,8 +131,8 @@ def _find(name: str, folder: Path, origin: str | None) -> Path:
     raise InputError(f"{origin}: extends: {problem}{hint}" if origin else problem + hint)
 
 
-def _with_parents(path: Path, seen: tuple[Path, ...]) -> dict[Path, Layer]:
-    layer = read_file(path)
+def _with_parents(path: Path, seen: tuple[Path, ...], layer: Layer | None = None) -> dict[Path, Layer]:
+    layer = layer or read_file(path)
     anchor_files(layer.values, path.parent)
     parent_name = layer.values.pop("extends", None)
     if parent_name is None:
@@ -151,9 +163,19 @@ def stack(layers: Iterable[Layer]) -> Layer:
     return stacked
 
 
-def _merge(below: Any, above: Any) -> Any:
+def _merge(below: Any, above: Any, path: KeyPath = ()) -> Any:
+    if path in _NAMING_CODE and is_by_position(above) and isinstance(items := listed(below), list) and items:
+        if beyond := [key for key in above if int(key) >= len(items)]:
+            raise InputError(f"{'.'.join(path)} has {len(items)} item(s), counted from 0, so there is no {beyond[0]}.")
+        return [_merge(item, above.get(str(index), {}), path) for index, item in enumerate(items)]
+    if path in _NAMING_CODE and isinstance(above, dict | str) and isinstance(below, dict | str):
+        # Settings stay with a plug-in whose file moves, and do not pass to another.
+        old, new = id_shorthand(below), id_shorthand(above)
+        if len({str(each["id"]).rpartition(":")[2] for each in (old, new) if "id" in each}) > 1 or below == above:
+            return above
+        below, above = old, new
     if isinstance(below, dict) and isinstance(above, dict):
-        return below | {key: _merge(below.get(key), value) for key, value in above.items()}
+        return below | {key: _merge(below.get(key), value, (*path, key)) for key, value in above.items()}
     return above
 
 

@@ -9,11 +9,13 @@ from typing import Any
 
 from pydantic_core import ErrorDetails
 
+from dqn_cli.config.code import PLUGIN_PATHS
 from dqn_cli.config.fields import TORSOS
 from dqn_cli.config.other_tools import OTHER_NAMES
 from dqn_cli.config.schema import SECTIONS, declared_keys
 from dqn_cli.config.yaml_io import KeyPath, Layer
 
+_PLUGIN_PREFIXES = tuple(f"{'.'.join(path)}." for path in PLUGIN_PATHS)
 _EXPECTED = {
     "model_type": "should be a section of `key: value` lines",
     "dict_type": "should be a section of `key: value` lines",
@@ -36,6 +38,8 @@ def explain(settings: Layer, error: ErrorDetails) -> str:
     path = tuple(map(str, error["loc"]))
     if path[:2] == ("env", "wrappers") and error["type"] in ("extra_forbidden", "missing", "model_type"):
         return locate(settings, path, "write a wrapper as its name, or as {id: NAME, kwargs: {...}}.")
+    if ".".join(path).startswith(_PLUGIN_PREFIXES) and error["type"] in ("extra_forbidden", "missing", "model_type"):
+        return locate(settings, path, "write a plug-in as ./file.py:Name, or as {id: ./file.py:Name, kwargs: {...}}.")
     if error["type"] == "extra_forbidden":
         return locate(settings, path, f"unknown key. {_key_hint(path, error['input'])}")
     expected = _EXPECTED.get(error["type"]) or re.sub(r"^(Value error, |Input |String )", "", error["msg"])

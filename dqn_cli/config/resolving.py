@@ -1,5 +1,6 @@
 """The rules that involve more than one key, or a key and the environment."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +18,19 @@ HORIZONS = (
     ("learner", "decay_steps"),
 )
 MIN_SIDES = {"nature": 36, "compact": 28, "pooled": 28, "data_efficient": 25, "grid": 1, "impala": 1}
-_ATOMS = {"categorical": 51, "quantile": 32, "implicit": 8}
+# The keys of its own section whose job a plug-in takes over, with the values that turn them off.
+REPLACED_BY_PLUGINS: dict[str, dict[str, Any]] = {
+    "network.head": {
+        "dueling": False,
+        "separate_streams": False,
+        "noisy": False,
+        "scale_values": False,
+        "output_scale": 1,
+    },
+    "exploration.rule": {"max_repeat": 1},
+    "replay.sampler": {"prioritized": False, "with_replacement": True},
+}
+_ATOMS: dict[object, int] = {"categorical": 51, "quantile": 32, "implicit": 8}
 _ATARI_KWARG_KEYS = {
     "repeat_action_probability": "env.sticky_actions",
     "frameskip": "env.frame_skip",
@@ -84,6 +97,13 @@ def conflicts(config: Config) -> Conflicts:
     env, learner, exploration = config.env, config.learner, config.exploration
     yield from env_conflicts(env)
     yield from _network_conflicts(config)
+    for plugin_key, plugin in config.plugins():
+        section = plugin_key.partition(".")[0]
+        for key, off in REPLACED_BY_PLUGINS.get(plugin_key, {}).items():
+            if getattr(getattr(config, section), key) != off:
+                yield f"{section}.{key}", f"{plugin.name} ({plugin_key}) takes its place. Set it to {json.dumps(off)}."
+    if exploration.rule and config.network.head == "naf":
+        yield "exploration.rule", "chooses among discrete actions, and NAF's are continuous. Remove it."
     # Each environment's ring must hold a stack, an n-step window and an episode's end at once.
     min_capacity = max(learner.batch_size, env.num_envs * (env.frame_stack + learner.n_step + 2))
     if config.replay.capacity < min_capacity:

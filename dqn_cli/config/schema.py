@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PrivateAttr
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PrivateAttr, TypeAdapter
 from pydantic.fields import FieldInfo
 
 from dqn_cli.config.fields import (
@@ -18,11 +18,13 @@ from dqn_cli.config.fields import (
     Positive,
     PositiveCount,
     PositiveShare,
+    Reference,
     Seed,
     Share,
     Threads,
     Torso,
-    wrapper_shorthand,
+    id_shorthand,
+    listed,
 )
 
 
@@ -35,6 +37,33 @@ class Section(BaseModel):
 class Wrapper(Section):
     id: Annotated[str, Field(min_length=1)]
     kwargs: dict[str, JsonValue] = Field(default={})
+
+
+class Plugin(Section):
+    id: Reference
+    kwargs: dict[str, JsonValue] = Field(default={})
+
+    @property
+    def name(self) -> str:
+        return self.id.rpartition(":")[2]
+
+    def __str__(self) -> str:
+        settings = ", ".join(f"{key}={value}" for key, value in self.kwargs.items())
+        return f"{self.name}({settings})" if settings else self.name
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+
+NamedPlugin = Annotated[Plugin, BeforeValidator(id_shorthand)]
+Plugins = Annotated[tuple[NamedPlugin, ...], BeforeValidator(listed)]
+HeadName = Annotated[Literal["scalar", "categorical", "quantile", "implicit", "naf"], AnyCase]
+
+
+def _head(value: Any) -> Any:
+    """Tries only the form that is meant, since the errors of both would be noise."""
+    is_plugin = isinstance(value, dict | Plugin) or (isinstance(value, str) and (":" in value or ".py" in value))
+    return Plugin.model_validate(id_shorthand(value)) if is_plugin else TypeAdapter(HeadName).validate_python(value)
 
 
 class EnvConfig(Section):
@@ -50,7 +79,7 @@ class EnvConfig(Section):
     `difficulty`, `full_action_space` and `obs_type: ram`."""
     eval_kwargs: dict[str, JsonValue] = Field(default={})
     """Laid over `kwargs` in every evaluation, and in `dqn play`."""
-    wrappers: tuple[Annotated[Wrapper, BeforeValidator(wrapper_shorthand)], ...] = ()
+    wrappers: tuple[Annotated[Wrapper, BeforeValidator(id_shorthand)], ...] = ()
     """Applied in order. Each is a name in `gymnasium.wrappers`, `package.module:Class` or `./file.py:Class`; with
     arguments, `{id: NAME, kwargs: {...}}`."""
     workers: Annotated[Count, Field(le=1_024)] = 0
@@ -110,8 +139,9 @@ class NetworkConfig(Section):
     one cell."""
     hidden: tuple[PositiveCount, ...] = (256, 256)
     """Widths of the fully connected layers after the torso."""
-    head: Annotated[Literal["scalar", "categorical", "quantile", "implicit", "naf"], AnyCase] = "scalar"
-    """`scalar` is DQN, `categorical` C51, `quantile` QR-DQN and `implicit` IQN. `naf` is for continuous actions."""
+    head: Annotated[HeadName | Plugin, BeforeValidator(_head)] = "scalar"
+    """`scalar` is DQN, `categorical` C51, `quantile` QR-DQN and `implicit` IQN. `naf` is for continuous actions.
+    `./file.py:Class` is [your own](plugins.md#a-head)."""
     atoms: Annotated[PositiveCount, Field(le=10_000)] | None = None
     """Points of a return's distribution. `null` means 51 for `categorical`, 32 for `quantile`, and 8 random fractions
     in each pass for `implicit`."""
@@ -160,6 +190,14 @@ class NetworkConfig(Section):
     def has_custom_torso(self) -> bool:
         return ":" in self.torso
 
+    @property
+    def custom_head(self) -> Plugin | None:
+        return self.head if isinstance(self.head, Plugin) else None
+
+    @property
+    def has_user_code(self) -> bool:
+        return self.has_custom_torso or self.custom_head is not None
+
 
 class LearnerConfig(Section):
     """What is learnt, and how often."""
@@ -190,6 +228,8 @@ class LearnerConfig(Section):
     """The network whose policy gives the bonus."""
     value_bonus: Number = 0
     """Subtract this multiple of the mean predicted Q from the loss."""
+    extra_losses: Plugins = ()
+    """[Your own terms](plugins.md#an-extra-loss), which are added to the loss."""
     shift_pixels: Annotated[Count, Field(le=64)] = 0
     """Shift each sampled image at random by up to this, as augmentation. It comes after `network.center_pixels`."""
     batch_size: PositiveCount = 64
@@ -228,6 +268,8 @@ class OptimizerConfig(Section):
 class ExplorationConfig(Section):
     """Epsilon-greedy for discrete actions, and noise for continuous ones. Both follow the same schedule."""
 
+    rule: NamedPlugin | None = None
+    """[Your own choice of actions](plugins.md#an-exploration-rule), in place of epsilon-greedy."""
     epsilon_start: Share = 1.0
     """Epsilon at step 0."""
     epsilon_end: Share = 0.02
@@ -260,6 +302,8 @@ class ReplayConfig(Section):
     """Frames kept, over all environments: one for each step, and one more for each episode's end."""
     prioritized: bool = False
     """Draw transitions by their priority (Schaul et al., 2016), not uniformly."""
+    sampler: NamedPlugin | None = None
+    """[Your own choice of transitions](plugins.md#a-sampler), in place of uniform or prioritized draws."""
     with_replacement: bool = True
     """With `false`, a uniform batch holds no transition twice."""
     priority: Annotated[Literal["td_error", "loss"], AnyCase] = "td_error"
@@ -276,6 +320,10 @@ class ReplayConfig(Section):
     """The step at which beta reaches its end. `null` means `steps`."""
     compress: bool = False
     """Keep frames in memory as lz4. The samples are the same; Atari needs a small part of the memory."""
+
+    @property
+    def uses_priorities(self) -> bool:
+        return self.prioritized or self.sampler is not None
 
 
 class EvalConfig(Section):
@@ -339,6 +387,10 @@ class Config(Section):
     threads: Threads = "auto"
     """Threads for the network, never more than the cores that the process may use. `auto` is one for a small
     network. On the compiled back end their number changes no result."""
+    callbacks: Plugins = ()
+    """[Your own code](plugins.md#callbacks), which watches the run."""
+    tracking: Annotated[Literal["wandb", "mlflow"] | None, AnyCase] = None
+    """Also send the config and every logged scalar to [this tracker](experiments.md#trackers)."""
     env: EnvConfig
     network: NetworkConfig = NetworkConfig()
     learner: LearnerConfig = LearnerConfig()
@@ -355,7 +407,19 @@ class Config(Section):
 
     @property
     def uses_epsilon(self) -> bool:
-        return self.network.head != "naf" and (not self.network.noisy or self.exploration.with_noisy_layers)
+        has_other_rule = self.network.head == "naf" or self.exploration.rule is not None
+        return not has_other_rule and (not self.network.noisy or self.exploration.with_noisy_layers)
+
+    def plugins(self) -> list[tuple[str, Plugin]]:
+        """Each with its key."""
+        by_key: dict[str, list[Plugin | None]] = {
+            "network.head": [self.network.custom_head],
+            "learner.extra_losses": list(self.learner.extra_losses),
+            "exploration.rule": [self.exploration.rule],
+            "replay.sampler": [self.replay.sampler],
+            "callbacks": list(self.callbacks),
+        }
+        return [(key, plugin) for key, plugins in by_key.items() for plugin in plugins if plugin]
 
 
 SECTIONS: dict[str, type[Section]] = {

@@ -8,7 +8,7 @@ from typing import Any
 
 from dqn_cli.config.atari import atari_defaults, is_atari
 from dqn_cli.config.code import rewrite_references
-from dqn_cli.config.loading import Sources, read_overrides, stack, validate
+from dqn_cli.config.loading import Sources, stack, validate
 from dqn_cli.config.messages import locate
 from dqn_cli.config.resolving import HORIZONS
 from dqn_cli.config.schema import Config, declared_keys
@@ -17,7 +17,10 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.user_code import file_of, source_of
 
 # Keys and sections that a run can change without becoming another run.
-CHANGEABLE = ("steps", "label", "eval", "checkpoint", "backend", "device", "precision", "threads", "env.workers")
+CHANGEABLE = (
+    *("steps", "label", "tracking", "eval", "checkpoint"),
+    *("backend", "device", "precision", "threads", "env.workers"),
+)
 
 
 def read_stored(path: Path) -> Config:
@@ -28,17 +31,13 @@ def read_stored(path: Path) -> Config:
         raise InputError(f"{path} is damaged. Mend it, or delete it to use the checkpoint's copy.\n{error}") from None
 
 
-def for_evaluation(config: Config, overrides: Sequence[str], device: str) -> Config:
+def for_evaluation(config: Config, changes: Layer, device: str) -> Config:
     """A policy's config with some of its environment's keys changed, for use on the given device."""
-    changes = stack(read_overrides(overrides))
     for key, value in changes.values.items():
-        moves_torso = (
-            key == "network"
-            and config.network.has_custom_torso
-            and isinstance(value, dict)
-            and list(value) == ["torso"]
-        )
-        if key != "env" and not moves_torso:
+        own = {"torso"} if config.network.has_custom_torso else set()
+        own |= {"head"} if config.network.custom_head else set()
+        moves_code = key == "network" and isinstance(value, dict) and value.keys() <= own
+        if key != "env" and not moves_code:
             raise InputError(locate(changes, (key,), "only env.* keys can be changed for a trained policy."))
     stored = config.model_dump(mode="json") | {"env": config.env.for_evaluation().model_dump(mode="json")}
     if changes.env_id not in (None, config.env.id) and is_atari(config.env.id):
@@ -109,7 +108,7 @@ def _placeless(reference: str) -> str:
 
 
 def _follow_moves(stored: dict[str, Any], changes: Layer) -> None:
-    """When the environment's file has moved, wrappers and a torso from the same file move with it."""
+    """When the environment's file has moved, wrappers, a torso and plug-ins from the same file move with it."""
     old, new = file_of(stored["env"]["id"]), file_of(changes.env_id or "")
     if old and new:
         rewrite_references(stored, lambda name: f"{new}:{name.rpartition(':')[2]}" if file_of(name) == old else name)
@@ -118,6 +117,6 @@ def _follow_moves(stored: dict[str, Any], changes: Layer) -> None:
 def _refusal(run_name: str, flag: str, differences: Sequence[str]) -> InputError:
     return InputError(
         f"{run_name} holds a run with other settings:\n  " + "\n  ".join(differences) + "\n"
-        "Only steps, label, eval.*, checkpoint.*, env.workers, backend, device, precision and threads can change. "
-        f"Restore the others, or choose a new {flag}."
+        "Only steps, label, tracking, eval.*, checkpoint.*, env.workers, backend, device, precision and threads can "
+        f"change. Restore the others, or choose a new {flag}."
     )

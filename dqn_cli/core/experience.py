@@ -60,3 +60,9 @@ class Episode:
     """Whether a step limit ended it."""
     info: dict[str, float] = field(default_factory=dict)
     """The last value that it reported for each key of `env.log_info`."""
+
+
+def read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view

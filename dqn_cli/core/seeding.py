@@ -15,6 +15,8 @@ class Stream(IntEnum):
     EXPLORATION = 4
     REPLAY = 5
     LEARNER = 6
+    EXTRA_LOSS_WEIGHTS = 7
+    EXTRA_LOSSES = 8
 
 
 def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:

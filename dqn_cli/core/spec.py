@@ -115,6 +115,13 @@ class DiscreteActions:
     def decode(self, action: Any) -> Any:
         return self.table[action].copy() if self.shape else int(action) + self.starts[0]
 
+    def encode(self, action: Any) -> Any:
+        """Raises ValueError or TypeError unless it is in the space."""
+        entries = np.asarray(action, float).reshape(len(self.sizes)) - self.starts
+        if not (entries % 1 == 0).all():
+            raise ValueError("it is no whole number")
+        return np.ravel_multi_index(tuple(entries.astype(np.int64)), self.sizes)
+
     def blank(self, count: int) -> Array:
         return np.zeros(count, np.int32)
 
@@ -138,6 +145,10 @@ class ContinuousActions:
     def decode(self, action: Any) -> Any:
         # Rounding can leave a float32 just outside a float64 bound.
         return np.clip(action, self.low, self.high).astype(self.dtype).reshape(self.shape)
+
+    def encode(self, action: Any) -> Any:
+        """Raises ValueError or TypeError unless it has the space's size and is finite."""
+        return np.asarray_chkfinite(action, np.float32).reshape(self.count)
 
     def blank(self, count: int) -> Array:
         return np.zeros((count, self.count), np.float32)
@@ -205,6 +216,16 @@ class EnvSpec:
         pairs = zip(self.parts, self.split(observations), strict=True)
         return [array if self.is_stacked(part) else array[:, -1] for part, array in pairs]
 
+    def nested(self, arrays: Sequence[Any]) -> Any:
+        """One observation in its space's dicts and tuples, from an array for each observed part."""
+        return _nested([(part.path, array) for part, array in zip(self.observed_parts, arrays, strict=True)])
+
+    def by_name(self, arrays: Sequence[Any]) -> Any:
+        """An array for each part, as users' code is given them: the only one as it is, or else a dict."""
+        return (
+            arrays[0] if len(arrays) == 1 else {part.name: each for part, each in zip(self.parts, arrays, strict=True)}
+        )
+
     def is_stacked(self, part: Part) -> bool:
         return self.frame_stack > 1 and part.kind != "mask"
 
@@ -231,6 +252,14 @@ class EnvSpec:
     def _byte_ranges(self) -> list[slice]:
         edges = accumulate((part.size * np.dtype(part.dtype).itemsize for part in self.parts), initial=0)
         return [slice(*span) for span in pairwise(edges)]
+
+
+def _nested(leaves: Sequence[tuple[tuple[str | int, ...], Any]]) -> Any:
+    if not leaves[0][0]:
+        return leaves[0][1]
+    keys = dict.fromkeys(path[0] for path, _ in leaves)
+    inner = {key: _nested([(path[1:], leaf) for path, leaf in leaves if path[0] == key]) for key in keys}
+    return tuple(inner.values()) if list(keys) == list(range(len(keys))) else inner
 
 
 def flat_mask(actions: DiscreteActions | ContinuousActions, mask: Any, layout: str = "auto") -> Array:

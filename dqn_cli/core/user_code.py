@@ -1,6 +1,5 @@
 """Python code that a config names, as `package.module:Name` or `./file.py:Name`."""
 
-import ast
 import hashlib
 import importlib
 import importlib.util
@@ -11,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dqn_cli.core import kept_code
+from dqn_cli.core import held_code, kept_code
 from dqn_cli.core.errors import InputError
 
 
@@ -36,6 +35,8 @@ def own_files(reference: str) -> dict[str, Path]:
 
     The file that the reference names goes by the reference.
     """
+    if held_code.is_held(reference):
+        return {}
     if path := file_of(reference):
         path = path.absolute()
         _, *others = kept_code.read_with_imports([path], _import_folders(path))
@@ -61,6 +62,8 @@ def load(reference: str) -> Any:
 
 
 def import_source(reference: str) -> ModuleType:
+    if held_code.is_held(reference):
+        return held_code.module_with(reference)
     path = file_of(reference)
     try:
         with kept_code.in_force():

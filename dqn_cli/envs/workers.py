@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.core import kept_code
+from dqn_cli.core import held_code, kept_code
 from dqn_cli.core.errors import DqnError, RunError
 from dqn_cli.core.experience import Array, State, Step
 from dqn_cli.core.signals import STOP_SIGNALS
@@ -44,7 +44,9 @@ class WorkerEnvs:
         self._pipes: list[Connection] = []
         self._processes: list[multiprocessing.process.BaseProcess] = []
         # A plain id may have been registered by the caller's own script or notebook.
-        registration = cloudpickle.dumps(None if source_of(config.id) else find_registration(config.id))
+        registration = None if source_of(config.id) else find_registration(config.id)
+        held = held_code.among([config.id, *(wrapper.id for wrapper in config.wrappers)])
+        from_caller = cloudpickle.dumps((registration, held))
         # Never forked: that is unsafe once torch has threads or a GPU.
         context = multiprocessing.get_context("spawn")
         atexit.register(self.close)
@@ -52,7 +54,7 @@ class WorkerEnvs:
             with _stop_signals_held():
                 for share in shares:
                     ours, theirs = context.Pipe()
-                    arguments = (theirs, config, len(share), registration, kept_code.sources)
+                    arguments = (theirs, config, len(share), from_caller, kept_code.sources)
                     process = context.Process(target=_serve, args=arguments)
                     self._pipes.append(ours)
                     with theirs:
@@ -135,9 +137,7 @@ def _stop_signals_held() -> Iterator[None]:
 
 
 @kept_code.in_force()
-def _serve(
-    pipe: Connection, config: EnvConfig, count: int, pickled_registration: bytes, sources: dict[Path, bytes]
-) -> None:
+def _serve(pipe: Connection, config: EnvConfig, count: int, from_caller: bytes, sources: dict[Path, bytes]) -> None:
     kept_code.sources.update(sources)
     # Ctrl-C and schedulers signal the whole group, and the trainer needs its workers in order to save.
     for number in STOP_SIGNALS:
@@ -146,7 +146,8 @@ def _serve(
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:
         # It comes from the trainer's memory, never from a file.
-        registration = pickle.loads(pickled_registration)
+        registration, held = pickle.loads(from_caller)
+        held_code.objects.update(held)
         with closing(GymEnvs(make_copies(config, count, registration), config)) as envs:
             reply: Any = envs.spec
             while (request := _exchange(pipe, reply)) is not None:

@@ -8,11 +8,12 @@ import numpy as np
 
 from dqn_cli.backends.compute import choose_device
 from dqn_cli.config.atari import is_atari
-from dqn_cli.config.code import all_code, changed_files, network_code, require_trust
-from dqn_cli.config.loading import read_overrides, stack
+from dqn_cli.config.code import changed_files, network_code, playing_code, require_trust
+from dqn_cli.config.loading import stack
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import comparable, for_evaluation, not_named_in
-from dqn_cli.core import user_code
+from dqn_cli.config.yaml_io import Layer
+from dqn_cli.core import held_code, user_code
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.core.spec import DiscreteActions, EnvSpec
@@ -34,7 +35,7 @@ class OpenPolicy:
 
 def open_policy(
     checkpoint: Path | None,
-    overrides: Sequence[str] = (),
+    changes: Sequence[Layer] = (),
     device: str = "auto",
     trust_code: bool = False,
     with_env: bool = True,
@@ -42,9 +43,9 @@ def open_policy(
     """Without `with_env`, the environment is neither imported nor checked."""
     path = find_policy(checkpoint)
     stored = read_policy(path)
-    config = for_evaluation(stored.config, overrides, device)
-    code = all_code(config) if with_env else network_code(config)
-    require_trust(not_named_in(stack(read_overrides(overrides)), code), path, trust_code)
+    config = for_evaluation(stored.config, stack(changes), device)
+    code = playing_code(config) if with_env else network_code(config)
+    require_trust(not_named_in(stack(changes), code), path, trust_code)
     user_code.see_edits(code)
     warn_of_changes(stored, code)
     if with_env:
@@ -59,7 +60,9 @@ def open_policy(
 
 
 def warn_of_changes(stored: StoredPolicy, code: list[str]) -> None:
-    for file in changed_files(stored.code_hashes, code):
+    hashes = {name: held_code.source_hash(name) for name in held_code.among(code)}
+    redefined = [name for name, digest in hashes.items() if digest and stored.code_hashes.get(name, digest) != digest]
+    for file in (*changed_files(stored.code_hashes, code), *redefined):
         say(f"Warning: {file} is not the code that this policy was trained with: its hash differs.")
 
 
@@ -84,7 +87,7 @@ def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -
     if differences := [f"network.{key}: {written[key]}" for key in found if found[key] != wanted[key]]:
         raise InputError(f"{path} has another network. To use its weights, set {', '.join(differences)}.")
     if weight_shapes(config.network, spec) != {name: array.shape for name, array in stored.weights.items()}:
-        cause = f"does not fit {config.network.torso} as it is now" if config.network.has_custom_torso else "is damaged"
+        cause = f"does not fit {' and '.join(own)} as it is now" if (own := network_code(config)) else "is damaged"
         raise InputError(f"{path} {cause}: its weights are not those of the network that it describes.")
     if not all(np.isfinite(array).all() for array in stored.weights.values()):
         raise InputError(f"{path} is damaged: some of its weights are NaN or infinite.")

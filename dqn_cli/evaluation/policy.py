@@ -1,6 +1,6 @@
 """The policy that `load_policy` returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -28,20 +28,21 @@ class Policy:
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best action, as the environment takes it. With a mask, like `info["action_mask"]`, the best allowed."""
-        values = self._values(observation)
-        if mask is None:
-            return self._spec.actions.decode(values.greedy()[0].numpy())
-        if isinstance(self._spec.actions, ContinuousActions):
-            raise InputError("A mask is for discrete actions, and this policy's are continuous. Leave it out.")
+        return self._act([observation], [mask])[0]
+
+    def act_batch(self, observations: Any, masks: Any = None) -> Array:
+        """An action for each, in one pass. It takes a list of observations, or a vector environment's batch."""
         try:
-            allowed = flat_mask(self._spec.actions, mask, self._config.env.mask_layout)
-        except ValueError as error:
-            raise InputError(f"The policy got an action mask {error}.") from None
-        return self._spec.actions.decode(np.where(allowed, values.q_values()[0].numpy(), -np.inf).argmax())
+            rows = observations if isinstance(observations, list) else self._rows(observations)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"The policy got a batch {error}. Give a list of observations.") from None
+        if not rows or (masks is not None and len(masks) != len(rows)):
+            raise InputError("act_batch needs one observation or more, and as many masks if it gets any.")
+        return np.array(self._act(rows, [None] * len(rows) if masks is None else masks))
 
     def q_values(self, observation: Any, action: Any = None) -> Any:
         """An array with each discrete action's Q-value. For continuous actions, a float: that of the given `action`."""
-        values, actions = self._values(observation), self._spec.actions
+        values, actions = self._values([observation]), self._spec.actions
         if not isinstance(actions, ContinuousActions):
             if action is not None:
                 raise InputError(
@@ -61,13 +62,31 @@ class Policy:
         config = for_scoring(self._config.env)
         return StackFrames(make_env(config), config.frame_stack) if config.frame_stack > 1 else make_env(config)
 
-    def _values(self, observation: Any) -> ActionValues:
+    def _act(self, observations: Sequence[Any], masks: Sequence[Any]) -> list[Any]:
+        values, actions = self._values(observations), self._spec.actions
+        if all(mask is None for mask in masks):
+            return list(map(actions.decode, values.greedy().numpy()))
+        if isinstance(actions, ContinuousActions):
+            raise InputError("A mask is for discrete actions, and this policy's are continuous. Leave it out.")
         try:
-            stacks = [self._stack(part, observation) for part in self._spec.parts]
+            allowed = [flat_mask(actions, mask, self._config.env.mask_layout) for mask in masks]
+        except ValueError as error:
+            raise InputError(f"The policy got an action mask {error}.") from None
+        return list(map(actions.decode, np.where(allowed, values.q_values().numpy(), -np.inf).argmax(axis=1)))
+
+    def _rows(self, batch: Any) -> list[Any]:
+        arrays = [part.pick(batch) for part in self._spec.observed_parts]
+        if any(array.ndim == 0 or len(array) != len(arrays[0]) for array in arrays):
+            raise ValueError("whose arrays have no first axis of one length")
+        return [self._spec.nested(row) for row in zip(*arrays, strict=True)]
+
+    def _values(self, observations: Sequence[Any]) -> ActionValues:
+        try:
+            rows = [[self._stack(part, observation) for part in self._spec.parts] for observation in observations]
         except ValueError as error:
             raise InputError(f"The policy got an observation {error}. Give one, as policy.make_env() does.") from None
-        frames = [self._spec.join(arrays) for arrays in zip(*stacks, strict=True)]
-        return self._network.values(np.array([frames], self._spec.frame_dtype))
+        frames = [[self._spec.join(arrays) for arrays in zip(*stacks, strict=True)] for stacks in rows]
+        return self._network.values(np.array(frames, self._spec.frame_dtype))
 
     def _stack(self, part: Part, observation: Any) -> Array:
         depth = self._spec.frame_stack

@@ -8,10 +8,11 @@ from dataclasses import dataclass
 
 from dqn_cli.config.code import env_code
 from dqn_cli.experiments.stored_runs import StoredRun, by_game
+from dqn_cli.runs.directory import RunDirectory
 
 # These change neither what is learnt nor how it is scored.
 _INCIDENTAL = (
-    *("seed", "label", "backend", "device", "threads", "checkpoint."),
+    *("seed", "label", "tracking", "backend", "device", "threads", "checkpoint."),
     *("env.workers", "env.log_info", "eval.every", "eval.starts"),
 )
 _BY_ENVIRONMENT = "by environment"
@@ -44,7 +45,7 @@ def group_runs(runs: Sequence[StoredRun]) -> Grouping:
             for run in family:
                 settings[run.directory] |= dict.fromkeys(keys, _BY_ENVIRONMENT)
 
-    descriptions = {}
+    descriptions: dict[RunDirectory, str] = {}
     for same_label in _split(runs, lambda run: run.config.label):
         found = _describe([settings[run.directory] for run in same_label])
         descriptions |= {run.directory: each for run, each in zip(same_label, found, strict=True)}
@@ -76,6 +77,9 @@ def _settings(run: StoredRun, is_pooled: bool) -> Settings:
             flat[f"{section}.{key}".rstrip(".")] = (
                 value if isinstance(value, str) else json.dumps(value, sort_keys=True)
             )
+    # By name. Their code's hash tells two of one name apart, wherever the files lie.
+    plugins = run.config.plugins()
+    flat |= {key: "+".join(str(plugin) for other, plugin in plugins if other == key) for key, _ in plugins}
     ignored = (*_INCIDENTAL, *(["env.id"] if is_pooled else []))
     return {key: value for key, value in flat.items() if not key.startswith(ignored)}
 

@@ -17,6 +17,7 @@ from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.training import budget
 from dqn_cli.training.job import Job, define_job
+from dqn_cli.training.plan import check_plugins
 
 # Python, torch and the environments, before any replay or network.
 PROCESS_BYTES = 500_000_000
@@ -48,6 +49,7 @@ class Planner:
         self._trust_code = trust_code
         self._specs: dict[str, EnvSpec] = {}
         self._packed_bytes: dict[str, int] = {}
+        self._checked: set[str] = set()
 
     def probe(self, env: EnvConfig) -> EnvSpec:
         if (key := env.model_dump_json()) not in self._specs:
@@ -77,6 +79,9 @@ class Planner:
             )
         if (key := config.env.model_dump_json()) not in self._packed_bytes:
             self._packed_bytes[key] = budget.packed_frame_bytes(config, spec)
+        if (key_of_plugins := config.model_dump_json(exclude={"seed"})) not in self._checked:
+            check_plugins(config, spec)
+            self._checked.add(key_of_plugins)
         costs = (config, spec, count_parameters(config.network, spec), self._packed_bytes[key])
         memory = PROCESS_BYTES * (1 + config.env.workers) + sum(budget.memory_by_key(*costs).values())
         wants_gpu = config.device == "cuda" or (config.device == "auto" and config.network.is_large)

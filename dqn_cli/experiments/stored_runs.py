@@ -84,6 +84,6 @@ def _read_run(directory: RunDirectory) -> StoredRun:
     # The environment's name is looked up now, so that a game which is not installed costs only its own runs.
     game_of(config.env.id)
     # Without its policy, which has the hashes, a run of unknown code stays apart from the runs of known code.
-    has_hashes = any(map(file_of, all_code(config))) and directory.last_policy.exists()
+    has_hashes = bool(all_code(config)) and directory.last_policy.exists()
     code_hashes = read_policy(directory.last_policy).code_hashes if has_hashes else {}
     return StoredRun(directory, config, record, closing_score(directory), code_hashes)

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
@@ -10,6 +10,7 @@ from pathlib import Path
 from dqn_cli.config.code import anchor_files
 from dqn_cli.config.loading import resolve, stack
 from dqn_cli.config.messages import did_you_mean
+from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import fixed_differences, read_stored
 from dqn_cli.config.yaml_io import Layer, read_assignment, single_setting
 from dqn_cli.core.errors import InputError
@@ -126,16 +127,33 @@ def _split_at_outer_commas(text: str) -> list[str]:
 
 
 def _ablated(planner: Planner, points: Sequence[Variant], name: str) -> list[Variant]:
-    if name not in ABLATIONS:
-        raise InputError(f"--ablate takes {', '.join(ABLATIONS)}, not {name!r}.{did_you_mean(name, ABLATIONS)}")
-    key, off = ABLATIONS[name]
-    layer = single_setting(tuple(key.split(".")), off, f"--ablate {name}")
-    configs = (resolve(planner.with_settings(point.layers), planner.probe) for point in points)
+    configs = [resolve(planner.with_settings(point.layers), planner.probe) for point in points]
+    names = [*ABLATIONS, *dict.fromkeys(plugin.name for config in configs for _, plugin in config.plugins())]
+    if name not in names:
+        raise InputError(f"--ablate takes {', '.join(names)}, not {name!r}.{did_you_mean(name, names)}")
     variants = [
-        Variant((*point.words, f"no-{name}"), (*point.layers, layer))
+        Variant((*point.words, f"no-{name}"), (*point.layers, *layers))
         for point, config in zip(points, configs, strict=True)
-        if reduce(getattr, key.split("."), config) != off
+        if (
+            layers := [
+                single_setting(tuple(key.split(".")), off, f"--ablate {name}") for key, off in _off(config, name)
+            ]
+        )
     ]
     if not variants:
-        raise InputError(f"--ablate {name}: it is off already. Turn {key} on in the config, or leave it out.")
+        raise InputError(
+            f"--ablate {name}: it is off already. Turn {ABLATIONS[name][0]} on in the config, or leave it out."
+        )
     return variants
+
+
+def _off(config: Config, name: str) -> Iterator[tuple[str, object]]:
+    """The settings that take this part or plug-in out of the config."""
+    keys = dict.fromkeys(key for key, plugin in config.plugins() if plugin.name == name)
+    for key in keys:
+        if isinstance(plugins := reduce(getattr, key.split("."), config), tuple):
+            yield key, [plugin.model_dump() for plugin in plugins if plugin.name != name]
+        else:
+            yield key, "scalar" if key == "network.head" else None
+    if not keys and name in ABLATIONS and reduce(getattr, ABLATIONS[name][0].split("."), config) != ABLATIONS[name][1]:
+        yield ABLATIONS[name]

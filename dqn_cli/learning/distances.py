@@ -54,6 +54,8 @@ POINT_LOSSES: dict[str, Callable[[Returns, Returns], Tensor]] = {"huber": huber,
 
 def distance(predicted: Returns, target: Returns, point_loss: str) -> Tensor:
     """The form of the prediction decides, so a head need not name its loss."""
+    if predicted.own_loss:
+        return predicted.own_loss(target.mean())
     if predicted.log_probabilities is not None:
         return categorical_divergence(predicted, target)
     if predicted.fractions is not None:

@@ -2,7 +2,8 @@
 
 import copy
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.networks import heads
+from dqn_cli.networks.custom_head import CustomHead
 from dqn_cli.networks.inputs import Pixels, to_device
 from dqn_cli.networks.layers import Hidden
 from dqn_cli.networks.noise import NO_NOISE, Noise, Stochastic
@@ -35,14 +37,16 @@ class QNetwork(nn.Module):
         super().__init__()
         self.config, self.spec = config, spec
         self.device = torch.device("cpu")
-        self.has_state = config.spectral_norm or config.has_custom_torso
-        """Whether a pass in training mode may change the torso's buffers."""
+        self.has_state = config.spectral_norm or config.has_user_code
+        """Whether a pass in training mode may change its buffers."""
         self.torso = Torso(config, spec, max_shift)
         widths = (self.torso.features, *config.hidden)
         # The head has the last hidden layer, unless that is shared so as to give it more than the raw observation.
         shared = 1 if config.has_one_layer and config.share_only_layer else max(len(config.hidden) - 1, 0)
         self.trunk = Hidden(widths[: shared + 1], config.layer_norm)
-        self.head = HEADS[config.head](config, widths[shared:], spec.actions)
+        self.features = widths[shared]
+        make_head = HEADS[config.head] if isinstance(config.head, str) else CustomHead
+        self.head = make_head(config, widths[shared:], spec.actions)
         self._stochastic = {name: module for name, module in self.named_modules() if isinstance(module, Stochastic)}
         for name, module in self._stochastic.items():
             module.noise_key = name
@@ -60,8 +64,8 @@ class QNetwork(nn.Module):
         features = self.trunk(self.torso(parts[: len(self.spec.observed_parts)], noise))
         values: ActionValues = self.head(features, noise)
         if isinstance(values, DiscreteValues) and self.spec.is_masked:
-            return replace(values, mask=parts[-1][:, -1].bool())
-        return values
+            values = replace(values, mask=parts[-1][:, -1].bool())
+        return replace(values, features=features)
 
     def upload(self, array: Array) -> Tensor:
         return to_device(array, self.device)
@@ -98,15 +102,21 @@ def _stored_name(name: str) -> str:
     return name.replace("torso.encoders.", "torso.readers.", 1) if name.startswith("torso.encoders.") else name
 
 
+@contextmanager
+def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
+    """Layers draw their first weights from torch's global generator, which is put back as it was."""
+    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+        yield
+
+
 def build_network(
     config: NetworkConfig, spec: EnvSpec, rng: np.random.Generator, device: torch.device, max_shift: int = 0
 ) -> QNetwork:
-    # Layers draw their first weights from torch's global generator, which is put back as it was.
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+    with seeded_torch(rng):
         network = QNetwork(config, spec, max_shift)
     network.to(device)
-    for layer in network.modules():
+    for layer in network.torso.modules():
         if isinstance(layer, nn.Conv2d) and not config.has_custom_torso:
             layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     network.device = device
@@ -122,8 +132,8 @@ def count_parameters(config: NetworkConfig, spec: EnvSpec) -> int:
 
 
 def _outline(config: NetworkConfig, spec: EnvSpec) -> QNetwork:
-    """The network with nothing allocated, as it may not fit in memory. A user's torso has to run for real."""
-    if config.has_custom_torso:
+    """The network with nothing allocated, as it may not fit in memory. A user's code has to run for real."""
+    if config.has_user_code:
         return build_network(config, spec, np.random.default_rng(0), torch.device("cpu"))
     with torch.device("meta"):
         return QNetwork(config, spec)

@@ -1,5 +1,6 @@
 """What a head outputs. Each kind answers "the greedy action" and "the return of this action"."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -21,6 +22,8 @@ class Returns:
     """None where the atoms are equally likely."""
     fractions: Tensor | None = None
     """The quantile that each atom stands for, if it does."""
+    own_loss: Callable[[Tensor], Tensor] | None = None
+    """Where a user's head has one: from the TD targets to each row's loss."""
 
     def mean(self) -> Tensor:
         return _expectation(self.atoms, self.log_probabilities)
@@ -38,6 +41,8 @@ class DiscreteValues:
     fractions: Tensor | None = None
     mask: Tensor | None = None
     """True where an action is allowed."""
+    features: Tensor | None = None
+    """What the head was given."""
 
     def q_values(self) -> Tensor:
         """Minus infinity for an action that is not allowed."""
@@ -67,6 +72,7 @@ class QuadraticValues:
     mu: Tensor
     lower: Tensor
     """L, a lower-triangular matrix for each row."""
+    features: Tensor | None = None
 
     def q_values(self) -> Tensor:
         """One column: the Q-value of the greedy action."""

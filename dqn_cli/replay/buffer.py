@@ -20,7 +20,7 @@ class Replay:
     n-step window is complete until the ring overwrites the oldest frame of its stack.
     """
 
-    def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator) -> None:
+    def __init__(self, config: Config, spec: EnvSpec, rng: np.random.Generator, sampler: Sampler | None = None) -> None:
         num_envs = config.env.num_envs
         size = config.replay.capacity // num_envs * num_envs
         self._clip_rewards = config.env.clip_rewards
@@ -29,7 +29,7 @@ class Replay:
         self._window = np.arange(config.learner.n_step)
         self._gamma_powers = config.learner.gamma ** np.arange(config.learner.n_step + 1)
         self._frames = FrameStore(size, num_envs, spec, config.replay.compress)
-        self._sampler: Sampler = (
+        self._sampler: Sampler = sampler or (
             PrioritizedSampler(size, config.replay.alpha, config.replay.priority_offset, rng)
             if config.replay.prioritized
             else UniformSampler(size, rng, config.replay.with_replacement)

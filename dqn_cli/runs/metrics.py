@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from dqn_cli.core.experience import Episode
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.events import Events
-from dqn_cli.runs.tables import INFO_PREFIX, Table
+from dqn_cli.runs.tables import INFO_PREFIX, Table, read_table
 
 
 @dataclass(frozen=True)
@@ -38,22 +38,30 @@ class Metrics:
         first_step, sizes = (self._position.step + 1, self._position.event_sizes) if self._position else (0, {})
         self._events = Events(self._directory.tensorboard, first_step, sizes)
 
-    def episodes(self, step: int, episodes: Sequence[Episode], seconds: float) -> None:
+    def episodes(self, step: int, episodes: Sequence[Episode], seconds: float) -> list[dict[str, float]]:
+        """Adds their rows, and returns the scalars of each."""
         self._episodes.add(
             (step, episode.score, episode.length, round(seconds, 3), *self._cells(episode.info)) for episode in episodes
         )
-        for episode in episodes:
-            info = {f"episode/info/{key}": value for key, value in episode.info.items()}
-            self.scalars(step, {"episode/return": episode.score, "episode/length": episode.length} | info)
+        return [
+            {"episode/return": episode.score, "episode/length": episode.length}
+            | {f"episode/info/{key}": value for key, value in episode.info.items()}
+            for episode in episodes
+        ]
 
     def evaluation(
         self, step: int, mean: float, std: float, episodes: int, seconds: float, info: dict[str, float]
-    ) -> None:
+    ) -> dict[str, float]:
+        """Adds its row, and returns its scalars."""
         self._evaluations.add([(step, mean, std, episodes, round(seconds, 3), *self._cells(info))])
-        self.scalars(step, {"eval/return": mean} | {f"eval/info/{key}": value for key, value in info.items()})
+        return {"eval/return": mean} | {f"eval/info/{key}": value for key, value in info.items()}
 
     def scalars(self, step: int, values: dict[str, float]) -> None:
         self._events.scalars(step, values)
+
+    def evaluation_at(self, step: int) -> float | None:
+        rows = read_table(self._directory.evaluations).rows
+        return next((float(row["mean"]) for row in rows if float(row["step"]) == step), None)
 
     def sync(self) -> dict[str, int]:
         """Puts it all on the disk, and returns the sizes of the event files."""

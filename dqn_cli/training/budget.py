@@ -74,7 +74,11 @@ def memory_by_key(config: Config, spec: EnvSpec, parameters: int, packed_bytes: 
 def _values_for_atoms(config: Config, spec: EnvSpec) -> int:
     """What a distribution adds for each transition. The quantile loss compares each atom with every other."""
     network, atoms = config.network, config.network.atoms or 0
-    per_atom = {"categorical": 0, "quantile": atoms, "implicit": atoms + COSINES + sum(network.hidden)}
+    per_atom: dict[object, int] = {
+        "categorical": 0,
+        "quantile": atoms,
+        "implicit": atoms + COSINES + sum(network.hidden),
+    }
     return atoms * (spec.actions.count + per_atom[network.head]) if network.head in per_atom else 0
 
 

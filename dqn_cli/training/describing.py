@@ -26,12 +26,14 @@ def describe_plan(plan: Plan) -> dict[str, str]:
     continued = f", from its checkpoint of step {plan.checkpoint.step:,}" if plan.checkpoint else ""
     fell_back = config.backend not in ("auto", compute.backend)
     changes = [] if plan.job.continues else changed_defaults(plan.job.sources, plan.spec)
+    plugins = [f"{plugin} ({key})" for key, plugin in config.plugins()]
     return {
         "Environment": f"{config.env.id} × {config.env.num_envs}{workers}{ranks}: {plan.spec.describe()}",
         "Protocol": describe_protocol(protocol(config.env)),
         "Network": f"{', '.join(network + options)}: {plan.parameters:,} parameters",
         **({"Weights from": str(plan.init_from)} if plan.initial_weights else {}),
         "Exploration": _exploration(config),
+        **({"Plug-ins": ", ".join(plugins)} if plugins else {}),
         **({"Changed defaults": "; ".join(changes)} if changes else {}),
         "Device": f"{compute.device} ({compute.device_name()}), {compute.precision}, {compute.threads} thread(s)",
         "Back end": compute.backend + (f" ({config.backend} does not support this run)" if fell_back else ""),
@@ -45,6 +47,7 @@ def describe_plan(plan: Plan) -> dict[str, str]:
 def _exploration(config: Config) -> str:
     settings = config.exploration
     ways = ["noisy layers"] if config.network.noisy else []
+    ways += [str(settings.rule)] if settings.rule else []
     horizon = f"by step {config.exploration_delay + (settings.decay_steps or 0):,} ({settings.decay})"
     if config.network.head == "naf":
         ways.append(f"{settings.noise} noise, from {settings.noise_start:g} to {settings.noise_end:g} {horizon}")

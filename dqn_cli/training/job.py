@@ -11,6 +11,7 @@ from dqn_cli.config.stored import for_continuing, not_named_in, read_stored
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
+from dqn_cli.envs.checking import unused_mask
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.runs.directory import Record, RunDirectory, Status, find_policy, new_run_path
 from dqn_cli.runs.policy_file import read_policy
@@ -50,6 +51,8 @@ class Job:
             say("Noisy layers are turned off, so epsilon-greedy is back on.")
         for caution in cautions(self.config):
             say(f"Warning: {caution}")
+        if not self.continues and (hint := unused_mask(self.config.env)):
+            say(f"Warning: {hint}")
         self.directory.check_usable()
         return None
 

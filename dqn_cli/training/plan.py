@@ -5,9 +5,12 @@ from pathlib import Path
 
 import torch
 
+from dqn_cli.agent.plugins.state import saved_states
+from dqn_cli.agent.plugins.trial import blaming, try_plugins
 from dqn_cli.backends.choice import choose_compute
 from dqn_cli.backends.compute import Compute
 from dqn_cli.config.code import all_code, code_hashes
+from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import fixed_differences
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
@@ -20,7 +23,9 @@ from dqn_cli.runs.checkpoints import Checkpoint
 from dqn_cli.runs.directory import find_policy
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.training.budget import Need, check_disk, check_hidden_layers, check_memory, packed_frame_bytes
+from dqn_cli.training.hooks import load_callback
 from dqn_cli.training.job import Job
+from dqn_cli.training.tracking import require_tracker
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,7 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
             raise InputError(
                 f"env.eval_kwargs changes the spaces, from {spec.describe()} to {other.describe()}{remark}."
             )
+    check_plugins(config, spec)
     parameters = count_parameters(config.network, spec)
     packed_bytes = packed_frame_bytes(config, spec)
     memory = check_memory(config, spec, parameters, packed_bytes, ranks.local_size)
@@ -78,6 +84,15 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     return Plan(
         job, spec, compute, parameters, memory, disk, checkpoint, damaged, init_from, initial_weights, hashes, ranks
     )
+
+
+def check_plugins(config: Config, spec: EnvSpec) -> None:
+    try_plugins(config, spec)
+    for plugin in config.callbacks:
+        with blaming("callbacks", plugin):
+            saved_states({plugin.name: load_callback(plugin)})
+    if config.tracking:
+        require_tracker(config.tracking)
 
 
 def _choose_compute(job: Job, spec: EnvSpec) -> Compute:

@@ -5,8 +5,11 @@ import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
+from dqn_cli.agent.plugins.state import load_states, saved_states
+from dqn_cli.config.plugins import distinct_names
 from dqn_cli.core.errors import LockedError, RunError
 from dqn_cli.core.exits import describe_exit
 from dqn_cli.core.experience import Episode
@@ -22,13 +25,15 @@ from dqn_cli.evaluation.statistics import mean_info, spread
 from dqn_cli.runs.directory import Record, Status
 from dqn_cli.runs.metrics import LogPosition, Metrics
 from dqn_cli.runs.policy_file import StoredPolicy, write_policy
-from dqn_cli.training.callbacks import Callback, Hooks
+from dqn_cli.training.callbacks import Callback
 from dqn_cli.training.describing import arithmetic_changes, describe_plan, describe_setup
+from dqn_cli.training.hooks import Hooks, load_callback
 from dqn_cli.training.job import Job, TrainResult, has_met_target
 from dqn_cli.training.loop import Loop, refusing_damage
 from dqn_cli.training.plan import Plan, make_plan
 from dqn_cli.training.progress import Progress
 from dqn_cli.training.saved_state import RunState
+from dqn_cli.training.tracking import Tracker
 
 LOG_EVERY_STEPS = 1_000
 LOGGED_PER_RANK = ("loss", "q_mean", "lr")
@@ -73,15 +78,22 @@ class Run:
         self._earlier_seconds = 0.0
         self._resumed_from_step = self._checkpoint_step = plan.checkpoint.step if plan.checkpoint else None
         self._evaluated_step = 0
-        self._is_evaluating = False
+        self._has_begun = self._is_evaluating = False
         self._best_mean: float | None = None
         self._target_met: float | None = None
-        self._setup = describe_setup(plan.compute)
         self._logs, self._evaluations = Every(LOG_EVERY_STEPS), Every(self._config.eval.every)
         self._checkpoints = Every(self._config.checkpoint.every)
+        named = self._config.callbacks
+        self._named_callbacks = dict(zip(distinct_names(named), map(load_callback, named), strict=True))
+        # The tracker comes last, so that it gets what the others add.
+        trackers = [Tracker(self._config.tracking)] if self._config.tracking else []
+        everyone = [*self._named_callbacks.values(), *callbacks, *trackers]
+        self._hooks = Hooks(everyone, plan.spec, stop)
         self._on_all_ranks = plan.ranks.call
         self._loop = plan.ranks.build(Loop, self._config, plan.compute, plan.initial_weights)
-        self._hooks = self._loop.agent.watcher = Hooks(callbacks, plan.spec, stop) if callbacks else None
+        self._loop.agent.watcher = self._hooks if everyone else None
+        # A back end that fails its self-check gives way to another.
+        self._setup = describe_setup(replace(plan.compute, backend=self._loop.agent.backend))
 
     def execute(self, on_failure: Callable[[TrainResult], object]) -> TrainResult:
         """Trains, and leaves the outcome in run.json, also when it raises."""
@@ -102,11 +114,22 @@ class Run:
                     self._write_record()
                 if self._status == "failed":
                     on_failure(self._result())
+                # The first fault is the one to report.
+                with suppress(Exception):
+                    self._end()
                 # Any other exception is a fault in an environment or in dqn, and needs its traceback.
                 if isinstance(error, RunError):
                     raise self._failure(error) from None
                 raise
+            self._end()
         return self._result()
+
+    def _end(self) -> None:
+        if self._has_begun:
+            step, is_over = self._loop.step, self._status in ("finished", "reached_target")
+            self._stop.waiting_for = "the callbacks to end"
+            score = self._metrics.evaluation_at(step) if is_over else None
+            self._log_scalars(self._hooks.end(step, self._status, score))
 
     def _result(self) -> TrainResult:
         return self._plan.job.result(self._record(), self._resumed_from_step)
@@ -134,6 +157,8 @@ class Run:
         config, loop = self._config, self._loop
         self._saved_at = self._logged_at = time.perf_counter()
         self._logged_step = loop.step
+        self._has_begun = True
+        self._log_scalars(self._hooks.start(loop.step, self._directory.path, config))
         self._evaluate_if_owed()
         while (status := self._outcome()) == "running":
             self._advance()
@@ -154,10 +179,10 @@ class Run:
         stop.usual_seconds = max(time.perf_counter() - started, SLOW_STEP_MEMORY * stop.usual_seconds)
         if episodes:
             with self._on_disk():
-                self._metrics.episodes(loop.step, episodes, self._seconds())
+                logged = self._metrics.episodes(loop.step, episodes, self._seconds())
+            for scalars in (*logged, self._hooks.episodes_end(loop.step, episodes)):
+                self._log_scalars(scalars)
         self._progress.advance(loop.step, episodes)
-        if self._hooks:
-            self._log_extra(self._hooks.episodes_end(loop.step, episodes))
 
     def _outcome(self) -> Status:
         if has_met_target(self._config, self._target_met):
@@ -186,16 +211,14 @@ class Run:
             scalars |= {f"rank{rank}/{name}": values[name] for name in LOGGED_PER_RANK if name in values}
         if now > self._logged_at:
             scalars["speed/steps_per_second"] = (loop.step - self._logged_step) / (now - self._logged_at)
-        with self._on_disk():
-            self._metrics.scalars(loop.step, scalars)
-        if self._hooks:
-            self._log_extra(self._hooks.take_update_metrics())
+        self._log_scalars(scalars | self._hooks.take_update_metrics())
         self._logged_step, self._logged_at = loop.step, now
 
-    def _log_extra(self, metrics: dict[str, float]) -> None:
-        if metrics:
+    def _log_scalars(self, scalars: dict[str, float]) -> None:
+        if scalars:
+            scalars = self._hooks.log(self._loop.step, scalars)
             with self._on_disk():
-                self._metrics.scalars(self._loop.step, {f"callback/{name}": value for name, value in metrics.items()})
+                self._metrics.scalars(self._loop.step, scalars)
 
     def _evaluate_if_owed(self) -> None:
         """A signal cuts an evaluation short, and it is then still owed when the run continues."""
@@ -219,15 +242,14 @@ class Run:
         # Of two equal scores, the policy that has learnt longer wins.
         is_best = self._best_mean is None or mean >= self._best_mean
         with self._stop.saving(), self._on_disk():
-            self._metrics.evaluation(step, mean, std, len(scores), self._seconds(), mean_info(episodes))
+            logged = self._metrics.evaluation(step, mean, std, len(scores), self._seconds(), mean_info(episodes))
             if is_best:
                 self._best_mean = mean
                 write_policy(self._directory.best_policy, policy)
         self._write_record()
         verdict = ", the best so far" if is_best else ""
         say(f"step {step:,}: evaluation {mean:,.1f} ± {std:,.1f} over {len(scores)} episodes{verdict}")
-        if self._hooks:
-            self._log_extra(self._hooks.evaluation(step, scores, mean, std))
+        self._log_scalars(logged | self._hooks.evaluation(step, scores, mean, std))
         # The speed curve is of training alone.
         self._logged_at += time.perf_counter() - started
 
@@ -264,6 +286,7 @@ class Run:
                 "evaluated_step": self._evaluated_step,
                 "best_mean": self._best_mean,
                 "target_met": self._target_met,
+                "callbacks": saved_states(self._named_callbacks),
             }
             # Older checkpoints hold replays too, so they go with it.
             keep = self._config.checkpoint.keep if with_replay else 1
@@ -287,6 +310,7 @@ class Run:
         reasons += dict.fromkeys(reason for of_rank, _ in restored for reason in of_rank)
         if reasons:
             say(f"This resume is not exact (not bit-exact with an unbroken run): {'; '.join(reasons)}.")
+        load_states(self._named_callbacks, state.callbacks)
         self._earlier_seconds = state.seconds
         self._evaluated_step = state.evaluated_step
         self._best_mean = state.best_mean

@@ -40,6 +40,7 @@ class RunState(BaseModel):
     evaluated_step: Counter
     best_mean: Finite | None
     target_met: Finite | None
+    callbacks: dict[str, Any] = {}
 
 
 class _ActionLog(BaseModel):
@@ -52,7 +53,8 @@ class _ActionLog(BaseModel):
 def check_like(stored: Any, fresh: Any, where: str = "state") -> None:
     """A part that was just built is its own schema. Which keys may be absent is for its `load_state_dict` to say."""
     if isinstance(fresh, dict) and isinstance(stored, dict):
-        for key in fresh.keys() & stored.keys():
+        # A plug-in's state may grow, and change its shape.
+        for key in fresh.keys() & stored.keys() - {"plugins"}:
             check_like(stored[key], fresh[key], f"{where}.{key}")
     elif isinstance(fresh, list) and isinstance(stored, list) and len(fresh) == len(stored):
         for index, pair in enumerate(zip(stored, fresh, strict=True)):
@@ -87,5 +89,6 @@ def _are_actions(actions: Any, spec: EnvSpec) -> bool:
     if actions.shape == (0,):
         return True
     if isinstance(spec.actions, ContinuousActions):
-        return actions.dtype.kind == "f" and actions.shape[1:] == (spec.actions.count,) and np.isfinite(actions).all()
+        has_form = actions.dtype.kind == "f" and actions.shape[1:] == (spec.actions.count,)
+        return has_form and bool(np.isfinite(actions).all())
     return actions.dtype.kind in "iu" and actions.ndim == 1 and 0 <= actions.min() <= actions.max() < spec.actions.count

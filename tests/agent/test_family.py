@@ -64,6 +64,20 @@ def test_the_quantile_heads_learn_the_known_distribution(head):
     np.testing.assert_allclose(values.atoms[..., is_clear], expected, atol=1.5)
 
 
+def test_iqn_without_double_q_selects_and_scores_with_separate_fractions():
+    learner, batch = learner_of(VECTOR, "network.head=implicit", "learner.double=false"), batch_of(VECTOR, size=200)
+    sample = learner.with_noise(batch)
+    [(loss, _)] = learner.backend.gradients(learner.objective, learner.target, [sample])
+    inputs = learner.target.inputs(batch.next_observations)
+    scorer, selector = (
+        learner.target(inputs, {"head": torch.tensor(sample[1][name]["head"])}).q_values().numpy()
+        for name in ("target", "selector")
+    )
+    assert (scorer.argmax(axis=1) != selector.argmax(axis=1)).any()
+    expected = batch.returns + batch.discounts * scorer[np.arange(200), selector.argmax(axis=1)]
+    np.testing.assert_allclose(loss.td_targets, expected, atol=1e-5)
+
+
 def test_noisy_layers_learn_the_known_values():
     network = learnt("Chain-v0", 4000, "network.noisy=true", "exploration.with_noisy_layers=true")
     np.testing.assert_allclose(q_values_of(network, states(0, 1, 2)), [[0.1, 0.25], [0.1, 0.5], [0.1, 1]], atol=0.04)

@@ -9,6 +9,7 @@ import threading
 from contextlib import closing
 from pathlib import Path
 
+import numba
 import numpy as np
 import pytest
 import torch
@@ -46,6 +47,26 @@ def test_the_kernels_keep_float32_on_a_processor_with_bfloat16(monkeypatch):
     monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
     compute = choose_compute(config_of("device=cpu", "network.torso=pooled"), PIXELS)
     assert (compute.backend, compute.precision) == ("compiled", "fp32")
+
+
+@pytest.mark.parametrize(
+    ("settings", "backend"),
+    [
+        (("network.torso=nature",), "threaded"),
+        (("network.torso=nature", "precision=fp32"), "compiled"),
+        (("network.torso=nature", "backend=compiled"), "compiled"),
+        (("network.torso=grid", "optimizer.name=adam", "threads=2"), "eager"),
+        (("network.torso=grid", "optimizer.name=adam"), "compiled"),
+    ],
+)
+def test_auto_leaves_to_torch_what_it_does_faster(monkeypatch, settings, backend):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    assert choose_compute(config_of("device=cpu", "env=ALE/Pong-v5", *settings), PIXELS).backend == backend
+
+
+def test_with_numba_turned_off_a_run_takes_eager(monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", True)
+    assert choose_compute(config_of("device=cpu"), VECTOR).backend == "eager"
 
 
 def test_the_plan_and_the_record_name_the_back_end_and_a_resume_may_change_it(dqn):
@@ -105,7 +126,7 @@ def test_a_whole_pong_run_on_two_threads_resumes_exactly(dqn, monkeypatch, torso
 
 
 @pytest.mark.slow
-def test_processes_that_start_together_on_an_unwritable_install_compile_once(monkeypatch):
+def test_processes_that_start_together_on_an_unwritable_install_compile_once_and_a_damaged_cache_is_mended(monkeypatch):
     shutil.copytree(Path(dqn_cli.__file__).parent, "site/dqn_cli", ignore=shutil.ignore_patterns("__pycache__"))
     # A file in the folder's place keeps even root out.
     Path("site/dqn_cli/backends/kernels/__pycache__").touch()
@@ -117,4 +138,7 @@ def test_processes_that_start_together_on_an_unwritable_install_compile_once(mon
     errors = [process.communicate()[1] for process in processes]
     assert [process.returncode for process in processes] == [0] * 8, errors
     assert sum("Compiling the kernels" in text for text in errors) == 1
-    assert any(Path("home").rglob("*.nbc"))
+    damaged = next(Path("home").rglob("adam.*.nbi"))
+    damaged.write_bytes(b"junk")
+    errors = [subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr for _ in range(3)]
+    assert b"Compiling" in errors[0] and b"Compiling" not in errors[2]

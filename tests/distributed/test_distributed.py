@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import (
+    ALL_EXAMPLES,
     CPU,
     VECTOR,
     batch_of,
@@ -106,6 +107,18 @@ def test_two_ranks_learn_hold_the_same_weights_and_resume_exactly_after_a_signal
     checkpoint = RunDirectory(Path("run")).checkpoints.newest_first()[0].path
     (checkpoint / "rank-1/state.json").unlink()
     assert damage_in(checkpoint) == "rank-1/state.json is missing"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="needs gloo on the loopback interface")
+def test_two_ranks_keep_the_weights_of_plug_ins_equal(monkeypatch):
+    monkeypatch.setenv("RES_OPTIONS", "attempts:0")
+    ranks = TwoRanks(*TRAIN, "run", "--steps", 400, *sets(*ALL_EXAMPLES, "replay.prioritized=false"))
+    assert ranks.finish()["updates"] > 0, ranks.errors
+    own, other = learners("run")
+    np.testing.assert_equal(own["plugins"], other["plugins"])
+    np.testing.assert_equal(own["learner"]["online"], other["learner"]["online"])
+    assert own["plugins"] and own["learner"]["extra_losses"]["rng"] != other["learner"]["extra_losses"]["rng"]
 
 
 def learner_among(ranks, *overrides, seed=0):

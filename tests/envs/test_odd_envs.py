@@ -29,7 +29,7 @@ class Picky(Counter):
 class Shaped(Counter):
     def __init__(self, config):
         super().__init__()
-        self.shape = (1,) + config["shape"]  # noqa: RUF005 (it is to fail on a list)
+        self.shape = (1,) + config["shape"]
 
 
 class Exclusive(Counter):

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from helpers import QUICK, has_logged_past, outcome_of, sets, spawn, wait_until
+from helpers import ALL_EXAMPLES, QUICK, has_logged_past, outcome_of, sets, spawn, wait_until
 
 LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
 SETTINGS = (*QUICK, "env=toy_envs:Gated-v0", "device=cpu", "steps=400", "eval.episodes=1", "checkpoint.every=100")
@@ -44,8 +44,8 @@ def test_a_sweep_survives_the_death_of_a_node_with_the_weights_of_a_local_one(dq
 
 
 @pytest.mark.slow
-def test_a_local_ray_listens_on_loopback_has_no_api_server_and_saves_on_a_signal():
-    settings = sets(*QUICK, "env=CartPole-v1", "device=cpu", "steps=1e6", "eval.episodes=1")
+def test_a_local_ray_runs_plug_ins_listens_on_loopback_has_no_api_server_and_saves_on_a_signal():
+    settings = sets(*QUICK, *ALL_EXAMPLES, "env=CartPole-v1", "device=cpu", "steps=1e6", "eval.episodes=1")
     sweep = spawn("sweep", "--out", "out", "--seeds", 0, "--ray", "local", *settings)
     try:
         wait_until(lambda: has_logged_past("out/base/seed-0", 60), sweep)

@@ -38,7 +38,7 @@ SWITCHES = {
     "optimizer": {"name", "lr", "lr_end", "decay_steps", "eps", "clip_value", "clip_norm"},
     "replay": {
         *("capacity", "prioritized", "priority", "priority_offset", "alpha", "beta_start", "beta_end", "beta_steps"),
-        *("compress", "with_replacement"),
+        *("compress", "with_replacement", "sampler"),
     },
 }
 
