@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 import gymnasium
 import numpy as np
-import yaml
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Space, Tuple
 
 from dqn_cli.config.schema import EnvConfig
@@ -90,8 +89,8 @@ def _how_to_drop(space: Space[Any]) -> str:
     usable = [dotted(path) for path, leaf in leaves(space) if isinstance(leaf, NUMERIC_SPACES)]
     if not usable:
         return "Encode it in the environment, or with one of env.wrappers."
-    keys = yaml.safe_dump(usable, default_flow_style=True, allow_unicode=True, width=math.inf).strip()
-    return f'To leave it out, pass --set "env.observation_keys={keys}"'
+    keys = ", ".join("'" + key.replace("'", "''") + "'" for key in usable)
+    return f'To leave it out, pass --set "env.observation_keys=[{keys}]"'
 
 
 def _array_part(space: Box | MultiBinary, path: Path, layout: str) -> Part:

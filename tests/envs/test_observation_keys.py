@@ -66,7 +66,7 @@ def test_chosen_keys_work_from_check_to_export(dqn):
 def test_text_is_refused_with_a_setting_that_works_and_the_policy_takes_the_whole_observation(dqn):
     train = ("train", "--env", "Errand-v0", "--steps", 8, "--run-dir", "run", *sets(*QUICK))
     advice = shlex.split(dqn(*train).refusal.partition(" pass ")[2])
-    assert advice == ["--set", "env.observation_keys=[body.heading, body.notes.1, 'no', view]"]
+    assert advice == ["--set", "env.observation_keys=['body.heading', 'body.notes.1', 'no', 'view']"]
     assert dqn(*train, *advice).status == 0
     policy = dqn_cli.load_policy("run")
     whole, chosen = (env.reset(seed=3)[0] for env in (Errand(), policy.make_env()))
@@ -86,7 +86,7 @@ def test_the_order_and_repeats_of_keys_change_nothing():
     [
         ("Errand-v0", "[veiw]", "no key veiw. Did you mean view? The keys of Errand-v0 are: body, body.heading, "),
         ("Errand-v0", "[]", "would see nothing"),
-        ("Errand-v0", "[view, mission]", '"env.observation_keys=[view]"'),
+        ("Errand-v0", "[view, mission]", "env.observation_keys=['view']"),
         ("CartPole-v1", "[view]", "CartPole-v1 has a Box"),
         ("ALE/Pong-v5", "[view]", "ALE/Pong-v5 has a Box"),
     ],
