@@ -1,5 +1,6 @@
 """Continuing a run: exactly where it can be, and with a word where it cannot."""
 
+import itertools
 import json
 import os
 import shutil
@@ -279,9 +280,14 @@ def test_there_must_be_a_run_to_resume(dqn):
     assert not Path("absent").exists()
 
 
-@pytest.mark.parametrize("name", ["atari", "naf", "dict"])
-def test_a_run_of_format_version_1_still_acts_as_it_did_evaluates_and_resumes(dqn, name):
-    fixtures = Path(__file__).parents[1] / "fixtures/v1"
+@pytest.mark.parametrize(
+    ("version", "name"), [*itertools.product(["v1", "v2"], ["atari", "naf", "dict"]), ("v2", "plugins")]
+)
+def test_a_stored_run_still_acts_as_it_did_evaluates_and_resumes(dqn, monkeypatch, version, name):
+    fixtures = Path(__file__).parents[1] / "fixtures" / version
+    if name == "plugins":
+        monkeypatch.syspath_prepend(fixtures)
+        monkeypatch.setenv("DQN_TRUST_CODE", "1")
     shutil.copytree(fixtures / name, "run")
     policy = load_policy("run")
     observation, _ = policy.make_env().reset(seed=0)
@@ -293,3 +299,6 @@ def test_a_run_of_format_version_1_still_acts_as_it_did_evaluates_and_resumes(dq
     assert (resumed.json["resumed_from_step"], resumed.json["updates"]) == (48, 16)
     assert "did not replay" not in resumed.err
     assert read_csv(Path("run/episodes.csv"))[: len(episodes)] == episodes
+    if name == "plugins":
+        # The rule has been called once for each of 40 steps of two environments.
+        assert outcome_of("run")["loop"]["plugins"]["exploration.rule: TakeTurns"] == {"dict": [["calls", 40]]}
