@@ -25,7 +25,7 @@ def users_shell() -> Shell:
 
 
 def _nearest_windows_shell() -> Shell:
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):
         for parent in psutil.Process().parents():
             shell = _WINDOWS_SHELLS.get(parent.name().lower())
             # Other shells hand a batch file, such as our launcher, to `cmd /c`.

@@ -63,6 +63,15 @@ def test_on_windows_the_shell_is_the_nearest_that_the_user_types_into(monkeypatc
     assert shell.users_shell() == expected
 
 
+def test_a_parent_that_windows_will_not_name_counts_as_cmd(monkeypatch):
+    def name():
+        raise OSError(22, "Invalid parameter")
+
+    monkeypatch.setattr(psutil.Process, "parents", lambda _: [SimpleNamespace(name=name)])
+    monkeypatch.setattr(shell, "sys", SimpleNamespace(platform="win32"))
+    assert shell.users_shell() == "cmd"
+
+
 @pytest.mark.parametrize(
     ("kind", "command"),
     [
