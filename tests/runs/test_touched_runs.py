@@ -58,7 +58,8 @@ def run(_crashed, _in_scratch_folder):
 
 
 def contents(folder):
-    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*")}
+    # On Windows, releasing the lock deletes its file.
+    return {path: path.is_file() and path.read_bytes() for path in Path(folder).rglob("*") if path.name != ".lock"}
 
 
 def resaved(change):
@@ -156,7 +157,6 @@ def test_a_damaged_row_is_named_and_set_aside_and_the_others_stay(dqn, run, unbr
 @pytest.mark.parametrize("change", [lambda text: text.replace(b",", b";"), lambda text: text.decode().encode("utf-16")])
 def test_a_log_in_another_format_is_refused_and_nothing_changes(dqn, run, change):
     resaved(change)(run / "evaluations.csv")
-    (run / ".lock").touch()
     before = contents(run)
     assert "evaluations.csv is damaged: its first line should be step,mean" in dqn(*RESUME).refusal
     assert contents(run) == before
