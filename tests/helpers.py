@@ -19,7 +19,7 @@ from dqn_cli.core.experience import Batch, Step
 from dqn_cli.core.spec import ContinuousActions, DiscreteActions, EnvSpec, Part
 from dqn_cli.networks.network import build_network
 from dqn_cli.runs.directory import RunDirectory
-from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.runs.policy_file import StoredPolicy, read_policy
 from dqn_cli.training.loop import Loop
 
 
@@ -112,6 +112,14 @@ def step_of(frames, rewards, *, terminated=False, truncated=False, life_lost=Fal
 def read_csv(path):
     with path.open() as file:
         return [{key: float(value) for key, value in row.items()} for row in csv.DictReader(file)]
+
+
+def untrained_policy(config, step=0, code_hashes=None):
+    """It has just enough to be read: spaces that suit its config, and an array for each hidden layer."""
+    actions = CONTINUOUS.actions if config.network.head == "naf" else VECTOR.actions
+    spec = EnvSpec(PIXELS.parts, config.env.frame_stack, actions)
+    weights = {str(index): np.zeros(size, np.float32) for index, size in enumerate((*config.network.hidden, 1))}
+    return StoredPolicy(config, spec, step, weights, code_hashes or {})
 
 
 def spawn(*arguments, prefix=(), **options):

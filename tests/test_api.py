@@ -133,7 +133,7 @@ def test_a_callback_that_returns_something_else_is_told_what_to_return():
     ("call", "message"),
     [
         (lambda run: dqn_cli.load_config("cartpole", "seed=1"), "should be a list"),
-        (lambda run: dqn_cli.train({"env": "CartPole-v1"}), "not be a dict"),
+        (lambda run: dqn_cli.train(["CartPole-v1"]), "not be a list"),
         (lambda run: dqn_cli.train("cartpole", callbacks=[Recorder]), "instances"),
         (lambda run: dqn_cli.evaluate(run, episodes=0), "1 or more"),
         (lambda run: dqn_cli.load_policy(run).act(np.zeros((2, 4))), r"of shape \(2, 4\), but its space has \(4,\)"),

@@ -9,7 +9,6 @@ from dqn_cli.agent.plugins.exploration import RuleExplorer
 from dqn_cli.agent.plugins.sampling import PluginSampler
 from dqn_cli.agent.plugins.state import load_states, saved_states
 from dqn_cli.agent.self_check import checked_learner
-from dqn_cli.backends.choice import require_cuda_for_graphs
 from dqn_cli.backends.compute import Compute, unrepeatable_kernels
 from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import Array, State, Step
@@ -30,7 +29,6 @@ class Agent:
     def __init__(
         self, config: Config, spec: EnvSpec, compute: Compute, initial_weights: dict[str, Array] | None, ranks: Ranks
     ) -> None:
-        require_cuda_for_graphs(config, compute)
         seed, rule = config.seed, config.learner
         network = build_network(
             config.network, spec, generator(seed, Stream.NETWORK), compute.device, rule.shift_pixels

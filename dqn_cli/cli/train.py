@@ -61,7 +61,7 @@ def command(
         with results_only():
             directory = RunDirectory(path) if (path := resume or run_dir) else None
             job = define_job(sources, directory, init_from, must_exist=bool(resume), trust_code=trust_code)
-        result = job.prepare()
+            result = job.prepare()
         if result is None:
             _tune_allocator()
         if result is None and dry_run:

@@ -11,6 +11,11 @@ from tqdm import tqdm
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
 
+class Bar(tqdm):  # type: ignore[type-arg]
+    # Otherwise tqdm starts a thread that outlives the run.
+    monitor_interval = 0
+
+
 def printable(text: str) -> str:
     """The text as one line that a terminal shows and does not obey: ESC becomes the four characters `\\x1b`."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)

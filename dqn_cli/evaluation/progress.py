@@ -2,10 +2,8 @@
 
 import time
 
-from tqdm import tqdm
-
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.core.messages import say
+from dqn_cli.core.messages import Bar, say
 from dqn_cli.envs.factory import no_time_limit, step_limit
 
 SECONDS_BEFORE_BAR = 1
@@ -20,7 +18,7 @@ class EvaluationProgress:
     def __init__(self, config: EnvConfig, episodes: int) -> None:
         self._episodes, self._ended, self._steps = episodes, 0, 0
         self._warning = None if step_limit(config) else no_time_limit(config)
-        self._bar = tqdm(
+        self._bar = Bar(
             total=episodes,
             disable=None,
             leave=False,

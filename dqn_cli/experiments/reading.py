@@ -33,6 +33,8 @@ def read_table(path: Path, *columns: str) -> list[tuple[float, ...]]:
     lines = csv.reader(io.StringIO(whole_lines), strict=True)
     try:
         header = next(filter(None, lines), list(columns))
+        if "\0" in "".join(header):
+            raise ValueError
         if missing := [column for column in columns if column not in header]:
             raise DamagedLogError(path, f"its first line names no column {missing[0]}")
         rows = [_numbers(dict(zip(header, cells, strict=True)), columns) for cells in lines if cells]

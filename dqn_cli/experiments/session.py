@@ -7,10 +7,8 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tqdm import tqdm
-
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.messages import say
+from dqn_cli.core.messages import Bar, say
 from dqn_cli.core.signals import StopRequest
 from dqn_cli.experiments.executors import Executor, LocalExecutor
 from dqn_cli.experiments.planning import PlannedRun, check_disk
@@ -70,7 +68,7 @@ class Session:
         self._stopping: set[Task] = set()
         self._restarts: Counter[Task] = Counter()
         self._ended = self._expected = 0
-        self._bar = tqdm(
+        self._bar = Bar(
             total=0, disable=None, dynamic_ncols=True, bar_format="{percentage:3.0f}%|{bar}| {desc}, {remaining} left"
         )
         self._line_time = time.monotonic()

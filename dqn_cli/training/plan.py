@@ -7,7 +7,7 @@ import torch
 
 from dqn_cli.agent.plugins.state import saved_states
 from dqn_cli.agent.plugins.trial import blaming, try_plugins
-from dqn_cli.backends.choice import choose_compute
+from dqn_cli.backends.choice import choose_compute, require_cuda_for_graphs
 from dqn_cli.backends.compute import Compute
 from dqn_cli.config.code import all_code, code_hashes
 from dqn_cli.config.schema import Config
@@ -61,6 +61,7 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     packed_bytes = packed_frame_bytes(config, spec)
     memory = check_memory(config, spec, parameters, packed_bytes, ranks.local_size)
     compute = _choose_compute(job, spec)
+    require_cuda_for_graphs(config, compute)
     checkpoint, damaged = _find_checkpoint(job, spec)
     if checkpoint and checkpoint.ranks != ranks.size:
         raise InputError(

@@ -5,25 +5,18 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from tqdm import tqdm
-
 from dqn_cli.core.experience import Episode
-from dqn_cli.core.messages import say
+from dqn_cli.core.messages import Bar, say
 
 RECENT_EPISODES = 20
 SECONDS_BETWEEN_LINES = 15
-
-
-class _Bar(tqdm):  # type: ignore[type-arg]
-    # Otherwise tqdm starts a thread that outlives the run.
-    monitor_interval = 0
 
 
 class Progress:
     def __init__(self, first_step: int, total_steps: int) -> None:
         self._total_steps = total_steps
         self._recent_scores: deque[float] = deque(maxlen=RECENT_EPISODES)
-        self._bar = _Bar(
+        self._bar = Bar(
             initial=min(first_step, total_steps),
             total=total_steps,
             disable=None,
@@ -43,7 +36,7 @@ class Progress:
             self._bar.update(min(step, self._total_steps) - self._bar.n)
         elif (elapsed := time.perf_counter() - self._line_time) >= SECONDS_BETWEEN_LINES:
             speed = (step - self._line_step) / elapsed
-            left = tqdm.format_interval(max(self._total_steps - step, 0) / speed)
+            left = Bar.format_interval(max(self._total_steps - step, 0) / speed)
             say(f"step {step:,}/{self._total_steps:,}, {self._recent_score()}, {speed:,.0f} steps/s, {left} left")
             self._line_step, self._line_time = step, time.perf_counter()
 

@@ -265,7 +265,8 @@ def test_a_cast_that_the_caller_has_cached_does_not_leave_the_graph_with_stale_w
     learner, observations = learner_for(*problem("naf"), compute), np.ones((3, 1, 3), np.float32)
     with closing(learner.backend), torch.autocast(compute.device.type, enabled=False):
         before = [learner.backend.greedy(observations, {}) for _ in range(2)]
-        learner.online.trunk[0].weight.data.neg_()
+        for parameter in learner.online.parameters():
+            parameter.data.neg_()
         assert not np.allclose(learner.backend.greedy(observations, {}), before[-1])
 
 

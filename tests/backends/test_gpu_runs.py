@@ -87,7 +87,8 @@ def test_a_back_end_takes_a_stored_policy_to_its_own_device():
 def test_graphs_without_cuda_are_refused(dqn, monkeypatch, device, cause):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     command = ("train", "--steps", 80, "--run-dir", "run", "--device", device, *sets(*JOB))
-    line = dqn(*command).refusal.splitlines()[-1]
+    (line,) = dqn(*command).refusal.splitlines()
+    assert not Path("run").exists()
     assert all(words in line for words in ("needs a CUDA GPU", cause, "--set backend=auto"))
     assert dqn(*command, *sets("backend=eager")).status == 0
 

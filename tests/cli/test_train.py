@@ -29,7 +29,7 @@ def same_weights(first, second):
 
 def test_the_run_directory_is_whole(cartpole_run):
     record = json.loads((cartpole_run / "run.json").read_text())
-    assert (record["format_version"], record["status"], record["step"], record["updates"]) == (1, "finished", 2000, 975)
+    assert (record["format_version"], record["status"], record["step"], record["updates"]) == (2, "finished", 2000, 975)
     assert (record["device"], record["precision"], record["threads"]) == ("cpu", "fp32", 1)
     config = load_config(cartpole_run / "config.yaml")
     assert (config.precision, config.threads) == ("auto", "auto")
@@ -77,6 +77,7 @@ def test_pong_too_gives_the_same_weights_with_evaluation_on_or_off(dqn, pong_run
 @pytest.mark.parametrize("name", preset_files())
 def test_every_preset_takes_updates(dqn, name):
     short = sets("env.num_envs=1", "learner={learning_starts: 0, batch_size: 4}", "replay.capacity=100", "eval.every=0")
+    short += sets("backend=auto")
     learner = load_config(name).learner
     steps = learner.n_step + 4 + 3 * math.ceil(learner.update_every)
     assert dqn("train", "--config", name, "--steps", steps, *short, "--json").json["updates"] >= 2

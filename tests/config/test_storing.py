@@ -5,7 +5,7 @@ from pathlib import Path
 
 import gymnasium
 import pytest
-from helpers import QUICK, VECTOR, sets
+from helpers import QUICK, sets, untrained_policy
 from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
@@ -17,7 +17,7 @@ from dqn_cli.config.stored import fixed_differences, for_continuing, read_stored
 from dqn_cli.config.yaml_io import LIMITS, MAX_DEPTH, to_yaml
 from dqn_cli.core.errors import InputError
 from dqn_cli.runs.directory import RunDirectory
-from dqn_cli.runs.policy_file import StoredPolicy, read_policy, write_policy
+from dqn_cli.runs.policy_file import read_policy, write_policy
 
 gymnasium.register("AnyArguments-v0", lambda **_: gymnasium.make("CartPole-v1").unwrapped)
 
@@ -72,7 +72,7 @@ def test_any_valid_config_is_stored_read_again_and_continued(preset, env, candid
     assume(config)
     directory = RunDirectory(Path())
     directory.write_config(config)
-    write_policy(directory.last_policy, StoredPolicy(config, VECTOR, 0, {}, {}))
+    write_policy(directory.last_policy, untrained_policy(config))
     stored = read_stored(directory.config)
     for copy in (
         stored,

@@ -50,7 +50,7 @@ def test_idle_starts_are_those_of_gymnasium_on_which_stored_runs_depend(max_pool
         np.testing.assert_equal(ours.step(action), theirs.step(action))
 
 
-@pytest.mark.parametrize("kwargs", ["{mode: 8}", "{difficulty: 1}"])
+@pytest.mark.parametrize("kwargs", ["{mode: 12}", "{difficulty: 1}"])
 def test_a_variation_changes_the_game(kwargs):
     def screens(kwargs):
         with closing(

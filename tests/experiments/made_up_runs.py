@@ -2,16 +2,18 @@
 
 from pathlib import Path
 
-from helpers import VECTOR, config_of
+from helpers import config_of, untrained_policy
 
 from dqn_cli.config.code import all_code, code_hashes
+from dqn_cli.core import kept_code
 from dqn_cli.envs.factory import protocol
 from dqn_cli.runs.directory import Record, RunDirectory
-from dqn_cli.runs.policy_file import StoredPolicy, write_policy
+from dqn_cli.runs.policy_file import write_policy
 
 
 def write_runs(folder, scores, *overrides, first_seed=0, **record):
     """Runs whose best evaluation is 1,000 and whose closing ones are `scores`."""
+    kept_code.refresh()
     base = config_of("env=CartPole-v1", "steps=100", *overrides)
     end = record.get("step", base.steps)
     facts = {"status": "finished", "step": end, "updates": 1, "seconds": 1, "checkpoint_step": end, "target_met": None}
@@ -25,7 +27,7 @@ def write_runs(folder, scores, *overrides, first_seed=0, **record):
         run.evaluations.write_text(f"step,mean,std,episodes,seconds\n50,1000,0,1,30\n{end},{score},0,1,60\n")
         run.episodes.write_text(f"step,return,length,seconds\n10,0,1,6\n{end},{score},1,60\n10")
         if hashes := code_hashes(all_code(config)):
-            write_policy(run.last_policy, StoredPolicy(config, VECTOR, end, {}, hashes))
+            write_policy(run.last_policy, untrained_policy(config, end, hashes))
 
 
 def names_in(outcome):

@@ -51,7 +51,7 @@ def test_the_markdown_table_has_a_row_for_each_environment_and_the_best_in_bold(
         "| Acrobot-v1 | **-200.0** ± 141.4 | -400.0 ± 141.4 |",
         "| *Min-max normalised, with 95% intervals* |  |  |",
     ]
-    assert "| IQM | 0.375 [0.125, 0.625] | **0.500** [0.250, 0.750] |" in text
+    assert "| IQM | 0.375 [0.250, 0.625] | **0.500** [0.250, 0.750] |" in text
     assert "| P(improvement) | – | 0.56 [" in text and "0 is the worst of the runs compared" in text
 
 

@@ -146,14 +146,12 @@ def test_a_damaged_journal_is_named_and_kept(dqn, line):
 
 
 def test_a_trial_whose_log_is_damaged_fails_and_the_search_goes_on(dqn, monkeypatch):
-    evaluated = InThreads.on_evaluation
-
     def damage(self, view):
         with Path("out/trials/trial-0/evaluations.csv").open("a") as log:
             log.write("nan,nan,0,1,1\n")
-        evaluated(self, view)
 
-    monkeypatch.setattr(InThreads, "on_evaluation", damage)
+    # While a run lasts, it would write its log afresh.
+    monkeypatch.setattr(InThreads, "on_end", damage)
     outcome = dqn(*TUNE, "--trials", 2)
     assert outcome.status == 0 and "evaluations.csv is damaged" in outcome.err
     assert Path("out/confirm/trial-1").is_dir()

@@ -24,7 +24,6 @@ def _raise(error):
 
 
 MISHAPS = {
-    "none": lambda: None,
     "exit": lambda: sys.exit(0),
     "bug": lambda: 1 / 0,
     "disk": lambda: _raise(OSError(errno.EIO, "the sensor is unplugged")),
@@ -38,8 +37,8 @@ MISHAPS = {
 class Mishap(gymnasium.Env):
     observation_space, action_space = Box(0, 10, (1,), np.float32), Discrete(2)
 
-    def __init__(self, mishap="none", at=1):
-        self.mishap, self.steps_left = MISHAPS[mishap], at
+    def __init__(self, mishap=None, at=1):
+        self.mishap, self.steps_left = MISHAPS.get(mishap), at
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -49,7 +48,7 @@ class Mishap(gymnasium.Env):
     def step(self, action):
         self.count += 1
         self.steps_left -= 1
-        if self.steps_left == 0 and Path("armed").exists():
+        if self.mishap and self.steps_left == 0 and Path("armed").exists():
             Path("struck").touch()
             self.mishap()
         return np.full(1, self.count, np.float32), float(action), self.count == 7, False, {}

@@ -18,6 +18,7 @@ from hypothesis.extra import numpy as arrays
 from dqn_cli.runs import state_files
 from dqn_cli.runs.checkpoints import Checkpoints, damage_in
 from dqn_cli.runs.state_files import read_state, write_state
+from dqn_cli.runs.versions import FORMAT_VERSION
 from dqn_cli.training.loop import Loop
 
 SETTINGS = sets(*QUICK, "learner.update_every=8", "eval={every: 250, episodes: 2}", "checkpoint.every=1000")
@@ -127,7 +128,7 @@ def test_a_run_with_no_good_checkpoint_left_is_not_overwritten(dqn):
 def test_a_newer_format_is_refused(dqn, name):
     dqn(*TRAIN, "run", "--steps", 100)
     path = Path("run", name)
-    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": FORMAT_VERSION + 1}))
     assert "Upgrade dqn" in dqn(*TRAIN, "run").refusal
     assert checkpoint_names("run") == ["step-100"]
 
@@ -150,7 +151,7 @@ def test_a_kill_between_any_two_renames_of_a_save_leaves_a_good_checkpoint(cartp
 
     monkeypatch.setattr(Path, "replace", rename)
     checkpoints.save(checkpoint.state(), checkpoint.policy(), Path("no best"), keep=1)
-    assert steps_seen == [(2000, {})] * 3
+    assert steps_seen == [(2000, {})] * 4
     assert checkpoint_names(".") == ["step-2000"]
 
 
