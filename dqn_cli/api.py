@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -96,6 +97,10 @@ def evaluate(
     from dqn_cli.evaluation.loading import open_policy
     from dqn_cli.evaluation.scoring import score_function, score_policy
 
+    if not (callable(checkpoint) or isinstance(checkpoint, str | os.PathLike | None)):
+        raise InputError("evaluate takes a path or a function. For a policy, give its path, or policy.act and env.")
+    if not isinstance(episodes, Integral):
+        raise InputError(f"episodes should be a whole number, not {episodes!r}. Give an environment as env=...")
     if episodes < 1 or seed < 0 or not 0 <= (epsilon or 0) <= 1:
         raise InputError("episodes should be 1 or more, seed 0 or more, and epsilon between 0 and 1.")
     settings = {} if env is None else {"env": env.model_dump(mode="json") if isinstance(env, EnvConfig) else env}

@@ -136,6 +136,8 @@ def test_a_callback_that_returns_something_else_is_told_what_to_return():
         (lambda run: dqn_cli.train(["CartPole-v1"]), "not be a list"),
         (lambda run: dqn_cli.train("cartpole", callbacks=[Recorder]), "instances"),
         (lambda run: dqn_cli.evaluate(run, episodes=0), "1 or more"),
+        (lambda run: dqn_cli.evaluate(dqn_cli.load_policy(run)), "policy.act"),
+        (lambda run: dqn_cli.evaluate(lambda _: 0, "CartPole-v1"), "as env="),
         (lambda run: dqn_cli.load_policy(run).act(np.zeros((2, 4))), r"of shape \(2, 4\), but its space has \(4,\)"),
         (lambda run: dqn_cli.load_policy(run).act((np.zeros(4), {})), "is a tuple, not an array"),
         (lambda run: dqn_cli.load_policy(run).act(np.zeros(4), mask=[0, 0]), "allows no action"),

@@ -8,7 +8,7 @@ from typing import Any
 from dqn_cli.config.schema import Config
 from dqn_cli.core import held_code, kept_code
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.user_code import file_hash, file_of, own_files, source_of
+from dqn_cli.core.user_code import file_hash, file_of, hash_from_elsewhere, own_files, source_of
 
 # Importing these runs nothing that dqn does not run anyway.
 _OWN_IMPORTS = ("ale_py", "gymnasium")
@@ -20,6 +20,7 @@ PLUGIN_PATHS = (
     ("callbacks",),
 )
 _CODE_PATHS = (("env",), ("env", "wrappers"), ("network", "torso"), *PLUGIN_PATHS)
+_UNTIL = " until step "
 
 
 def env_code(config: Config) -> list[str]:
@@ -49,7 +50,14 @@ def all_code(config: Config) -> list[str]:
 def code_hashes(references: list[str]) -> dict[str, str]:
     """The SHA-256 of the user's files, as they were read for this run."""
     in_memory = {name: digest for name in references if (digest := held_code.source_hash(name))}
-    return {name: file_hash(path) for name, path in _files(references).items()} | in_memory
+    elsewhere = {name: digest for name in references if (digest := hash_from_elsewhere(name))}
+    return {name: file_hash(path) for name, path in _files(references).items()} | in_memory | elsewhere
+
+
+def with_earlier_code(hashes: dict[str, str], stored_hashes: dict[str, str], step: int) -> dict[str, str]:
+    """A run that goes on after an edit is of both versions, and must not pass for a run of the new one alone."""
+    earlier = {name: digest for name, digest in stored_hashes.items() if digest not in hashes.values()}
+    return hashes | {name if _UNTIL in name else f"{name}{_UNTIL}{step}": digest for name, digest in earlier.items()}
 
 
 def changed_files(stored_hashes: dict[str, str], references: list[str]) -> list[Path]:

@@ -17,9 +17,13 @@ ORIGIN = "config"
 
 def layer_of(settings: Mapping[str, Any]) -> Layer:
     values = _copied(settings, ())
+    named: dict[str, Any] = {}
     for holder, key in code_places(values):
-        if _is_code(holder[key]):
-            holder[key] = held_code.reference_to(holder[key])
+        if _is_code(code := holder[key]):
+            reference = holder[key] = held_code.reference_to(code)
+            if named.setdefault(reference, code) != code:
+                name = reference.rpartition(":")[2]
+                raise InputError(f"{ORIGIN}: two different objects are called {name}. Give each a name of its own.")
     _refuse_objects(values, ())
     return Layer(values, {(key,): ORIGIN for key in values})
 

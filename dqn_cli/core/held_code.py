@@ -6,6 +6,7 @@ import re
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -52,11 +53,22 @@ def source_hash(reference: str) -> str | None:
     code = getattr(objects.get(reference), "func", objects.get(reference))
     sources = []
     for function in vars(code).values() if isinstance(code, type) else [code]:
-        with suppress(OSError, TypeError):
-            sources.append(inspect.getsource(function))  # type: ignore[arg-type]
+        with suppress(OSError, TypeError, ValueError):
+            sources.append(inspect.getsource(function) + _constants_of(function))  # type: ignore[arg-type]
     return hashlib.sha256("".join(sources).encode()).hexdigest() if sources else None
 
 
 def _name(code: Callable[..., Any]) -> str:
-    named = getattr(code, "func", code)
-    return re.sub(r"\W", "", getattr(named, "__name__", type(named).__name__))
+    """A partial's arguments are part of its name, so that runs with other arguments are other runs."""
+    if isinstance(code, partial):
+        arguments = re.sub(r" at 0x\w+", "", repr((code.args, sorted(code.keywords.items()))))
+        return f"{_name(code.func)}_{hashlib.sha256(arguments.encode()).hexdigest()[:8]}"
+    return re.sub(r"\W", "", getattr(code, "__name__", type(code).__name__))
+
+
+def _constants_of(function: object) -> str:
+    """Functions that are made in a loop share their source, and differ in these."""
+    if not inspect.isfunction(function):
+        return ""
+    values = [*inspect.getclosurevars(function).nonlocals.values(), *(function.__defaults__ or ())]
+    return "".join(repr(value) for value in values if isinstance(value, int | float | str))

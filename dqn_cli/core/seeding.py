@@ -17,6 +17,8 @@ class Stream(IntEnum):
     LEARNER = 6
     EXTRA_LOSS_WEIGHTS = 7
     EXTRA_LOSSES = 8
+    RULE_WEIGHTS = 9
+    SAMPLER_WEIGHTS = 10
 
 
 def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:

@@ -50,6 +50,14 @@ def file_hash(path: Path) -> str:
     return hashlib.sha256(kept_code.read(path)).hexdigest()
 
 
+def hash_from_elsewhere(reference: str) -> str | None:
+    """Of a module that was imported from neither the working folder nor an installed package, as from `src/`."""
+    file = getattr(sys.modules.get(source_of(reference)), "__file__", None)
+    if not file or {"site-packages", "dist-packages"} & set(Path(file).parts) or own_files(reference):
+        return None
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else None
+
+
 def load(reference: str) -> Any:
     """The class or function that it names."""
     source, _, name = reference.rpartition(":")

@@ -74,7 +74,10 @@ def plan_sweep(
             raise InputError(f"In {variant.name}: {error}") from None
         # A grid and an ablation can arrive at the same config.
         runs.setdefault(planned[0].job.config.model_dump_json(), planned)
-    return [run for one_seed in zip(*runs.values(), strict=True) for run in one_seed]
+    ordered = [run for one_seed in zip(*runs.values(), strict=True) for run in one_seed]
+    for warning in dict.fromkeys(each for run in ordered if run.is_done for each in run.job.edits_since_training()):
+        say(warning)
+    return ordered
 
 
 def _plan_variant(planner: Planner, folder: Path, variant: Variant, seeds: Sequence[int]) -> list[PlannedRun]:

@@ -6,11 +6,13 @@ from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
+from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.plugins import construct, load_plugin, require_signature
 from dqn_cli.config.schema import Config, Plugin
 from dqn_cli.core import user_code
 from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.experience import Batch, Episode, read_only
+from dqn_cli.core.messages import say
 from dqn_cli.core.signals import StopRequest
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.learning.loss import Loss
@@ -53,6 +55,9 @@ class Hooks:
     """Builds a view only if some callback has the method for it, since reading an update waits for a GPU."""
 
     def __init__(self, callbacks: Sequence[object], spec: EnvSpec, stop: StopRequest) -> None:
+        for callback in callbacks:
+            for name in (name for name in dir(type(callback)) if name.startswith("on_") and name not in HOOKS):
+                say(f"Warning: dqn never calls {type(callback).__name__}.{name}.{did_you_mean(name, HOOKS)}")
         self._on = {name.removeprefix("on_"): _overridden(callbacks, name) for name in HOOKS}
         self._spec = spec
         self._stop = stop.make

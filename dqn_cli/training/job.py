@@ -11,6 +11,7 @@ from dqn_cli.config.stored import for_continuing, not_named_in, read_stored
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
+from dqn_cli.core.user_code import see_edits
 from dqn_cli.envs.checking import unused_mask
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.runs.directory import Record, RunDirectory, Status, find_policy, new_run_path
@@ -46,6 +47,8 @@ class Job:
         if result := self.result_if_done():
             more = "--steps" if result.steps >= self.config.steps else "or clear eval.stop_at"
             say(f"There is nothing left to do in {result.run_dir}. To train on, raise {more}.")
+            for warning in self.edits_since_training():
+                say(warning)
             return result
         if self.sources.had_noisy_layers() and not self.config.network.noisy and self.config.uses_epsilon:
             say("Noisy layers are turned off, so epsilon-greedy is back on.")
@@ -55,6 +58,17 @@ class Job:
             say(f"Warning: {hint}")
         self.directory.check_usable()
         return None
+
+    def edits_since_training(self) -> list[str]:
+        """Warnings for a run that is complete, and so will not be trained on the code as it is now."""
+        code, directory = all_code(self.config), self.directory
+        if not code or not directory.last_policy.exists():
+            return []
+        see_edits(code)
+        return [
+            f"Warning: {file} has changed since training. To try the new code, choose a new {directory.flag}."
+            for file in changed_files(read_policy(directory.last_policy).code_hashes, code)
+        ]
 
     def result(self, record: Record, resumed_from_step: int | None) -> TrainResult:
         speed = round(record.step / record.seconds, 1) if record.seconds else 0.0

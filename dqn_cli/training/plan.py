@@ -9,7 +9,7 @@ from dqn_cli.agent.plugins.state import saved_states
 from dqn_cli.agent.plugins.trial import blaming, try_plugins
 from dqn_cli.backends.choice import choose_compute, require_cuda_for_graphs
 from dqn_cli.backends.compute import Compute
-from dqn_cli.config.code import all_code, code_hashes
+from dqn_cli.config.code import all_code, code_hashes, with_earlier_code
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import fixed_differences
 from dqn_cli.core.errors import InputError
@@ -82,6 +82,8 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
         initial_weights = stored.weights
     disk = check_disk(config, spec, job.directory, parameters, packed_bytes, ranks.size)
     hashes = code_hashes(all_code(config))
+    if checkpoint and hashes:
+        hashes = with_earlier_code(hashes, checkpoint.policy().code_hashes, checkpoint.step)
     return Plan(
         job, spec, compute, parameters, memory, disk, checkpoint, damaged, init_from, initial_weights, hashes, ranks
     )

@@ -9,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from importlib.util import find_spec
+from pathlib import Path
 from typing import Any, Protocol
 
 from dqn_cli.core.errors import missing_extra
@@ -25,6 +26,8 @@ SECONDS_BEFORE_RETRY = 30
 # While a tracker is down, the oldest are dropped beyond this.
 MAX_WAITING_LOGS = 100_000
 MLFLOW_BATCH = 1_000
+# After a quick stop and resume in one process, the first start may still be making the record.
+_OPENING: dict[Path, threading.Lock] = {}
 
 
 class Record(Protocol):
@@ -158,9 +161,10 @@ class Tracker(Callback):
     def _open(self, start: RunStart) -> Record:
         """The run directory keeps the record's id, so that a resume continues it."""
         path = start.run_dir / f"{self._name}-id.txt"
-        known_id = path.read_text(encoding="utf-8-sig").strip() if path.exists() else None
-        record = RECORDS[self._name](start, known_id)
-        write_atomically(path, f"{record.id}\n".encode())
+        with _OPENING.setdefault(path.absolute(), threading.Lock()):
+            known_id = path.read_text(encoding="utf-8-sig").strip() if path.exists() else None
+            record = RECORDS[self._name](start, known_id)
+            write_atomically(path, f"{record.id}\n".encode())
         return record
 
 

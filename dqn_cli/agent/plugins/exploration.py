@@ -10,7 +10,9 @@ from dqn_cli.agent.plugins.views import ExplorationView
 from dqn_cli.config.plugins import load_plugin
 from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import Array, State, read_only
+from dqn_cli.core.seeding import Stream, generator
 from dqn_cli.core.spec import EnvSpec
+from dqn_cli.networks.network import seeded_torch
 
 
 class RuleExplorer:
@@ -19,7 +21,8 @@ class RuleExplorer:
     ) -> None:
         settings, num_envs = config.exploration, config.env.num_envs
         assert settings.rule, "the config names one"
-        self.plugin = load_plugin("exploration.rule", settings.rule, actions=spec.actions.count, num_envs=num_envs)
+        with seeded_torch(generator(config.seed, Stream.RULE_WEIGHTS)):
+            self.plugin = load_plugin("exploration.rule", settings.rule, actions=spec.actions.count, num_envs=num_envs)
         self._epsilon = decay(config, settings.epsilon_start, settings.epsilon_end)
         self._spec, self._rng, self._q_values = spec, rng, q_values
         self._is_first = np.ones(num_envs, np.bool_)

@@ -7,6 +7,8 @@ from dqn_cli.agent.plugins.views import SamplerView
 from dqn_cli.config.plugins import load_plugin
 from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import Array, State, read_only
+from dqn_cli.core.seeding import Stream, generator
+from dqn_cli.networks.network import seeded_torch
 from dqn_cli.replay.samplers import Slots
 
 NOT_ADMITTED = -1
@@ -16,7 +18,8 @@ class PluginSampler:
     def __init__(self, config: Config, rng: np.random.Generator) -> None:
         settings = config.replay
         assert settings.sampler, "the config names one"
-        self.plugin = load_plugin("replay.sampler", settings.sampler, capacity=settings.capacity)
+        with seeded_torch(generator(config.seed, Stream.SAMPLER_WEIGHTS)):
+            self.plugin = load_plugin("replay.sampler", settings.sampler, capacity=settings.capacity)
         self.step = 0
         self._rng, self._offset = rng, settings.priority_offset
         # Each transition's place in the order of their arrival.

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from dqn_cli.agent.learner import Learner
 from dqn_cli.agent.plugins.exploration import RuleExplorer
@@ -21,6 +21,7 @@ from dqn_cli.config.plugins import LoadedPlugin
 from dqn_cli.config.schema import Config, Plugin
 from dqn_cli.core import user_code
 from dqn_cli.core.errors import DqnError, InputError, RunError
+from dqn_cli.core.messages import say
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.networks.network import build_network
 
@@ -65,8 +66,7 @@ def _try_losses(config: Config, spec: EnvSpec, rng: np.random.Generator) -> None
             online, target = (partial(learner.backend.forward, each) for each in (learner.online, learner.target))
             tensors = upload(learner.with_noise(batch), spec, learner.online.upload)
             [term], (_, view) = learner.extra_losses.terms, learner.extra_losses.loss_and_view(online, target, *tensors)
-            if not _has_finite_gradient(checked_value(term, view), learner.backend.parameters):
-                raise term.wrong_result("has a gradient that is NaN or infinite. Look for a root or a norm of 0.")
+            _try_gradient(term, checked_value(term, view), learner)
             _try_state(term)
 
 
@@ -76,9 +76,19 @@ def _learner(config: Config, spec: EnvSpec, extra_losses: tuple[Plugin, ...]) ->
     return Learner(config.model_copy(update={"learner": rule}), network, CPU, rng)
 
 
-def _has_finite_gradient(value: Tensor, parameters: list[Tensor]) -> bool:
+def _try_gradient(term: LoadedPlugin, value: Tensor, learner: Learner) -> None:
+    parameters, who = learner.backend.parameters, f"Warning: {term.key}: {term.name}"
     gradients = torch.autograd.grad(value, parameters, allow_unused=True) if value.requires_grad else ()
-    return all(gradient is None or gradient.isfinite().all() for gradient in gradients)
+    if not all(gradient is None or gradient.isfinite().all() for gradient in gradients):
+        raise term.wrong_result("has a gradient that is NaN or infinite. Look for a root or a norm of 0.")
+    if all(gradient is None for gradient in gradients[: len(learner.online.learnt_parameters())]):
+        why = "Look for a detach, or a pass through NumPy."
+        if not any(True for stage in (learner.online.torso, learner.online.trunk) for _ in stage.parameters()):
+            why += " This network has no layer before its head, so view.features is the observation itself."
+        say(f"{who} sends no gradient to the network, so it does not change what is learnt. {why}")
+    held = [] if isinstance(term.call, nn.Module) else getattr(term.call, "__dict__", {}).values()
+    if any(isinstance(each, nn.Module | nn.Parameter) for each in held):
+        say(f"{who} holds weights, which are neither trained nor saved unless it subclasses torch.nn.Module.")
 
 
 def _try_state(plugin: LoadedPlugin) -> None:
