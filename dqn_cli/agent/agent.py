@@ -8,6 +8,7 @@ from dqn_cli.agent.learner import LatePriorities, Learner, Watcher
 from dqn_cli.agent.plugins.exploration import RuleExplorer
 from dqn_cli.agent.plugins.sampling import PluginSampler
 from dqn_cli.agent.plugins.state import load_states, saved_states
+from dqn_cli.agent.probe import STATES, probe
 from dqn_cli.agent.self_check import checked_learner
 from dqn_cli.backends.compute import Compute, unrepeatable_kernels
 from dqn_cli.config.schema import Config
@@ -134,6 +135,12 @@ class Agent:
         values = self.learner.take_statistics() | self.explorer.scalars(step)
         values["lr"] = self.learner.optimizer.learning_rate.at(step)
         return values | ({"beta": self._beta.at(step)} if self._config.replay.prioritized else {})
+
+    def diagnostics(self) -> dict[str, float]:
+        """What the findings go by, beyond the usual curves."""
+        lowest, highest = self.replay.reward_range()
+        health = probe(self.learner.online, self.replay.sample_observations(STATES)) if self.updates else {}
+        return health | {"lowest_reward": lowest, "highest_reward": highest}
 
     def weights(self) -> dict[str, Array]:
         """The policy's. Raises unless all that a checkpoint would save is finite."""

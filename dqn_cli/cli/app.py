@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dqn_cli.cli import check, compare, config, evaluate, export, play, sweep, train, tune
+from dqn_cli.cli import check, compare, config, evaluate, export, listing, play, report, sweep, train, tune
 from dqn_cli.cli.streams import guarded_streams
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import DqnError, InputError, RunError
@@ -50,6 +50,8 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 app.command("train")(_guarded(train.command))
 app.command("eval")(_guarded(evaluate.command))
 app.command("play")(_guarded(play.command))
+app.command("report")(_guarded(report.command))
+app.command("list")(_guarded(listing.command))
 app.command("config")(_guarded(config.command))
 app.command("check")(_guarded(check.command))
 app.command("export")(_guarded(export.command))

@@ -1,13 +1,12 @@
 """`dqn play`."""
 
-import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.shared import Checkpoint, EnvOverrides, EpisodeSeed, TrustCode
+from dqn_cli.cli.shared import Checkpoint, EnvOverrides, EpisodeSeed, TrustCode, draw_off_screen
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_overrides
 from dqn_cli.core.errors import InputError
@@ -41,10 +40,8 @@ def command(
     render = render or video is None
     if render:
         require_display()
-    elif sys.platform == "linux":
-        # Many environments start SDL's display even to draw off screen. With the `dummy` driver some draw nothing,
-        # not even their observations.
-        os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
+    else:
+        draw_off_screen()
     if video:
         check_video_path(video)
 

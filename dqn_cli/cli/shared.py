@@ -47,6 +47,12 @@ def print_json(result: dict[str, Any], file: TextIO | None = None) -> None:
     print(json.dumps(finite), file=file, flush=True)
 
 
+def draw_off_screen() -> None:
+    """Many environments start SDL's display even to draw a picture. With its `dummy` driver some draw nothing."""
+    if sys.platform == "linux":
+        os.environ.setdefault("SDL_VIDEODRIVER", "offscreen")
+
+
 def quoted(path: Path) -> str:
     """The path as one shell word that no command takes for an option."""
     word = path.as_posix()

@@ -1,7 +1,12 @@
 """The words that `dqn train` closes with."""
 
+from collections.abc import Sequence
+
 from dqn_cli.cli.shared import program, quoted
 from dqn_cli.config.code import all_code, playing_code
+from dqn_cli.diagnosis.findings import Finding
+from dqn_cli.diagnosis.history import History
+from dqn_cli.diagnosis.verdict import describe_levels, describe_score
 from dqn_cli.training.job import Job, TrainResult
 
 
@@ -19,12 +24,21 @@ def closing_words(job: Job, result: TrainResult, ranks: int) -> str:
         )
     if result.status == "interrupted":
         return f"{summary} The run is saved. To continue:\n  {program('dqn')} train --resume {run}"
+    if record := job.directory.read_record():
+        summary += "\n" + verdict(History(job.directory, job.config, record), result.findings)
     return (
-        f"{summary} Next:\n"
+        f"{summary}\n\nNext:\n"
+        f"  {program('dqn')} report {run}\n"
         f"  {program('dqn')} eval --checkpoint {run}\n"
         f"  {program('dqn')} play --checkpoint {run} --render\n"
         f"  {program('tensorboard')} --logdir {quoted(job.directory.tensorboard)}"
     )
+
+
+def verdict(run: History, findings: Sequence[Finding]) -> str:
+    lines = [f"{describe_score(run)} {describe_levels(run.levels)}".rstrip()]
+    lines += ["\nFindings:", *(f"  - {finding.message}" for finding in findings)] if findings else []
+    return "\n".join(lines)
 
 
 def duration(seconds: float) -> str:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -35,6 +36,13 @@ def show(result: str) -> None:
 def table(rows: dict[str, str]) -> str:
     width = max(len(printable(label)) for label in rows)
     return "\n".join(f"{printable(label):{width}}  {_printable_lines(text)}" for label, text in rows.items())
+
+
+def columns(rows: Sequence[Sequence[str]], left_aligned: int = 1) -> str:
+    shown = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
+    sides = ["<" if index < left_aligned else ">" for index in range(len(widths))]
+    return "\n".join("  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in shown)
 
 
 def describe_protocol(protocol: dict[str, Any]) -> str:

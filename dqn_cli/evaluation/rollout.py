@@ -1,6 +1,6 @@
 """Playing whole episodes with a fixed policy."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
@@ -49,14 +49,14 @@ class Game:
 
 
 def play_episodes(
-    greedy: Greedy,
+    greedy: Greedy | None,
     config: EnvConfig,
     numbers: range,
     epsilon: float,
     seeds: Seeds,
     cancelled: Callable[[], bool] = lambda: False,
-) -> Iterator[tuple[int, Episode]]:
-    """Yields episodes with their numbers as they end.
+) -> Generator[tuple[int, Episode], None, None]:
+    """Yields episodes with their numbers as they end. With no `greedy`, `epsilon` must be 1.
 
     Exactly these are begun and all are played out: keeping the first few to end would favour short ones.
     The environments are separate, not one vector, so that a long last episode does not keep the others running.
@@ -68,7 +68,8 @@ def play_episodes(
         envs = [stack.enter_context(closing(make_one(config))) for _ in range(min(len(numbers), config.num_envs))]
         games = [Game(env, epsilon, seeds, next(unplayed), config.log_info) for env in envs]
         while games and not cancelled():
-            actions = greedy(np.concatenate([game.env.observations for game in games]))
+            observations = np.concatenate([game.env.observations for game in games])
+            actions = greedy(observations) if greedy else envs[0].spec.actions.blank(len(games))
             for game, action in zip(games, actions, strict=True):
                 game.env.send(game.choose(action))
             outcomes = [(game, game.recv()) for game in games]

@@ -24,8 +24,11 @@ def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
 
 def interval_95(scores: Sequence[float]) -> tuple[float, float]:
     """Student's t interval for the mean. A single score has none, and stands for both ends."""
-    mean = statistics.fmean(scores)
-    half_width = t_critical_95(len(scores) - 1) * spread(scores) / math.sqrt(len(scores)) if len(scores) > 1 else 0
+    return interval_around(statistics.fmean(scores), spread(scores), len(scores))
+
+
+def interval_around(mean: float, std: float, count: int) -> tuple[float, float]:
+    half_width = t_critical_95(count - 1) * std / math.sqrt(count) if count > 1 else 0
     return mean - half_width, mean + half_width
 
 
@@ -38,8 +41,13 @@ def t_critical_95(degrees: int) -> float:
 
 def human_normalized(rom: str, score: float) -> float | None:
     """0 is random play and 1 is the human tester. None for a game outside the standard 57."""
+    scores = random_and_human_scores(rom)
+    return (score - scores[0]) / (scores[1] - scores[0]) if scores else None
+
+
+def random_and_human_scores(rom: str) -> tuple[float, float] | None:
     lines = _REFERENCE_SCORES.read_text(encoding="utf-8").splitlines()
     for row in csv.DictReader(line for line in lines if not line.startswith("#")):
         if row["game"] == rom:
-            return (score - float(row["random"])) / (float(row["human"]) - float(row["random"]))
+            return float(row["random"]), float(row["human"])
     return None

@@ -8,8 +8,9 @@ import numpy as np
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.messages import say
-from dqn_cli.experiments.reading import read_scalars, read_table
+from dqn_cli.experiments.reading import read_table
 from dqn_cli.experiments.stored_runs import StoredRun
+from dqn_cli.runs import events
 from dqn_cli.runs.directory import RunDirectory
 
 POINTS = 40
@@ -30,7 +31,9 @@ class Curves:
 
 def read_curves(groups: Mapping[str, Sequence[StoredRun]], name: str, against_time: bool) -> Curves:
     directories = [run.directory for runs in groups.values() for run in runs]
-    scalars = {} if name in SCORES else {directory: read_scalars(directory) for directory in directories}
+    scalars = (
+        {} if name in SCORES else {directory: events.read_curves(directory.tensorboard) for directory in directories}
+    )
     if scalars:
         name = _whole_tag(name, sorted({tag for logged in scalars.values() for tag in logged}))
     curves, damages = {}, []
@@ -78,7 +81,7 @@ def _scores(directory: RunDirectory, name: str, against_time: bool) -> Array:
     return np.array(read_table(table, "seconds" if against_time else "step", column)).reshape(-1, 2)
 
 
-def _scalar(directory: RunDirectory, logged: list[tuple[float, float]], against_time: bool) -> Array:
+def _scalar(directory: RunDirectory, logged: events.Curve, against_time: bool) -> Array:
     points = np.array(logged, float).reshape(-1, 2)
     if against_time:
         # TensorBoard's own clock also counts the time between a stop and its resume.

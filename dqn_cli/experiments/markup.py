@@ -56,13 +56,6 @@ class Table:
     notes: list[str]
 
 
-def as_text(rows: Sequence[Sequence[str]]) -> str:
-    shown = [list(map(printable, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
-    lines = ("  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in shown)
-    return "\n".join(map(str.rstrip, lines))
-
-
 def as_csv(rows: Iterable[Sequence[str | float]]) -> str:
     def inert(text: str) -> str:
         # A spreadsheet would run such a name as a formula.

@@ -7,11 +7,8 @@ from pathlib import Path
 
 from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import InputError
-from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.directory import ENDED, RunDirectory
 
-ENDED = ("finished", "reached_target")
-# More than any two rows of a table.
-TAIL_BYTES = 4_000
 # Far above any score, and low enough that no sum or square of scores overflows.
 MAX_MAGNITUDE = 1e100
 
@@ -57,27 +54,6 @@ def closing_score(directory: RunDirectory) -> float | None:
     if read_stored(directory.config).eval.every:
         raise DamagedLogError(directory.evaluations, f"it lacks the closing evaluation, of step {record.step}")
     return None
-
-
-def logged_step(directory: RunDirectory) -> int:
-    """The step at which its latest episode ended. It is only for showing progress, so it is 0 if in doubt."""
-    with suppress(OSError, ValueError, IndexError), directory.episodes.open("rb") as file:
-        file.seek(max(directory.episodes.stat().st_size - TAIL_BYTES, 0))
-        return max(int(file.read().split(b"\n")[-2].partition(b",")[0]), 0)
-    return 0
-
-
-def read_scalars(directory: RunDirectory) -> dict[str, list[tuple[float, float]]]:
-    """The steps and finite values of each of TensorBoard's curves. Its reader stops at a record that is damaged."""
-    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-
-    if not directory.tensorboard.is_dir():
-        return {}
-    log = EventAccumulator(str(directory.tensorboard), size_guidance={"scalars": 0}).Reload()
-    return {
-        tag: [(event.step, event.value) for event in log.Scalars(tag) if abs(event.value) < MAX_MAGNITUDE]
-        for tag in log.Tags()["scalars"]
-    }
 
 
 def _numbers(cells: dict[str, str], columns: tuple[str, ...]) -> tuple[float, ...]:

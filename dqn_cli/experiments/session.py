@@ -12,9 +12,9 @@ from dqn_cli.core.messages import Bar, say
 from dqn_cli.core.signals import StopRequest
 from dqn_cli.experiments.executors import Executor, LocalExecutor
 from dqn_cli.experiments.planning import PlannedRun, check_disk
-from dqn_cli.experiments.reading import ENDED, closing_score, logged_step
+from dqn_cli.experiments.reading import closing_score
 from dqn_cli.experiments.tasks import MAX_RETRIES, Task
-from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.directory import ENDED, RunDirectory
 
 SECONDS_BETWEEN_LOOKS = 0.2
 SECONDS_BETWEEN_LINES = 15
@@ -131,7 +131,7 @@ class Session:
         if self._bar.disable and time.monotonic() - self._line_time < SECONDS_BETWEEN_LINES:
             return
         jobs = [run.job for run in self.running.values()]
-        shares = [min(logged_step(job.directory), job.config.steps) / job.config.steps for job in jobs]
+        shares = [min(job.directory.logged_step(), job.config.steps) / job.config.steps for job in jobs]
         status = f"{self._ended}/{self._expected} runs ended, {sum(share > 0 for share in shares)} under way"
         if self._bar.disable:
             self._line_time = time.monotonic()

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from dqn_cli.core.experience import Array
-from dqn_cli.core.messages import printable
+from dqn_cli.core.messages import columns, printable
 from dqn_cli.experiments import statistics
 from dqn_cli.experiments.comparing import HUMAN, Comparison, Summary
-from dqn_cli.experiments.markup import Cell, Table, as_csv, as_text
+from dqn_cli.experiments.markup import Cell, Table, as_csv
 from dqn_cli.experiments.published import SuiteResult
 from dqn_cli.experiments.statistics import Estimate
 
@@ -24,13 +24,13 @@ def for_terminal(comparison: Comparison, summaries: Sequence[Summary]) -> str:
     if normalization:
         rows = [[f"{cell.text} {cell.detail}".strip() for cell in row] for row in _environment_rows(summaries)]
         parts += [
-            as_text([["Mean ± standard deviation", *(each.name for each in summaries)], *rows]),
+            columns([["Mean ± standard deviation", *(each.name for each in summaries)], *rows]),
             f"{normalization}",
         ]
     parts.append(_aggregates_as_text(summaries, normalization.name if normalization else "Group"))
     parts += [MEAN_CAVEAT] * any(each.mean.has_interval for each in summaries)
     if chances := [[each.name, *_with_interval(each.improvement, 2)] for each in summaries if each.improvement]:
-        parts.append(as_text([[f"Improves on {summaries[0].name}", "Probability", "95% interval"], *chances]))
+        parts.append(columns([[f"Improves on {summaries[0].name}", "Probability", "95% interval"], *chances]))
     return "\n\n".join(parts + [_suite_as_text(each.name, each.suite) for each in summaries if each.suite])
 
 
@@ -123,7 +123,7 @@ def _aggregates_as_text(summaries: Sequence[Summary], heading: str) -> str:
         [each.name, str(each.runs), *_with_interval(each.mean, digits), *_with_interval(each.iqm, digits)]
         for each in summaries
     ]
-    return as_text([[heading, "Runs", "Mean", "95% interval", "IQM", "95% interval"], *rows])
+    return columns([[heading, "Runs", "Mean", "95% interval", "IQM", "95% interval"], *rows])
 
 
 def _suite_as_text(group: str, suite: SuiteResult) -> str:
@@ -137,16 +137,14 @@ def _suite_as_text(group: str, suite: SuiteResult) -> str:
         f"{', '.join(each.agent for each in suite.published if each.source == source)}: {source}."
         for source in dict.fromkeys(each.source for each in suite.published)
     ]
-    return "\n".join([as_text(rows), printable(suite.note), *credits])
+    return "\n".join([columns(rows), printable(suite.note), *credits])
 
 
 def _environment_rows(summaries: Sequence[Summary]) -> list[list[Cell]]:
-    def row(name: str, columns: list[Array | None]) -> list[Cell]:
-        means = [None if scores is None else float(scores.mean()) for scores in columns]
+    def row(name: str, groups: list[Array | None]) -> list[Cell]:
+        means = [None if scores is None else float(scores.mean()) for scores in groups]
         digits = _digits(filter(None, means))
-        spreads = [
-            "" if each is None or len(each) < 2 else f"± {_number(each.std(ddof=1), digits)}" for each in columns
-        ]
+        spreads = ["" if each is None or len(each) < 2 else f"± {_number(each.std(ddof=1), digits)}" for each in groups]
         return _row(name, means, spreads, digits)
 
     names = dict.fromkeys(name for each in summaries for name in each.scores)

@@ -96,6 +96,14 @@ class Replay:
         """Of each observed part, whatever their sign."""
         return [max(float(frames.max()), -float(frames.min())) for frames in self._frames.sample_parts()]
 
+    def sample_observations(self, count: int) -> Array:
+        """Always the same for the same contents. It leaves the sampler's generator alone."""
+        return self._frames.stacks(self._frames.sample_slots(count))
+
+    def reward_range(self) -> tuple[float, float]:
+        """As they are learnt from. 0 counts among them."""
+        return float(self._rewards.min(initial=0)), float(self._rewards.max(initial=0))
+
     def rms_reward(self) -> float:
         steps = min(self.transitions_seen + int(self._waiting.sum()), len(self._rewards))
         return float(np.sqrt(np.square(self._rewards, dtype=np.float64).sum() / steps))

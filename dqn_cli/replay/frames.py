@@ -86,9 +86,12 @@ class FrameStore:
 
     def sample_parts(self) -> list[Array]:
         """Each observed part of a sample of the frames held."""
+        frames = self._storage.get(self.sample_slots(MAX_SAMPLED_FRAMES))
+        return self._spec.split(frames)[: len(self._spec.observed_parts)]
+
+    def sample_slots(self, count: int) -> Slots:
         # Not evenly spaced, which could pick the same few environments over and over.
-        sample = np.random.default_rng(0).permutation(np.flatnonzero(self._depths))[:MAX_SAMPLED_FRAMES]
-        return self._spec.split(self._storage.get(sample))[: len(self._spec.observed_parts)]
+        return np.random.default_rng(0).permutation(np.flatnonzero(self._depths))[:count]
 
     def state_dict(self) -> State:
         return {"frames": self._storage.contents, "depths": self._depths}

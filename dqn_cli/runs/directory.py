@@ -20,12 +20,17 @@ from dqn_cli.core.errors import InputError, LockedError
 from dqn_cli.core.files import PARTIAL, remove, unshare_folder, write_atomically
 from dqn_cli.core.messages import say
 from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints, damage_in
+from dqn_cli.runs.levels import Levels
+from dqn_cli.runs.tables import last_row
 from dqn_cli.runs.versions import FORMAT_VERSION, Counter, Finite, Seconds, Versioned, parse_stored
 
 RUNS_FOLDER = Path("runs")
 LOCK_FILE = ".lock"
 
 Status = Literal["running", "finished", "reached_target", "interrupted", "failed"]
+ENDED = ("finished", "reached_target")
+# `dqn list` holds a lock for a moment, to see whether anyone else does.
+SECONDS_TO_WAIT_FOR_LOCK = 0.25
 
 
 class Record(Versioned):
@@ -39,6 +44,11 @@ class Record(Versioned):
     checkpoint_step: Counter | None
     target_met: Finite | None
     """The `eval.stop_at` that an evaluation has reached."""
+    first_budget: Counter | None = None
+    """The `steps` that the run began with."""
+    levels: Levels | None = None
+    """Known from the first evaluation on."""
+    label: str | None = None
     env: str
     protocol: dict[str, Any]
     preset: str | None
@@ -74,6 +84,25 @@ class RunDirectory:
         except (OSError, ValueError):
             return None
 
+    def status(self, record: Record) -> Status | Literal["killed"]:
+        """A run that is killed cannot note that, but its lock goes with its process."""
+        if record.status != "running":
+            return record.status
+        lock = self.path / LOCK_FILE
+        try:
+            if lock.is_file() and not lock.is_symlink():
+                with FileLock(lock, blocking=False):
+                    pass
+        except OSError:
+            # It is held, or it is not ours to try.
+            return "running"
+        # It may have ended since its record was read.
+        return latest.status if (latest := self.read_record()) and latest.status != "running" else "killed"
+
+    def logged_step(self) -> int:
+        """The step at which its latest episode ended. It is only for showing progress, so it is 0 if in doubt."""
+        return max(int(last_row(self.episodes).get("step", 0)), 0)
+
     def holds_run(self) -> bool:
         manifests = (checkpoint.path / MANIFEST_FILE for checkpoint in self.checkpoints.newest_first())
         return self.read_record() is not None or any(map(Path.exists, manifests))
@@ -97,7 +126,7 @@ class RunDirectory:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps a second writer out. The system drops the lock when the process ends, however it ends."""
-        lock = FileLock(self.path / LOCK_FILE, blocking=False)
+        lock = FileLock(self.path / LOCK_FILE, timeout=SECONDS_TO_WAIT_FOR_LOCK)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             # A copy that is made of links has one to the original's lock.
@@ -183,9 +212,19 @@ def find_policy(checkpoint: Path | None) -> Path:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
 
 
-def _newest_policy() -> Path:
+def newest_run() -> RunDirectory:
+    if runs := _runs_newest_first():
+        return runs[0]
+    raise InputError(f"There is no run under ./{RUNS_FOLDER}. Train one, or give a run's directory.")
+
+
+def _runs_newest_first() -> list[RunDirectory]:
     records = sorted(RUNS_FOLDER.glob("*/run.json"), key=lambda record: record.stat().st_mtime, reverse=True)
-    if newest := next(filter(None, (RunDirectory(record.parent).policy() for record in records)), None):
+    return [RunDirectory(record.parent) for record in records]
+
+
+def _newest_policy() -> Path:
+    if newest := next(filter(None, (run.policy() for run in _runs_newest_first())), None):
         return newest
     raise InputError(f"There is no run with a policy under ./{RUNS_FOLDER}. Train one, or pass --checkpoint PATH.")
 

@@ -1,13 +1,17 @@
 """A run's TensorBoard log: a file for each start, which can be rolled back to where it stood at a checkpoint."""
 
+import math
 import os
 import re
 import struct
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
@@ -16,7 +20,10 @@ from dqn_cli.core.files import write_atomically
 
 _PREFIX = "events.out.tfevents."
 # A record is its length and that length's checksum, then the event and its checksum.
-_LENGTH, _FRAMING_BYTES = struct.Struct("<Q"), 16
+_LENGTH, _HEADER_BYTES, _CHECKSUM_BYTES = struct.Struct("<Q"), 12, 4
+
+Curve = list[tuple[int, float]]
+"""Steps and values."""
 
 
 class Events:
@@ -63,9 +70,35 @@ def _roll_back(path: Path, size: int) -> None:
     if not size or not path.exists():
         path.unlink()
     elif path.is_symlink() or path.stat().st_size != size:
-        content, end = path.read_bytes()[:size], 0
-        while end + _FRAMING_BYTES <= len(content):
-            if (after := end + _FRAMING_BYTES + _LENGTH.unpack_from(content, end)[0]) > len(content):
-                break
-            end = after
-        write_atomically(path, content[:end])
+        write_atomically(path, b"".join(_records(path.read_bytes()[:size])))
+
+
+def read_curves(folder: Path, prefixes: tuple[str, ...] = ("",)) -> dict[str, Curve]:
+    """The finite points of the curves whose names begin so. A file counts up to its first damaged record.
+
+    TensorBoard's own reader parses and checksums every episode's record in Python, which takes a minute on a long run.
+    """
+    curves: dict[str, Curve] = {}
+    wanted = re.compile("|".join(map(re.escape, prefixes)).encode())
+    for path in sorted(folder.glob(f"{_PREFIX}*")):
+        with suppress(OSError, DecodeError):
+            records = _records(path.read_bytes())
+            # The second record says where this start took over, and so which earlier points are void.
+            for record in chain(islice(records, 2), filter(wanted.search, records)):
+                event = Event.FromString(record[_HEADER_BYTES:-_CHECKSUM_BYTES])
+                if event.HasField("session_log"):
+                    curves = {tag: [each for each in curve if each[0] < event.step] for tag, curve in curves.items()}
+                for point in event.summary.value:
+                    if point.tag.startswith(prefixes) and math.isfinite(point.simple_value):
+                        curves.setdefault(point.tag, []).append((event.step, point.simple_value))
+    return curves
+
+
+def _records(content: bytes) -> Iterator[bytes]:
+    """The whole ones, with their framing."""
+    start = 0
+    while start + _HEADER_BYTES <= len(content):
+        if (end := start + _HEADER_BYTES + _LENGTH.unpack_from(content, start)[0] + _CHECKSUM_BYTES) > len(content):
+            return
+        yield content[start:end]
+        start = end

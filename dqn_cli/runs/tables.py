@@ -15,6 +15,9 @@ from dqn_cli.core.messages import say
 INFO_PREFIX = "info/"
 """Of the columns whose cells may be empty. It also keeps a spreadsheet from taking a key for a formula."""
 
+# More than any two rows.
+TAIL_BYTES = 4_000
+
 Row = dict[str, str]
 
 
@@ -41,6 +44,23 @@ def read_table(path: Path) -> Contents:
         elif line.strip(" ,\r\n") and line.endswith(("\r", "\n")):
             damaged.append(number)
     return Contents(columns, rows, damaged)
+
+
+def last_row(path: Path) -> dict[str, float]:
+    """The numbers of the last sound row, from the file's two ends alone. Empty if there is none."""
+    try:
+        with _latest_copy(path).open("rb") as file:
+            header = file.readline(TAIL_BYTES)
+            file.seek(start := max(len(header), file.seek(0, io.SEEK_END) - TAIL_BYTES))
+            # The first line may be cut off, and the last still being written.
+            lines = file.read().decode(errors="replace").split("\n")[start > len(header) : -1]
+    except OSError:
+        return {}
+    columns = _cells([header.decode("utf-8-sig", errors="replace")])
+    for cells in (_cells([line]) for line in reversed(lines)):
+        if len(cells) == len(columns) and all(map(_is_sound, columns, cells)):
+            return {column: float(cell) for column, cell in zip(columns, cells, strict=True) if cell}
+    return {}
 
 
 class Table:

@@ -1,6 +1,6 @@
 """What a `dqn train` command asks for, given what its directory already holds. It needs no torch."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dqn_cli.config.code import all_code, changed_files, require_trust
@@ -12,6 +12,8 @@ from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.core.user_code import see_edits
+from dqn_cli.diagnosis.findings import Finding, diagnose
+from dqn_cli.diagnosis.history import History
 from dqn_cli.envs.checking import unused_mask
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.runs.directory import Record, RunDirectory, Status, find_policy, new_run_path
@@ -29,6 +31,7 @@ class TrainResult:
     seconds: float
     steps_per_second: float
     resumed_from_step: int | None
+    findings: list[Finding] = field(default_factory=list, hash=False)
 
 
 @dataclass(frozen=True)
@@ -44,12 +47,12 @@ class Job:
 
     def prepare(self) -> TrainResult | None:
         """Says what the user should know first. Returns the result if the run is complete already."""
-        if result := self.result_if_done():
+        if self.record and (result := self.result_if_done()):
             more = "--steps" if result.steps >= self.config.steps else "or clear eval.stop_at"
             say(f"There is nothing left to do in {result.run_dir}. To train on, raise {more}.")
             for warning in self.edits_since_training():
                 say(warning)
-            return result
+            return self.with_findings(result, self.record)
         if self.sources.had_noisy_layers() and not self.config.network.noisy and self.config.uses_epsilon:
             say("Noisy layers are turned off, so epsilon-greedy is back on.")
         for caution in cautions(self.config):
@@ -81,6 +84,9 @@ class Job:
             speed,
             resumed_from_step,
         )
+
+    def with_findings(self, result: TrainResult, record: Record) -> TrainResult:
+        return replace(result, findings=list(diagnose(History(self.directory, self.config, record))))
 
     def result_if_done(self) -> TrainResult | None:
         record, config = self.record, self.config

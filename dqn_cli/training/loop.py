@@ -30,6 +30,8 @@ class Loop:
         """The steps that one call of `advance` takes, over all ranks."""
         self.awaits_envs = False
         """It stays true if their step never returns. The agent can then still be saved, though they cannot."""
+        self.mean_reward = 0.0
+        """Of the last step."""
         self._ranks = ranks
         self._scorekeeper = Scorekeeper(config.env.num_envs, config.env.log_info)
         cores = hardware.usable_cores()
@@ -54,6 +56,7 @@ class Loop:
         outcome = self.envs.recv()
         self.awaits_envs = False
         self.agent.observe(actions, outcome)
+        self.mean_reward = float(outcome.rewards.sum()) / len(actions)
         return self._scorekeeper.add(outcome)
 
     def take_scalars(self) -> dict[str, float]:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dqn_cli.agent.plugins.state import load_states, saved_states
+from dqn_cli.agent.probe import steps_between_probes
 from dqn_cli.config.plugins import distinct_names
 from dqn_cli.core.errors import LockedError, RunError
 from dqn_cli.core.exits import describe_exit
@@ -19,10 +20,15 @@ from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.schedules import Every
 from dqn_cli.core.seeding import Stream
 from dqn_cli.core.signals import StopRequest
+from dqn_cli.diagnosis.baselines import measure_levels
+from dqn_cli.diagnosis.findings import beats_random
+from dqn_cli.diagnosis.history import History
+from dqn_cli.diagnosis.watch import Watch
 from dqn_cli.envs.factory import protocol
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import mean_info, spread
 from dqn_cli.runs.directory import Record, Status
+from dqn_cli.runs.levels import Score
 from dqn_cli.runs.metrics import LogPosition, Metrics
 from dqn_cli.runs.policy_file import StoredPolicy, write_policy
 from dqn_cli.training.callbacks import Callback
@@ -62,6 +68,11 @@ def train(
         return Run(plan, stop, callbacks).execute(on_failure)
 
 
+def _first_budget(record: Record) -> int | None:
+    """Older runs did not note it, but one that has finished shows it."""
+    return record.first_budget or (record.step if record.status == "finished" else None)
+
+
 class Run:
     """The caller holds the directory's lock. Its clock is `perf_counter`, as `monotonic` is coarse on Windows."""
 
@@ -83,6 +94,10 @@ class Run:
         self._target_met: float | None = None
         self._logs, self._evaluations = Every(LOG_EVERY_STEPS), Every(self._config.eval.every)
         self._checkpoints = Every(self._config.checkpoint.every)
+        self._probes, self._watch = Every(steps_between_probes(self._config)), Watch()
+        earlier = plan.job.record
+        self._levels = earlier.levels if earlier else None
+        self._first_budget = (earlier and _first_budget(earlier)) or self._config.steps
         named = self._config.callbacks
         self._named_callbacks = dict(zip(distinct_names(named), map(load_callback, named), strict=True))
         # The tracker comes last, so that it gets what the others add.
@@ -132,7 +147,11 @@ class Run:
             self._log_scalars(self._hooks.end(step, self._status, score))
 
     def _result(self) -> TrainResult:
-        return self._plan.job.result(self._record(), self._resumed_from_step)
+        job, record = self._plan.job, self._record()
+        return job.with_findings(job.result(record, self._resumed_from_step), record)
+
+    def _history(self) -> History:
+        return History(self._directory, self._config, self._record())
 
     def _train_or_salvage(self) -> Status:
         """Saves what can be saved when an environment ends the process or hangs, or an evaluation fails."""
@@ -182,7 +201,7 @@ class Run:
                 logged = self._metrics.episodes(loop.step, episodes, self._seconds())
             for scalars in (*logged, self._hooks.episodes_end(loop.step, episodes)):
                 self._log_scalars(scalars)
-        self._progress.advance(loop.step, episodes)
+        self._progress.advance(loop.step, loop.mean_reward, episodes)
 
     def _outcome(self) -> Status:
         if has_met_target(self._config, self._target_met):
@@ -211,7 +230,10 @@ class Run:
             scalars |= {f"rank{rank}/{name}": values[name] for name in LOGGED_PER_RANK if name in values}
         if now > self._logged_at:
             scalars["speed/steps_per_second"] = (loop.step - self._logged_step) / (now - self._logged_at)
+        if self._has_just_come(self._probes) or loop.step >= self._config.steps:
+            scalars |= {f"diagnosis/{name}": value for name, value in loop.agent.diagnostics().items()}
         self._log_scalars(scalars | self._hooks.take_update_metrics())
+        self._watch.look(self._history())
         self._logged_step, self._logged_at = loop.step, now
 
     def _log_scalars(self, scalars: dict[str, float]) -> None:
@@ -232,8 +254,10 @@ class Run:
         if episodes and self._reaches_target(episodes):
             more = self._play(range(settings.episodes, settings.episodes + settings.confirm_episodes))
             episodes = None if more is None else episodes + more
+        if episodes and not self._levels:
+            self._levels = measure_levels(self._config, self._stop.is_made)
         self._is_evaluating = False
-        if episodes is None:
+        if episodes is None or not self._levels:
             return
         scores = [episode.score for episode in episodes]
         mean, std = statistics.fmean(scores), spread(scores)
@@ -247,9 +271,14 @@ class Run:
                 self._best_mean = mean
                 write_policy(self._directory.best_policy, policy)
         self._write_record()
-        verdict = ", the best so far" if is_best else ""
+        history = self._history()
+        if not beats_random(history, Score.of(scores)):
+            verdict = ", not clearly better than random play"
+        else:
+            verdict = ", the best so far" if is_best else ""
         say(f"step {step:,}: evaluation {mean:,.1f} ± {std:,.1f} over {len(scores)} episodes{verdict}")
         self._log_scalars(logged | self._hooks.evaluation(step, scores, mean, std))
+        self._watch.look(history, has_new_score=True)
         # The speed curve is of training alone.
         self._logged_at += time.perf_counter() - started
 
@@ -334,7 +363,7 @@ class Run:
             self._save_last_policy()
             self._metrics.open()
             stack.callback(self._metrics.close)
-        self._progress = stack.enter_context(closing(Progress(self._loop.step, self._config.steps)))
+        self._progress = stack.enter_context(closing(Progress(self._config, self._loop.step, self._loop.stride)))
 
     @contextmanager
     def _on_disk(self) -> Iterator[None]:
@@ -363,6 +392,9 @@ class Run:
             seconds=self._seconds(),
             checkpoint_step=self._checkpoint_step,
             target_met=self._target_met,
+            first_budget=self._first_budget,
+            levels=self._levels,
+            label=self._config.label,
             env=self._config.env.id,
             protocol=protocol(self._config.env),
             ranks=self._plan.ranks.size,

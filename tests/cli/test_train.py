@@ -47,6 +47,7 @@ def test_tensorboard_has_every_curve(pong_run):
     board = EventAccumulator(str(pong_run / "tensorboard")).Reload()
     training = {f"train/{name}" for name in ("loss", "q_mean", "td_error", "grad_norm", "epsilon", "beta", "lr")}
     others = {"episode/return", "episode/length", "eval/return", "speed/steps_per_second"}
+    others |= {f"diagnosis/{name}" for name in ("dead_units", "top_action", "lowest_reward", "highest_reward")}
     assert set(board.Tags()["scalars"]) == training | others
     assert [event.value for event in board.Scalars("episode/length")] == [40] * 4
     assert board.Scalars("train/beta")[-1].value > 0.4
@@ -124,9 +125,14 @@ def test_json_is_one_object_even_if_the_environment_prints(dqn):
 def test_it_opens_with_the_plan_logs_plain_lines_and_ends_with_commands_that_work(dqn, monkeypatch):
     monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
     outcome = dqn(*CARTPOLE, "--run-dir=-it's $HOME é")
-    assert all(word in outcome.err for word in ("CartPole-v1", "mlp", "cpu", "MB needed", "step 400/400, score"))
+    assert all(
+        word in outcome.err for word in ("CartPole-v1", "mlp", "cpu", "MB needed", "step 400/400, training score")
+    )
     assert "\r" not in outcome.err
-    evaluate, play, board = (shlex.split(line) for line in outcome.out.splitlines()[-3:])
+    assert "at most" not in outcome.err
+    assert "at most 00:" in dqn(*CARTPOLE, *sets("eval.stop_at=500")).err
+    report, evaluate, play, board = (shlex.split(line) for line in outcome.out.splitlines()[-4:])
+    assert dqn(*report[1:], "--json").json["steps"] == 400
     assert dqn(*evaluate[1:], "--json").json["step"] == 400
     assert dqn(*play[1:], "--fps", 1000).status == 0
     assert Path(board[-1]).is_dir()
@@ -143,7 +149,7 @@ def test_a_terminal_gets_a_bar():
         while chunk := os.read(screen, 4096):
             shown += chunk
     process.communicate()
-    assert all(part in shown.decode() for part in ("100%|", "400/400, score", "steps/s", "left"))
+    assert all(part in shown.decode() for part in ("100%|", "400/400, training score", "steps/s", "left"))
 
 
 def test_a_warm_up_longer_than_the_run_is_warned_about(dqn):

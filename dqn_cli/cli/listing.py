@@ -1,0 +1,44 @@
+"""`dqn list`."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dqn_cli.cli.shared import AsJson, print_json
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import columns, say, show
+
+_UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
+
+
+def command(
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Left out: ./runs.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List the runs under a folder, newest first."""
+    from dqn_cli.reporting.listing import list_runs
+    from dqn_cli.runs.directory import RUNS_FOLDER
+
+    if folder and not folder.is_dir():
+        raise InputError(f"{folder} is not a folder. Give one that holds runs.")
+    runs, warnings = list_runs(folder or RUNS_FOLDER)
+    for warning in warnings:
+        say(f"Warning: {warning}")
+    if as_json:
+        print_json({"runs": list(map(asdict, runs))})
+    elif not runs:
+        say(f"There is no run under {folder or RUNS_FOLDER}. Start one with: dqn train --config cartpole")
+    else:
+        rows = [["Run", "Label", "Environment", "Status", "Steps", "Score", "Age"]]
+        for run in runs:
+            score = "" if run.score is None else f"{run.score:,.1f}"
+            rows.append([run.path, run.label or "", run.env, run.status, f"{run.steps:,}", score, _age(run.modified)])
+        show(columns(rows, left_aligned=4))
+
+
+def _age(modified: float) -> str:
+    seconds = max(time.time() - modified, 0)
+    return next((f"{seconds // size:.0f} {unit}" for unit, size in _UNITS if seconds >= size), f"{seconds:.0f} s")

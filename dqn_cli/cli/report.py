@@ -1,0 +1,57 @@
+"""`dqn report`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from dqn_cli.cli.shared import AsJson, TrustCode, draw_off_screen, print_json
+from dqn_cli.cli.streams import results_only
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.files import check_writable, write_atomically
+from dqn_cli.core.messages import say, show
+
+
+def command(
+    run: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="Left out: the newest under ./runs.")] = None,
+    out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Left out: report.html in the run.")] = None,
+    trust_code: TrustCode = False,
+    as_json: AsJson = False,
+) -> None:
+    """Write one page about a run: its score, what went wrong, its curves, a clip, and how to repeat it."""
+    from dqn_cli.runs.directory import RunDirectory, newest_run
+
+    if out and out.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"--out {out}: the name must end in .html.")
+    directory = RunDirectory(run) if run else newest_run()
+    if (record := directory.read_record()) is None:
+        raise InputError(f"{directory.path} holds no run, or its run.json is damaged. `dqn list` shows the runs.")
+    out = out or directory.path / "report.html"
+    check_writable(out, "--out")
+    draw_off_screen()
+
+    from dqn_cli.cli.train_text import verdict
+    from dqn_cli.evaluation.statistics import interval_around
+    from dqn_cli.reporting.report import make_report
+
+    with results_only():
+        report = make_report(directory, record, trust_code)
+    write_atomically(out, report.page.encode())
+    say(f"Wrote {out}.")
+    if not as_json:
+        show(verdict(report.run, report.findings))
+        return
+    score, levels = report.run.scores[-1] if report.run.scores else None, report.run.levels
+    print_json(
+        {
+            "report": str(out),
+            "run_dir": str(directory.path),
+            "status": report.status,
+            "steps": report.run.record.step,
+            "score": score and score.mean,
+            "ci95": score and interval_around(score.mean, score.std, score.episodes),
+            "random_score": levels.random and levels.random.mean,
+            "findings": list(map(asdict, report.findings)),
+        }
+    )

@@ -1,0 +1,250 @@
+"""The common failures of Q-learning, as they show in a run's logs. scripts/measure_findings.py measures these rules."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from dqn_cli.diagnosis.history import History
+from dqn_cli.runs.levels import Score
+
+# Logged values vary, so a rule asks for this many in a row.
+POINTS_IN_A_ROW = 3
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Its fields are those of `findings` in the JSON of `dqn train` and `dqn report`."""
+
+    name: str
+    key: str
+    """The config key to change."""
+    serious: bool
+    """Whether training on is likely to be a waste."""
+    message: str
+
+
+def diagnose(run: History) -> tuple[Finding, ...]:
+    """A run that has solved its environment has none, however it got there."""
+    goals = [goal for goal in (run.levels.solved, run.config.eval.stop_at) if goal is not None]
+    if run.scores and goals and run.scores[-1].mean >= min(goals):
+        return ()
+    failure = _collapse(run) or _no_better_than_random(run) or _stalled(run)
+    found = (
+        failure,
+        _no_reward(run),
+        _impossible_values(run),
+        _values_at_the_edge(run),
+        _dead_units(run, has_failed=failure is not None),
+        failure and _one_action(run),
+        _unended_exploration(run),
+        _learning_rate_at_floor(run),
+        None if failure else _still_improving(run),
+    )
+    return tuple(filter(None, found))
+
+
+def beats_random(run: History, score: Score) -> bool:
+    """Also true where nobody knows. A twentieth of the way to solving the environment does not count."""
+    random, solved = run.levels.random, run.levels.solved
+    return random is None or score.exceeds(random, 0 if solved is None else (solved - random.mean) / 20)
+
+
+def _collapse(run: History) -> Finding | None:
+    random, solved = run.levels.random, run.levels.solved
+    if random is None or len(run.scores) < 2:
+        return None
+    step, best = max(run.evaluations.items(), key=lambda item: item[1].mean)
+    good = max(4 * (best.standard_error + random.standard_error), 0 if solved is None else (solved - random.mean) / 4)
+    # Dips are common and mostly pass, so a run that goes on must have fallen further, and stayed there.
+    latest, share = (run.scores[-1:], 0.5) if run.is_over else (run.scores[-POINTS_IN_A_ROW:], 0.75)
+    gain = best.mean - random.mean
+    if gain <= good or not all(best.exceeds(score, share * gain) for score in latest):
+        return None
+    return Finding(
+        "collapse",
+        "optimizer.lr",
+        True,
+        f"The score fell from {best.mean:,.4g} at step {step:,} to {latest[-1].mean:,.4g}. best.safetensors still has "
+        f"the good policy. For a steadier run, lower optimizer.lr from {run.config.optimizer.lr:g}.",
+    )
+
+
+def _no_better_than_random(run: History) -> Finding | None:
+    random, recent = run.levels.random, run.scores[-POINTS_IN_A_ROW:]
+    if random is None or not recent:
+        return None
+    if not run.is_over:
+        is_late = run.record.step >= 2 / 3 * run.config.steps and not any(beats_random(run, each) for each in recent)
+        if len(recent) < POINTS_IN_A_ROW or not (is_late or all(map(random.exceeds, recent))):
+            return None
+    # Where scores are noisy, the many training episodes can show what a short evaluation cannot.
+    if beats_random(run, recent[-1]) or ((training := run.training_score(0.9, 1)) and beats_random(run, training)):
+        return None
+    key, advice = next(_likely_causes(run))
+    seen = f"The policy scores {recent[-1].mean:,.4g}, which is no better than random play's {random.mean:,.4g}."
+    return Finding("no_better_than_random", key, True, f"{seen} {advice}")
+
+
+def _stalled(run: History) -> Finding | None:
+    """Only with a key to blame: a short budget or a hard task may give such a score too."""
+    random, solved = run.levels.random, run.levels.solved
+    key, advice = next(_likely_causes(run))
+    if not (run.is_over and run.scores and random) or solved is None or key == "steps":
+        return None
+    if (score := run.scores[-1].mean) >= (random.mean + solved) / 2:
+        return None
+    return Finding("stalled", key, True, f"The policy scores {score:,.4g}, far short of {solved:,.4g}. {advice}")
+
+
+def _likely_causes(run: History) -> Iterator[tuple[str, str]]:
+    """The keys that are far from their usual values, most telling first."""
+    config, learner, rate = run.config, run.config.learner, run.config.optimizer.lr
+    if learner.learning_starts >= run.record.step / 2:
+        yield "learner.learning_starts", f"Lower learner.learning_starts from {learner.learning_starts:,}."
+    if rate >= 0.01:
+        yield "optimizer.lr", f"Lower optimizer.lr from {rate:g}; 0.001 or less is usual."
+    if rate <= 1e-5:
+        yield "optimizer.lr", f"Raise optimizer.lr from {rate:g}; 0.0001 to 0.001 is usual."
+    if learner.gamma < 0.8:
+        yield "learner.gamma", f"Raise learner.gamma from {learner.gamma:g}, so that later rewards count."
+    if learner.target_every / learner.target_tau > config.steps / 8:
+        yield "learner.target_every", f"Lower learner.target_every from {learner.target_every:,}."
+    if learner.update_every > config.steps / 200:
+        yield "learner.update_every", f"Lower learner.update_every from {learner.update_every:g}, for more updates."
+    if config.replay.capacity < 10 * learner.batch_size:
+        yield "replay.capacity", f"Raise replay.capacity from {config.replay.capacity:,}."
+    if config.uses_epsilon and config.exploration.epsilon_start < 0.1:
+        yield "exploration.epsilon_start", "Raise exploration.epsilon_start to 1."
+    yield "steps", f"No key stands out, so first raise steps from {config.steps:,}."
+
+
+def _no_reward(run: History) -> Finding | None:
+    rewards = run.values("diagnosis/lowest_reward") + run.values("diagnosis/highest_reward")
+    if not (run.is_over or run.record.step >= run.config.steps / 4) or any(rewards):
+        return None
+    if not (rewards or run.episodes) or any(score for _, score in run.episodes):
+        return None
+    key = "exploration.max_repeat" if run.config.uses_epsilon else "steps"
+    return Finding(
+        "no_reward",
+        key,
+        True,
+        f"Every reward in {run.record.step:,} steps has been 0, so there is nothing to learn from. Raise {key} to "
+        "explore further, or have the environment pay for progress.",
+    )
+
+
+def _possible_returns(run: History) -> tuple[float, float] | None:
+    """If every step paid the lowest, or the highest, of the rewards seen."""
+    lowest, highest = run.values("diagnosis/lowest_reward"), run.values("diagnosis/highest_reward")
+    if not lowest or not highest or run.config.learner.gamma == 1:
+        return None
+    horizon = 1 / (1 - run.config.learner.gamma)
+    return min(0, *lowest) * horizon, max(0, *highest) * horizon
+
+
+def _impossible_values(run: History) -> Finding | None:
+    bounds, values = _possible_returns(run), run.values("train/q_mean")[-POINTS_IN_A_ROW:]
+    if bounds is None or len(values) < POINTS_IN_A_ROW:
+        return None
+    # Healthy values overshoot a little, and start near 0 however small the rewards are.
+    slack = max((bounds[1] - bounds[0]) / 2, 2)
+    if any(bounds[0] - slack <= value <= bounds[1] + slack for value in values):
+        return None
+    learner = run.config.learner
+    key, advice = "optimizer.lr", f"Lower optimizer.lr from {run.config.optimizer.lr:g}"
+    if learner.value_bonus:
+        key, advice = "learner.value_bonus", f"Bring learner.value_bonus from {learner.value_bonus:g} nearer to 0"
+    elif learner.target_every / learner.target_tau < 10 * learner.update_every:
+        key, advice = "learner.target_every", f"Raise learner.target_every from {learner.target_every:,}"
+    return Finding(
+        "impossible_q_values",
+        key,
+        True,
+        f"Q-values average {values[-1]:,.4g}, but the rewards allow only returns from {bounds[0]:,.4g} to "
+        f"{bounds[1]:,.4g}. They are diverging. {advice}.",
+    )
+
+
+def _values_at_the_edge(run: History) -> Finding | None:
+    network, bounds = run.config.network, _possible_returns(run)
+    values = run.values("train/q_mean")[-POINTS_IN_A_ROW:]
+    if network.head != "categorical" or bounds is None or len(values) < POINTS_IN_A_ROW:
+        return None
+    low, high = network.v_min or 0, network.v_max or 0
+    near = (high - low) / 10
+    if min(values) > high - near and bounds[1] > high + near:
+        key, edge, reach, way = "network.v_max", high, bounds[1], "Raise"
+    elif max(values) < low + near and bounds[0] < low - near:
+        key, edge, reach, way = "network.v_min", low, bounds[0], "Lower"
+    else:
+        return None
+    return Finding(
+        "returns_out_of_range",
+        key,
+        True,
+        f"Q-values average {values[-1]:,.4g}, at the end of the categorical head's range, and returns could reach "
+        f"{reach:,.4g}. Beyond that end all actions look alike. {way} {key} from {edge:g}.",
+    )
+
+
+def _dead_units(run: History, has_failed: bool) -> Finding | None:
+    shares = run.values("diagnosis/dead_units")[-POINTS_IN_A_ROW:]
+    # Large networks learn well with most of a layer idle, so short of nearly all it is only a cause of a bad score.
+    if not shares or not (shares[-1] > 0.7 if has_failed else len(shares) == POINTS_IN_A_ROW and min(shares) > 0.95):
+        return None
+    return Finding(
+        "dead_units",
+        "optimizer.lr",
+        True,
+        f"{shares[-1]:.0%} of a hidden layer's units are off in every state that was sampled, and so learn no more. "
+        f"Lower optimizer.lr from {run.config.optimizer.lr:g}.",
+    )
+
+
+def _one_action(run: History) -> Finding | None:
+    """Only beside a bad score, since in some environments one action is always the best."""
+    shares = run.values("diagnosis/top_action")[-2:]
+    if not shares or min(shares) < 0.98:
+        return None
+    key, advice = next(_likely_causes(run))
+    return Finding("one_action", key, True, f"The policy takes the same action in nearly every state. {advice}")
+
+
+def _unended_exploration(run: History) -> Finding | None:
+    for tag, name, high in (("epsilon", "epsilon", 0.25), ("noise_scale", "noise", 0.4)):
+        if run.is_over and (values := run.values(f"train/{tag}")) and values[-1] >= high:
+            settled = getattr(run.config.exploration, f"{name}_end") >= high
+            key = f"exploration.{name}_end" if settled else "exploration.decay_steps"
+            seen = f"The {name} was still {values[-1]:.2g} at the end, so training met few of the policy's own states."
+            return Finding("exploration_never_ended", key, False, f"{seen} Lower {key}.")
+    return None
+
+
+def _learning_rate_at_floor(run: History) -> Finding | None:
+    optimizer, first_budget = run.config.optimizer, run.record.first_budget or run.config.steps
+    is_extended = (optimizer.decay_steps or 0) <= first_budget < min(run.record.step, run.config.steps)
+    if not is_extended or optimizer.lr_end is None or optimizer.lr_end > optimizer.lr / 5:
+        return None
+    return Finding(
+        "learning_rate_at_floor",
+        "optimizer.decay_steps",
+        True,
+        f"The budget was raised from {first_budget:,} steps, but the learning rate had fallen to {optimizer.lr_end:g} "
+        "by then and stays there, so the added steps teach little. Start a new run with --init-from, in which "
+        "optimizer.decay_steps is raised to the new budget.",
+    )
+
+
+def _still_improving(run: History) -> Finding | None:
+    if run.record.status != "finished":
+        return None
+    first, before, last = (run.training_score(start, start + 0.2) for start in (0, 0.6, 0.8))
+    if not (first and before and last and last.exceeds(first) and last.exceeds(before, (last.mean - first.mean) / 5)):
+        return None
+    return Finding(
+        "still_improving",
+        "steps",
+        False,
+        f"Training scores were still rising when the budget ran out, from {before.mean:,.4g} to {last.mean:,.4g} over "
+        f"its last two fifths. Raise steps from {run.config.steps:,}, in a new run.",
+    )

@@ -1,0 +1,129 @@
+"""What `dqn report` writes: one page that needs no network."""
+
+import base64
+import itertools
+import tempfile
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import jinja2
+
+from dqn_cli.config.code import env_code, require_trust
+from dqn_cli.config.stored import read_stored
+from dqn_cli.core.errors import DqnError
+from dqn_cli.core.messages import describe_protocol, printable, say
+from dqn_cli.core.shell import quote, users_shell
+from dqn_cli.diagnosis.baselines import measure_levels
+from dqn_cli.diagnosis.findings import Finding, diagnose
+from dqn_cli.diagnosis.history import History
+from dqn_cli.diagnosis.verdict import describe_levels, describe_score
+from dqn_cli.envs.factory import probe_spec
+from dqn_cli.evaluation.loading import open_policy
+from dqn_cli.evaluation.watching import watch
+from dqn_cli.reporting.charts import charts
+from dqn_cli.reporting.recipe import differing_settings
+from dqn_cli.runs.directory import Record, RunDirectory
+from dqn_cli.runs.policy_file import read_policy
+
+CLIP_FRAMES = 300
+
+
+@dataclass(frozen=True)
+class Report:
+    run: History
+    status: str
+    findings: tuple[Finding, ...]
+    page: str
+
+
+def make_report(directory: RunDirectory, record: Record, trust_code: bool) -> Report:
+    policy = read_policy(path) if (path := directory.policy()) else None
+    config = policy.config if policy and not directory.config.exists() else read_stored(directory.config)
+    if record.status == "running":
+        record = record.model_copy(update={"step": max(record.step, directory.logged_step())})
+    run = _with_levels(History(directory, config, record), trust_code)
+    status, findings = directory.status(record), diagnose(run)
+    settings = differing_settings(config, record.preset, policy.spec) if policy else None
+    clip, about_clip = _clip(directory, trust_code)
+    page = _template().render(
+        title=config.label or Path(config.env.id).name,
+        path=directory.path,
+        config=config,
+        record=record,
+        status=status.replace("_", " the "),
+        protocol=describe_protocol(record.protocol),
+        score=describe_score(run),
+        levels=describe_levels(run.levels),
+        findings=findings,
+        charts=[(title, _data_url("image/svg+xml", svg)) for title, svg in charts(run)],
+        clip=clip and _data_url("video/mp4", clip),
+        about_clip=about_clip,
+        settings=settings,
+        command=_command(run, settings),
+    )
+    return Report(run, status, findings, page)
+
+
+def _with_levels(run: History, trust_code: bool) -> History:
+    """A run from before they were recorded gets them now, if its environment can be made."""
+    if run.record.levels or not run.evaluations:
+        return run
+    try:
+        require_trust(env_code(run.config), run.directory.config, trust_code)
+        probe_spec(run.config.env)
+        levels = measure_levels(run.config)
+    except Exception as error:
+        say(f"The report cannot say what random play scores. {_cause(error)}")
+        return run
+    return replace(run, record=run.record.model_copy(update={"levels": levels}))
+
+
+def _clip(directory: RunDirectory, trust_code: bool) -> tuple[bytes | None, str]:
+    """The video, and what it shows or why there is none. An environment that cannot be drawn costs only that."""
+    frames = itertools.count(1)
+    try:
+        policy = open_policy(directory.path, device="cpu", trust_code=trust_code)
+        with tempfile.TemporaryDirectory() as folder:
+            video = Path(folder, "clip.mp4")
+            watch(
+                policy,
+                episodes=1,
+                seed=0,
+                render=False,
+                video=video,
+                fps=None,
+                on_episode=lambda *_: None,
+                cancelled=lambda: next(frames) >= CLIP_FRAMES,
+            )
+            return video.read_bytes(), f"{policy.path.name}, from step {policy.step:,}, for up to {CLIP_FRAMES} steps."
+    except Exception as error:
+        say(why := f"The report has no clip. {_cause(error)}")
+        return None, why
+
+
+def _cause(error: Exception) -> str:
+    return str(error) if isinstance(error, DqnError) else f"The environment raised {error!r}."
+
+
+def _command(run: History, settings: dict[str, str] | None) -> str:
+    record = run.record
+    if settings is None:
+        words = ["--config", str(run.directory.config.absolute())]
+    else:
+        words = ["--config", record.preset] if record.preset else []
+        words += [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
+    words += ["--init-from", record.init_from] if record.init_from else []
+    program = f"torchrun --nproc-per-node {record.ranks} -m dqn_cli" if record.ranks > 1 else "dqn"
+    return " ".join([program, "train", *(quote(word, users_shell()) for word in words)])
+
+
+def _data_url(kind: str, content: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _template() -> jinja2.Template:
+    text = Path(__file__).with_name("report.html").read_text(encoding="utf-8")
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, finalize=lambda value: printable(str(value))
+    )
+    return environment.from_string(text)

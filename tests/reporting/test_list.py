@@ -1,0 +1,84 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.tables import last_row
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+
+
+def copy(run, path, age=0, **changes):
+    shutil.copytree(run, path)
+    record = Path(path, "run.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | changes))
+    for file in Path(path).iterdir():
+        os.utime(file, (1e9 - age, 1e9 - age))
+
+
+def test_runs_are_listed_newest_first_with_their_last_score(dqn, cartpole_run):
+    copy(cartpole_run, "runs/old", age=50)
+    copy(cartpole_run, "runs/sweep/base/seed-0", label="\x1b[2J{mine}")
+    new, old = dqn("list", "--json").json["runs"]
+    score = float(Path("runs/old/evaluations.csv").read_text().splitlines()[-1].split(",")[1])
+    assert old == {
+        "path": str(Path("runs/old")),
+        "label": None,
+        "env": "CartPole-v1",
+        "status": "finished",
+        "steps": 2000,
+        "score": score,
+        "modified": 1e9 - 50,
+    }
+    assert new["label"] == "\x1b[2J{mine}"
+    header, first, _ = dqn("list", "runs").out.splitlines()
+    assert header.split() == ["Run", "Label", "Environment", "Status", "Steps", "Score", "Age"]
+    assert first.split()[1:5] == [r"\x1b[2J{mine}", "CartPole-v1", "finished", "2,000"]
+
+
+def test_a_run_is_running_only_while_its_process_holds_the_lock(dqn, cartpole_run):
+    copy(cartpole_run, "runs/a", status="running", step=0)
+    with RunDirectory(Path("runs/a")).locked():
+        (run,) = dqn("list", "--json").json["runs"]
+    assert run["status"] == "running" and run["steps"] > 1_500
+    assert dqn("list", "--json").json["runs"][0]["status"] == "killed"
+
+
+def test_a_damaged_run_costs_only_itself_and_a_circle_of_links_ends(dqn, cartpole_run):
+    copy(cartpole_run, "runs/good")
+    copy(cartpole_run, "runs/newer", format_version=99)
+    copy(cartpole_run, "runs/damaged", step="many")
+    if os.name == "posix":
+        Path("runs/again").symlink_to(".")
+    outcome = dqn("list", "--json")
+    assert [Path(run["path"]).name for run in outcome.json["runs"]] == ["good"]
+    assert "Upgrade dqn" in outcome.err and "damaged is left out" in outcome.err
+
+
+def test_nothing_to_list_is_no_error_but_a_wrong_folder_is(dqn):
+    assert dqn("list", "--json").json == {"runs": []}
+    assert "no run under runs" in dqn("list").err
+    assert "not a folder" in dqn("list", "rnus").refusal
+
+
+def test_stored_runs_are_listed_without_the_slow_imports():
+    script = f"""
+import sys
+from dqn_cli.cli.listing import command
+command(__import__("pathlib").Path({str(FIXTURES)!r}), as_json=True)
+assert not {{"torch", "gymnasium", "tensorboard"}} & set(sys.modules)
+"""
+    listed = json.loads(subprocess.check_output([sys.executable, "-c", script]))["runs"]
+    assert len(listed) == len(list(FIXTURES.rglob("run.json"))) > 0
+
+
+def test_the_last_row_is_the_last_whole_one():
+    path = Path("log.csv")
+    path.write_bytes(b"\xef\xbb\xbfstep,mean\r\n" + b"".join(b"%d,1.5\r\n" % n for n in range(5_000)) + b"nan,1\r\n7,2")
+    assert last_row(path) == {"step": 4_999, "mean": 1.5}
+    path.write_bytes(b"step,mean\n3,4\n")
+    assert last_row(path) == {"step": 3, "mean": 4}
+    assert last_row(Path("none.csv")) == {}

@@ -1,0 +1,105 @@
+import html
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+from helpers import PIXELS, QUICK, VECTOR, curves, sets
+
+import dqn_cli
+from dqn_cli.config.loading import read_sources, resolve
+from dqn_cli.config.stored import read_stored
+from dqn_cli.reporting.recipe import differing_settings
+from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.events import Events, read_curves
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+ENV = "from gymnasium.envs.classic_control import CartPoleEnv as Env\nopen('imported', 'w').close()\n"
+
+
+def page_of(outcome):
+    return Path(outcome.json["report"]).read_text(encoding="utf-8")
+
+
+@pytest.mark.slow
+def test_the_page_has_everything_needs_no_network_and_its_command_repeats_the_run(dqn):
+    label = "<script>alert('$x')</script>"
+    dqn("train", "--config", "cartpole", "--steps", 1_200, *sets(*QUICK, "optimizer.lr=0.5", f"label={label}"))
+    outcome = dqn("report", "--json")
+    page, run = page_of(outcome), Path(outcome.json["run_dir"])
+    assert outcome.json["report"] == str(run / "report.html")
+    assert outcome.json["ci95"][0] <= outcome.json["score"] < outcome.json["random_score"]
+    assert html.unescape(page).count(outcome.json["findings"][0]["message"]) == 1
+    assert re.findall("<figcaption>(.*?)<", page) == ["Score", "Loss", "Mean Q-value", "Exploration (epsilon)"]
+    assert "<script" not in page and label in html.unescape(page)
+    assert set(re.findall(r'(?:src|href)="([^;"]*)', page)) == {"data:image/svg+xml", "data:video/mp4"}
+    dqn(*shlex.split(html.unescape(re.search("<pre>(.*)</pre>", page)[1]))[1:], "--run-dir", "again")
+    assert read_stored(Path("again/config.yaml")) == read_stored(run / "config.yaml")
+
+
+@pytest.mark.slow
+def test_a_run_of_the_first_release_gets_a_report_and_is_not_changed(dqn):
+    stored = min((FIXTURES / "v1").rglob("evaluations.csv")).parent
+    shutil.copytree(stored, "run")
+    outcome = dqn("report", "run", "--out", "pages/a.html", "--json")
+    assert outcome.json["random_score"] is not None and "<figcaption>Score" in page_of(outcome)
+    assert Path("run/run.json").read_bytes() == (stored / "run.json").read_bytes()
+
+
+def test_a_live_run_gets_a_report_and_its_code_is_not_run_without_trust(dqn):
+    class Reporter(dqn_cli.Callback):
+        def on_evaluation(self, view):
+            Path("imported").unlink()
+            self.outcome = dqn("report", "run", "--json")
+            view.stop()
+
+    Path("env.py").write_text(ENV)
+    config = dqn_cli.load_config(None, [*QUICK, "env=./env.py:Env", "eval={every: 100, episodes: 2}"])
+    dqn_cli.train(config, "run", [reporter := Reporter()])
+    assert (reporter.outcome.json["status"], reporter.outcome.json["steps"]) == ("running", 100)
+    page = page_of(reporter.outcome)
+    assert "Score at step 100" in page and "--trust-code" in page and "<video" not in page
+    assert not Path("imported").exists()
+
+
+def test_bad_input_is_refused(dqn, cartpole_run):
+    assert "no run under" in dqn("report").refusal
+    assert "holds no run" in dqn("report", ".").refusal
+    assert "must end in .html" in dqn("report", cartpole_run, "--out", cartpole_run / "run.json").refusal
+
+
+@pytest.mark.parametrize(
+    ("preset", "spec", "settings"),
+    [
+        ("pong", PIXELS, {}),
+        ("atari", PIXELS, {"env.id": "ALE/Boxing-v5", "learner.target_tau": "0.5"}),
+        (None, VECTOR, {"steps": "5000", "env.id": "Mine-v0", "optimizer.lr": "0.01"}),
+        (None, VECTOR, {"label": '"no"', "env.id": "Mine-v0", "env.kwargs": '{"a": [1, "b c"]}'}),
+    ],
+)
+def test_the_keys_that_differ_are_those_that_were_set_and_not_those_that_followed(preset, spec, settings):
+    config = resolve(read_sources(preset, [f"{key}={value}" for key, value in settings.items()]), lambda _: spec)
+    found = differing_settings(config, preset, spec)
+    assert found.keys() == settings.keys()
+    assert resolve(read_sources(preset, [f"{key}={value}" for key, value in found.items()]), lambda _: spec) == config
+    assert differing_settings(config, "gone", spec) is None
+
+
+def test_curves_are_read_as_tensorboard_reads_them(cartpole_run):
+    ours = read_curves(RunDirectory(cartpole_run).tensorboard)
+    assert {tag: curve for tag, curve in ours.items() if not tag.startswith("speed/")} == curves(cartpole_run)
+    assert read_curves(RunDirectory(cartpole_run).tensorboard, ("eval/",)) == {"eval/return": ours["eval/return"]}
+
+
+def test_points_that_a_later_start_has_voided_and_a_cut_record_are_left_out():
+    sizes = {}
+    for first_step, value in ((0, 1.0), (2, 5.0)):
+        events = Events(Path("board"), first_step, sizes)
+        for step in range(first_step, 4):
+            events.scalars(step, {"train/loss": value})
+        sizes = events.sync()
+        events.close()
+    last = max(Path("board").iterdir())
+    last.write_bytes(last.read_bytes()[:-3])
+    assert read_curves(Path("board"), ("train/",)) == {"train/loss": [(0, 1), (1, 1), (2, 5)]}
