@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,7 +20,8 @@ from dqn_cli.training.callbacks import Callback
 
 if TYPE_CHECKING:
     from dqn_cli.evaluation.policy import Policy
-    from dqn_cli.evaluation.scoring import Evaluation
+    from dqn_cli.evaluation.recording import Recording
+    from dqn_cli.evaluation.scoring import Evaluation, Player
     from dqn_cli.training.job import TrainResult
 
 PathLike = str | os.PathLike[str]
@@ -31,10 +33,10 @@ def load_config(path: PathLike | Settings | None, overrides: Sequence[str] = ())
 
     With `env=ID` among them, `path` may be None. The environment is made once, since defaults follow from it.
     """
-    from dqn_cli.envs.factory import probe_spec
+    from dqn_cli.data.log import resolve_with_spaces
 
     sources = read_sources(layer_of(path) if isinstance(path, Mapping) else path, _listed(overrides))
-    config = resolve(sources, probe_spec)
+    config = resolve_with_spaces(sources)
     config._origin = Origin(sources, config.model_dump())
     return config
 
@@ -93,12 +95,47 @@ def evaluate(
 
     In place of a checkpoint it takes any function from observation to action, which needs `env`.
     """
+    from dqn_cli.evaluation.scoring import score
+
+    with _player(checkpoint, episodes, env, seed, epsilon, device, overrides, trust_code) as player:
+        return score(player, episodes, seed)
+
+
+def record(
+    checkpoint: PathLike | Callable[..., Any] | None,
+    out: PathLike,
+    episodes: int = 100,
+    *,
+    env: str | Callable[..., Any] | Settings | EnvConfig | None = None,
+    seed: int = 0,
+    epsilon: float | None = None,
+    overrides: Sequence[str] = (),
+    trust_code: bool = False,
+) -> "Recording":
+    """Does what `dqn record` does, and returns the fields of its `--json`. It takes a function as `evaluate` does."""
+    from dqn_cli.evaluation import recording
+
+    recording.check_log_path(Path(out))
+    with _player(checkpoint, episodes, env, seed, epsilon, "cpu", overrides, trust_code) as player:
+        return recording.record(player, Path(out), episodes, seed)
+
+
+def _player(
+    checkpoint: PathLike | Callable[..., Any] | None,
+    episodes: int,
+    env: str | Callable[..., Any] | Settings | EnvConfig | None,
+    seed: int,
+    epsilon: float | None,
+    device: str,
+    overrides: Sequence[str],
+    trust_code: bool,
+) -> AbstractContextManager["Player"]:
     from dqn_cli.envs.factory import probe_spec
     from dqn_cli.evaluation.loading import open_policy
-    from dqn_cli.evaluation.scoring import score_function, score_policy
+    from dqn_cli.evaluation.scoring import function_player, policy_player
 
     if not (callable(checkpoint) or isinstance(checkpoint, str | os.PathLike | None)):
-        raise InputError("evaluate takes a path or a function. For a policy, give its path, or policy.act and env.")
+        raise InputError("Give a path or a function. For a policy, that is its path, or policy.act and env.")
     if not isinstance(episodes, Integral):
         raise InputError(f"episodes should be a whole number, not {episodes!r}. Give an environment as env=...")
     if episodes < 1 or seed < 0 or not 0 <= (epsilon or 0) <= 1:
@@ -106,12 +143,10 @@ def evaluate(
     settings = {} if env is None else {"env": env.model_dump(mode="json") if isinstance(env, EnvConfig) else env}
     sources = read_sources(layer_of(settings), _listed(overrides))
     if not callable(checkpoint):
-        return score_policy(
-            open_policy(_path(checkpoint), sources.written, device, trust_code), episodes, seed, epsilon
-        )
+        return policy_player(open_policy(_path(checkpoint), sources.written, device, trust_code), epsilon)
     if not sources.stacked().env_id:
         raise InputError('A function needs an environment to play. Pass env="CartPole-v1", say, or env=config.env.')
-    return score_function(checkpoint, resolve(sources, probe_spec).env, episodes, seed, epsilon or 0.0)
+    return nullcontext(function_player(checkpoint, resolve(sources, probe_spec).env, epsilon or 0.0))
 
 
 def load_policy(checkpoint: PathLike, *, overrides: Sequence[str] = (), trust_code: bool = False) -> "Policy":

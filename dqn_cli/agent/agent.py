@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from dqn_cli.agent import logged
 from dqn_cli.agent.exploration import Explorer, make_explorer
 from dqn_cli.agent.learner import LatePriorities, Learner, Watcher
 from dqn_cli.agent.plugins.exploration import RuleExplorer
@@ -12,7 +13,7 @@ from dqn_cli.agent.probe import STATES, probe
 from dqn_cli.agent.self_check import checked_learner
 from dqn_cli.backends.compute import Compute, unrepeatable_kernels
 from dqn_cli.config.schema import Config
-from dqn_cli.core.experience import Array, State, Step
+from dqn_cli.core.experience import Array, Log, State, Step
 from dqn_cli.core.messages import say
 from dqn_cli.core.ranks import Ranks
 from dqn_cli.core.schedules import Every, Exponential, Linear
@@ -28,7 +29,13 @@ MAX_BATCHES_AT_ONCE = 8
 
 class Agent:
     def __init__(
-        self, config: Config, spec: EnvSpec, compute: Compute, initial_weights: dict[str, Array] | None, ranks: Ranks
+        self,
+        config: Config,
+        spec: EnvSpec,
+        compute: Compute,
+        initial_weights: dict[str, Array] | None,
+        ranks: Ranks,
+        log: Log | None = None,
     ) -> None:
         seed, rule = config.seed, config.learner
         network = build_network(
@@ -36,9 +43,11 @@ class Agent:
         )
         if initial_weights:
             network.load_weights(initial_weights)
-        make_learner = checked_learner if compute.backend == "cuda_graph" else Learner
-        rng = generator(seed, Stream.LEARNER, *ranks.seed_index)
-        self.learner = make_learner(config, network, compute, rng, ranks)
+        rng, reward_scale = generator(seed, Stream.LEARNER, *ranks.seed_index), log.reward_scale if log else 1
+        if compute.backend == "cuda_graph":
+            self.learner = checked_learner(config, network, compute, rng, ranks)
+        else:
+            self.learner = Learner(config, network, compute, rng, ranks, reward_scale)
         if initial_weights:
             # These weights were learnt against the statistics that came with them.
             self.learner.calibration.freeze()
@@ -47,8 +56,13 @@ class Agent:
         own_rule = RuleExplorer(config, spec, rng, self.learner.q_values) if config.exploration.rule else None
         self.explorer: Explorer = own_rule or make_explorer(config, spec, rng)
         rng = generator(seed, Stream.REPLAY, *ranks.seed_index)
-        self._own_sampler = PluginSampler(config, rng) if config.replay.sampler else None
-        self.replay = Replay(config, spec, rng, self._own_sampler)
+        of_replay = logged.sized_for(config, log) if log and config.is_offline else config
+        self._own_sampler = PluginSampler(of_replay, rng) if config.replay.sampler else None
+        self.replay = Replay(of_replay, spec, rng, self._own_sampler)
+        self._log = log
+        self._kept = (
+            logged.Kept(config, spec, log, self.replay, ranks) if log and config.data.use != "prefill" else None
+        )
         plugins += [each.plugin for each in (own_rule, self._own_sampler) if each]
         self._plugins = {f"{plugin.key}: {plugin.name}": plugin.call for plugin in plugins}
         self.watcher: Watcher | None = None
@@ -69,8 +83,14 @@ class Agent:
         """The one in use, which is `eager` if `cuda_graph` has failed its self-check."""
         return self.learner.compute.backend
 
-    def start(self, observations: Array, step: int) -> None:
-        """Begins the warm-up, on the first observations of new episodes."""
+    def start(self, observations: Array | None, step: int) -> None:
+        """Begins the warm-up, on the first observations of new episodes. Offline there are none."""
+        if self._log and not self._kept:
+            logged.fill(self.replay, self._log)
+        if self._log and not step:
+            self.learner.calibration.observe_log(self._first_replay.sample_observations)
+        if observations is None:
+            return
         self.replay.start(observations)
         if isinstance(self.explorer, RuleExplorer):
             self.explorer.end_episodes(np.ones(len(observations), np.bool_))
@@ -94,10 +114,23 @@ class Agent:
         self.explorer.end_episodes(envs)
         self.replay.truncate(envs, observations)
 
+    @property
+    def owes_first_updates(self) -> bool:
+        return self._config.data.use == "demonstrations" and self.updates < self._config.data.first_updates
+
+    def learn_from_demonstrations(self) -> None:
+        """Some of the updates before the first step. The target network follows as often as it will afterwards."""
+        rule, done = self._config.learner, self.updates
+        period = max(round(rule.target_every / rule.update_every), 1)
+        self._update([0] * min(period - done % period, MAX_BATCHES_AT_ONCE, self._config.data.first_updates - done))
+        if self.updates % period == 0:
+            self.learner.refresh_target()
+
     def learn(self, steps: range) -> None:
         """Does what falls due at these steps. Counting them one by one keeps the schedule free of `num_envs`."""
         if not self._has_a_batch:
-            self._has_a_batch = all(self._ranks.gather(self.replay.transitions_seen >= self._config.learner.batch_size))
+            needed = 1 if self._config.is_offline else self._config.learner.batch_size
+            self._has_a_batch = all(self._ranks.gather(self.replay.transitions_seen >= needed))
         due: list[int] = []
         for step in steps:
             if step > self._warm_up_ends and self._has_a_batch:
@@ -111,18 +144,28 @@ class Agent:
     def _update(self, due: list[int]) -> None:
         for first in range(0, len(due), MAX_BATCHES_AT_ONCE):
             steps = due[first : first + MAX_BATCHES_AT_ONCE]
-            self.learner.calibration.end_warm_up(self.replay)
+            self.learner.calibration.end_warm_up(self._first_replay)
             beta, n_step = self._beta.at(steps[0]), round(self._n_step.at(steps[0]))
             if self._own_sampler:
                 self._own_sampler.step = steps[0]
-            drawn = self.replay.sample(self._config.learner.batch_size, beta, len(steps), n_step)
+            if self._kept:
+                drawn = self._kept.sample(steps, beta, n_step)
+            else:
+                drawn = self.replay.sample(self._config.learner.batch_size, beta, len(steps), n_step)
             priorities = self.learner.update(drawn, steps, self.watcher)
             # Only now, when the device has these updates to get on with.
             self._take_late_priorities()
             if callable(priorities):
                 self._late = drawn.slots, priorities
             elif priorities is not None:
-                self.replay.prioritize(drawn.slots, priorities)
+                has_slot = drawn.slots != logged.NO_SLOT
+                if has_slot.any():
+                    self.replay.prioritize(drawn.slots[has_slot], priorities[has_slot])
+
+    @property
+    def _first_replay(self) -> Replay:
+        """The one that is learnt from first."""
+        return self._kept.replay if self._kept else self.replay
 
     def _take_late_priorities(self) -> None:
         """It must come before the replay is saved, or stores a frame: that may retire a slot which these are for."""
@@ -132,15 +175,16 @@ class Agent:
 
     def take_scalars(self, step: int) -> dict[str, float]:
         """What to log: the schedules, and the learner's means since the last call."""
-        values = self.learner.take_statistics() | self.explorer.scalars(step)
+        values = self.learner.take_statistics() | ({} if self._config.is_offline else self.explorer.scalars(step))
         values["lr"] = self.learner.optimizer.learning_rate.at(step)
         return values | ({"beta": self._beta.at(step)} if self._config.replay.prioritized else {})
 
     def diagnostics(self) -> dict[str, float]:
         """What the findings go by, beyond the usual curves."""
-        lowest, highest = self.replay.reward_range()
+        rewards = (*self.replay.reward_range(), *self._first_replay.reward_range())
         health = probe(self.learner.online, self.replay.sample_observations(STATES)) if self.updates else {}
-        return health | {"lowest_reward": lowest, "highest_reward": highest}
+        health |= self._kept.held_out.measure(self.learner) if self._kept and self._kept.held_out else {}
+        return health | {"lowest_reward": min(rewards), "highest_reward": max(rewards)}
 
     def weights(self) -> dict[str, Array]:
         """The policy's. Raises unless all that a checkpoint would save is finite."""
@@ -152,6 +196,10 @@ class Agent:
         state: State = {"learner": self.learner.state_dict(), "explorer": self.explorer.state_dict()}
         if self._plugins:
             state["plugins"] = saved_states(self._plugins)
+        if self._kept:
+            # Its steps are read from the log again.
+            state["log_sampler"] = self._kept.replay.sampler.state_dict()
+        with_replay &= not self._config.is_offline
         return state | ({"replay": self.replay.state_dict(), "warm_up_ends": self._warm_up_ends} if with_replay else {})
 
     def load_state_dict(self, state: State) -> None:
@@ -161,6 +209,8 @@ class Agent:
         self.learner.load_state_dict(state["learner"])
         self.explorer.load_state_dict(state["explorer"])
         load_states(self._plugins, state.get("plugins", {}))
+        if self._kept:
+            self._kept.replay.sampler.load_state_dict(state["log_sampler"])
         if "replay" in state:
             self.replay.load_state_dict(state["replay"])
             self._warm_up_ends = state["warm_up_ends"]

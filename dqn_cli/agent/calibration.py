@@ -1,6 +1,6 @@
 """Fits the networks' inputs and outputs to what training meets."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -10,6 +10,8 @@ from dqn_cli.core.experience import Array, State
 from dqn_cli.core.ranks import Ranks
 from dqn_cli.networks.inputs import Pixels, RunningMoments, Vector
 from dqn_cli.networks.network import QNetwork
+
+MAX_LOGGED_ROWS, MAX_LOGGED_BYTES = 20_000, 20_000_000
 
 
 class WarmUp(Protocol):
@@ -42,6 +44,11 @@ class Calibration:
                 for encoder in self._encoders(index):
                     assert isinstance(encoder, Vector)
                     encoder.normalize_by(moments)
+
+    def observe_log(self, sample: Callable[[int], Array]) -> None:
+        """`sample` gives up to so many of its observations."""
+        if self._moments:
+            self.observe(sample(min(MAX_LOGGED_ROWS, MAX_LOGGED_BYTES // self._spec.frame_bytes + 1)))
 
     def end_warm_up(self, warm_up: WarmUp) -> None:
         """Only the first call does anything."""

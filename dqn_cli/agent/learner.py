@@ -20,6 +20,7 @@ from dqn_cli.config.schema import Config
 from dqn_cli.core.errors import RunError
 from dqn_cli.core.experience import Array, Batch, State
 from dqn_cli.core.ranks import ALONE, Ranks
+from dqn_cli.learning.imitation import imitation_of
 from dqn_cli.learning.loss import Loss, noisy_passes, q_learning_loss
 from dqn_cli.learning.optimizer import Optimizer
 from dqn_cli.networks.network import QNetwork
@@ -39,14 +40,23 @@ class Watcher(Protocol):
 
 class Learner:
     def __init__(
-        self, config: Config, network: QNetwork, compute: Compute, rng: np.random.Generator, ranks: Ranks = ALONE
+        self,
+        config: Config,
+        network: QNetwork,
+        compute: Compute,
+        rng: np.random.Generator,
+        ranks: Ranks = ALONE,
+        reward_scale: float = 1,
     ) -> None:
         self.online = network
         self.target = copy.deepcopy(network).requires_grad_(False)
         self.updates = 0
         self.compute = compute
         self.backend = BACKENDS[compute.backend](network, compute)
-        self.objective: Objective = partial(q_learning_loss, rule=config.learner)
+        self.td_loss: Objective = partial(q_learning_loss, rule=config.learner)
+        self.objective: Objective = self.td_loss
+        if imitation := imitation_of(config, reward_scale, network):
+            self.objective = partial(q_learning_loss, rule=config.learner, imitation=imitation)
         self.extra_losses: ExtraLosses | None = None
         if config.learner.extra_losses:
             self.objective = self.extra_losses = ExtraLosses(config, self.objective, network, ranks.seed_index)

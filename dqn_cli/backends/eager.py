@@ -112,7 +112,8 @@ def upload(sample: Sample, spec: EnvSpec, put: Callable[[Array], Tensor]) -> tup
     batch, noise = sample
     before, after = (list(map(put, spec.split(each))) for each in (batch.observations, batch.next_observations))
     actions, returns, discounts, weights = map(put, (batch.actions, batch.returns, batch.discounts, batch.weights))
-    tensors = TensorBatch(before, actions, returns, discounts, after, weights)
+    imitation = None if batch.imitation is None else put(batch.imitation)
+    tensors = TensorBatch(before, actions, returns, discounts, after, weights, imitation)
     return tensors, {name: upload_noise(drawn, put) for name, drawn in noise.items()}
 
 

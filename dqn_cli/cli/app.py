@@ -11,7 +11,7 @@ from typing import Annotated, Any
 
 import typer
 
-from dqn_cli.cli import check, compare, config, evaluate, export, listing, play, report, sweep, train, tune
+from dqn_cli.cli import check, compare, config, evaluate, export, listing, play, record, report, sweep, train, tune
 from dqn_cli.cli.streams import guarded_streams
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import DqnError, InputError, RunError
@@ -55,6 +55,7 @@ app.command("list")(_guarded(listing.command))
 app.command("config")(_guarded(config.command))
 app.command("check")(_guarded(check.command))
 app.command("export")(_guarded(export.command))
+app.command("record")(_guarded(record.command))
 app.command("sweep")(_guarded(sweep.command))
 app.command("tune")(_guarded(tune.command))
 app.command("compare")(_guarded(compare.command))

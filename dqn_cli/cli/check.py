@@ -1,38 +1,50 @@
 """`dqn check`."""
 
+from statistics import fmean
 from typing import TYPE_CHECKING
 
 import typer
 
 from dqn_cli.cli.shared import ConfigName, EnvId, Overrides
 from dqn_cli.cli.streams import results_only
-from dqn_cli.config.loading import read_sources, resolve
+from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.messages import table
+from dqn_cli.core.experience import Log
+from dqn_cli.core.messages import figure, table
+from dqn_cli.core.spec import DiscreteActions, EnvSpec
 
 if TYPE_CHECKING:
     from dqn_cli.envs.checking import Report
 
+MAX_ACTIONS_SHOWN = 20
+
 
 def command(config_name: ConfigName = None, env: EnvId = None, overrides: Overrides = None) -> None:
-    """Play an environment at random for a few seconds, and report what would spoil training."""
+    """Play an environment at random for a few seconds, or read a log, and report what would spoil training."""
     if not (config_name or env or overrides):
         raise InputError("Say what to check: --config FILE, or --env ./my_env.py:MyEnv.")
     sources = read_sources(config_name, overrides or (), {"env": env})
 
+    from dqn_cli.data.log import read_log, resolve_with_spaces, spec_of_run
     from dqn_cli.envs.checking import check_env
-    from dqn_cli.envs.factory import probe_spec
 
     with results_only():
-        config = resolve(sources, probe_spec)
-        report = check_env(config.env, evaluates=config.eval.every > 0)
-    print(table({"Environment": f"{config.env.id}: {report.spaces}", **_measures(report)}), end="\n\n")
-    for label, findings in (("Problem", report.problems), ("Warning", report.warnings)):
+        config = resolve_with_spaces(sources)
+        spec = spec_of_run(config) if config.data.path else None
+        log = read_log(config, spec) if spec else None
+        report = check_env(config.env, evaluates=config.eval.every > 0) if config.env.exists else None
+    rows = {"Environment": f"{config.env.id}: {report.spaces}", **_measures(report)} if report else {}
+    if spec and log:
+        rows |= {"Log": f"{config.data.path}: {spec.describe()}", **_summary(log, spec)}
+    print(table(rows), end="\n\n")
+    problems = report.problems if report else []
+    warnings = [*(report.warnings if report else ()), *(log.warnings if log else ())]
+    for label, findings in (("Problem", problems), ("Warning", warnings)):
         for finding in findings:
             print(f"{label}: {finding}")
-    if report.problems:
+    if problems:
         raise typer.Exit(1)
-    print("It can be trained on, with these warnings." if report.warnings else "It is fit to train on.")
+    print("It can be trained on, with these warnings." if warnings else "It is fit to train on.")
 
 
 def _measures(report: "Report") -> dict[str, str]:
@@ -41,3 +53,17 @@ def _measures(report: "Report") -> dict[str, str]:
         length = sum(episode.length for episode in report.episodes) / len(report.episodes)
         score = f"{report.random_score:,.2f} over {len(report.episodes):,} episode(s) of {length:,.0f} steps on average"
     return {"Random policy's score": score, "Speed": f"{report.steps_per_second:,.0f} steps per second, for one copy"}
+
+
+def _summary(log: Log, spec: EnvSpec) -> dict[str, str]:
+    rows = {"Logged steps": f"{log.steps:,}", "Whole episodes": f"{len(log.scores):,}"}
+    if scores := log.scores:
+        rows["Logged scores"] = f"mean {figure(fmean(scores))}, from {figure(min(scores))} to {figure(max(scores))}"
+    if isinstance(spec.actions, DiscreteActions):
+        counted = zip(spec.actions.names, log.action_counts, strict=True)
+        taken = sorted(((name, count) for name, count in counted if count), key=lambda each: -each[1])
+        shares = [f"{name}: {count:,} ({count / log.steps:.1%})" for name, count in taken[:MAX_ACTIONS_SHOWN]]
+        shares += [f"{len(taken) - MAX_ACTIONS_SHOWN:,} rarer ones"] * (len(taken) > MAX_ACTIONS_SHOWN)
+        shares += [f"{spec.actions.count - len(taken):,} never taken"] * (len(taken) < spec.actions.count)
+        rows["Logged actions"] = "; ".join(shares)
+    return rows

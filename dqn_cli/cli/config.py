@@ -6,7 +6,7 @@ import typer
 
 from dqn_cli.cli.shared import Overrides
 from dqn_cli.cli.streams import results_only
-from dqn_cli.config.loading import read_sources, resolve
+from dqn_cli.config.loading import read_sources
 from dqn_cli.config.presets import preset_summaries
 from dqn_cli.config.yaml_io import to_yaml
 from dqn_cli.core.messages import table
@@ -21,8 +21,8 @@ def command(
         print(table(preset_summaries()))
         return
 
-    from dqn_cli.envs.factory import probe_spec
+    from dqn_cli.data.log import resolve_with_spaces
 
     with results_only():
-        config = resolve(read_sources(file, overrides or ()), probe_spec)
+        config = resolve_with_spaces(read_sources(file, overrides or ()))
     print(to_yaml(config.model_dump(mode="json")), end="")

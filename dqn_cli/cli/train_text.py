@@ -26,6 +26,12 @@ def closing_words(job: Job, result: TrainResult, ranks: int) -> str:
         return f"{summary} The run is saved. To continue:\n  {program('dqn')} train --resume {run}"
     if record := job.directory.read_record():
         summary += "\n" + verdict(History(job.directory, job.config, record), result.findings)
+    if not job.config.env.exists:
+        return (
+            f"{summary}\n\nNext:\n"
+            f"  {program('dqn')} report {run}\n"
+            f"  {program('dqn')} export --checkpoint {run} --onnx policy.onnx"
+        )
     return (
         f"{summary}\n\nNext:\n"
         f"  {program('dqn')} report {run}\n"

@@ -95,6 +95,11 @@ def anchor_files(values: dict[str, Any], folder: Path) -> None:
         return f"{os.path.normpath(folder.absolute() / os.path.expanduser(source))}:{name}"  # noqa: PTH111
 
     rewrite_references(values, anchored)
+    if isinstance(data := values.get("data"), dict) and isinstance(name := data.get("path"), str) and name:
+        path = os.path.normpath(folder.absolute() / os.path.expanduser(name))  # noqa: PTH111
+        # Anything else may be the id of a Minari dataset.
+        if name.startswith((".", "~")) or name.lower().endswith(".npz") or os.path.exists(path):  # noqa: PTH110
+            data["path"] = path
 
 
 def rewrite_references(values: dict[str, Any], rewrite: Callable[[str], str]) -> None:

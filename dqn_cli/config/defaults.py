@@ -4,7 +4,7 @@ from typing import Any
 
 from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, is_atari
 from dqn_cli.config.presets import preset_files
-from dqn_cli.config.resolving import MIN_SIDES, REPLACED_BY_PLUGINS
+from dqn_cli.config.resolving import MIN_SIDES, REPLACED_BY_PLUGINS, use_of_log
 from dqn_cli.config.schema import Config, NetworkConfig
 from dqn_cli.config.yaml_io import Layer, read_file
 from dqn_cli.core.spec import ContinuousActions, EnvSpec
@@ -50,6 +50,21 @@ def replaced_by_plugins(given: Config) -> Layer:
     values: dict[str, dict[str, Any]] = {}
     for plugin_key in {key for key, _ in given.plugins()} & REPLACED_BY_PLUGINS.keys():
         values[plugin_key.partition(".")[0]] = dict(REPLACED_BY_PLUGINS[plugin_key])
+    return Layer(values)
+
+
+def for_logged_data(given: Config, spec: EnvSpec | None) -> Layer:
+    """It goes over the defaults and the presets, and under what the user wrote."""
+    if not given.data.path:
+        return Layer()
+    values: dict[str, dict[str, Any]] = {"learner": {"learning_starts": 0}}
+    if spec and spec.images:
+        values["replay"] = {"compress": spec.frame_bytes > 1_000}
+    if use_of_log(given) == "demonstrations":
+        # Random actions would undo the head start.
+        values["exploration"] = {"epsilon_start": 0.1, "max_repeat": 1, "noise_start": 0.2}
+    if not given.env.exists:
+        values |= {"eval": {"every": 0}, "env": {"action_mask": bool(spec and spec.is_masked)}}
     return Layer(values)
 
 

@@ -14,6 +14,7 @@ from dqn_cli.config.defaults import (
     KEYS_THAT_MOVE_DEFAULTS,
     default_layers,
     fitted,
+    for_logged_data,
     network_defaults,
     replaced_by_plugins,
     without,
@@ -22,7 +23,7 @@ from dqn_cli.config.fields import id_shorthand, listed
 from dqn_cli.config.messages import did_you_mean, explain, locate
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.resolving import Conflicts, conflicts, env_conflicts, fill_in, space_conflicts
-from dqn_cli.config.schema import SECTIONS, Config, EnvConfig
+from dqn_cli.config.schema import NO_ENV, SECTIONS, Config, EnvConfig
 from dqn_cli.config.yaml_io import MAX_DEPTH, KeyPath, Layer, read_assignment, read_file, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec
@@ -73,26 +74,34 @@ def read_overrides(overrides: Sequence[str]) -> list[Layer]:
     return layers
 
 
-def resolve(sources: Sources, probe: Probe | None = None) -> Config:
-    """With no probe, nothing follows from the environment's spaces."""
+def resolve(
+    sources: Sources, probe: Probe | None = None, probe_log: Callable[[Config], EnvSpec] | None = None
+) -> Config:
+    """With no probe, nothing follows from the spaces. `probe_log` finds those of a run with no environment."""
     settings = _with_defaults(sources, None)
     if probe is None:
         return validate(settings)
-    env = fill_in(_parse(settings)).env
-    _refuse(settings, env_conflicts(env))
-    try:
-        spec = probe(env)
-    except InputError as error:
-        raise InputError(locate(settings, ("env", "id"), str(error)).replace("env.id: ", "env: ", 1)) from None
+    config = fill_in(_parse(settings))
+    _refuse(settings, env_conflicts(config.env))
+    if probe_log and config.data.path and not config.env.exists:
+        spec = probe_log(config)
+    else:
+        try:
+            spec = probe(config.env)
+        except InputError as error:
+            raise InputError(locate(settings, ("env", "id"), str(error)).replace("env.id: ", "env: ", 1)) from None
     settings = _with_defaults(sources, spec)
     _refuse(settings, space_conflicts(_parse(settings), spec))
     return validate(settings)
 
 
 def _with_defaults(sources: Sources, spec: EnvSpec | None) -> Layer:
-    given = _parse(sources.stacked())
+    data = sources.stacked().values.get("data")
+    no_env = [Layer({"env": {"id": NO_ENV}})] if isinstance(data, dict) and data.get("path") else []
+    given = _parse(stack([*no_env, sources.stacked()]))
     presets = (fitted(preset, given, spec) for preset in sources.presets)
-    layers = [*default_layers(given, spec), *presets, replaced_by_plugins(given), *sources.written]
+    by_other_keys = replaced_by_plugins(given), for_logged_data(given, spec)
+    layers = [*no_env, *default_layers(given, spec), *presets, *by_other_keys, *sources.written]
     return stack([network_defaults(_parse(stack(layers)).network), *layers])
 
 

@@ -16,6 +16,7 @@ HORIZONS = (
     ("replay", "beta_steps"),
     ("optimizer", "decay_steps"),
     ("learner", "decay_steps"),
+    ("data", "decay_steps"),
 )
 MIN_SIDES = {"nature": 36, "compact": 28, "pooled": 28, "data_efficient": 25, "grid": 1, "impala": 1}
 # The keys of its own section whose job a plug-in takes over, with the values that turn them off.
@@ -54,6 +55,9 @@ def fill_in(config: Config) -> Config:
         derived["optimizer"] = {"decay_steps": config.steps}
     if config.learner.n_step_end is not None:
         derived["learner"] = {"decay_steps": config.steps}
+    if config.data.path:
+        derived["data"] = {"use": use_of_log(config)}
+        derived["data"] |= {"decay_steps": config.steps // 2} if config.data.use == "demonstrations" else {}
     if is_atari(config.env.id):
         derived["env"] = STANDARD_PREPROCESSING | atari_defaults(config.env.id)
     sections = {}
@@ -61,6 +65,10 @@ def fill_in(config: Config) -> Config:
         section = getattr(config, name)
         sections[name] = section.model_copy(update={k: v for k, v in values.items() if getattr(section, k) is None})
     return config.model_copy(update=sections)
+
+
+def use_of_log(config: Config) -> str:
+    return config.data.use or ("prefill" if config.env.exists else "offline")
 
 
 def env_conflicts(env: EnvConfig) -> Conflicts:
@@ -97,6 +105,7 @@ def conflicts(config: Config) -> Conflicts:
     env, learner, exploration = config.env, config.learner, config.exploration
     yield from env_conflicts(env)
     yield from _network_conflicts(config)
+    yield from _data_conflicts(config)
     for plugin_key, plugin in config.plugins():
         section = plugin_key.partition(".")[0]
         for key, off in REPLACED_BY_PLUGINS.get(plugin_key, {}).items():
@@ -114,6 +123,27 @@ def conflicts(config: Config) -> Conflicts:
         for key in ("noise_start", "noise_end") if config.network.head == "naf" else ("epsilon_start", "epsilon_end"):
             if getattr(exploration, key) == 0:
                 yield f"exploration.{key}", "an exponential decay never reaches 0. Raise it, or use `decay: linear`."
+
+
+def _data_conflicts(config: Config) -> Conflicts:
+    data, env = config.data, config.env
+    if not data.path:
+        if data.use or not env.exists:
+            yield "data.use" if data.use else "env.id", "needs a log. Set data.path."
+        return
+    if data.use == "demonstrations" and config.learner.batch_size < 2:
+        yield "learner.batch_size", "must be 2 or more, to hold demonstrations and the agent's own steps."
+    if config.is_offline and config.exploration.rule:
+        yield "exploration.rule", "has nothing to choose offline, where no step is taken. Remove it."
+    if env.exists:
+        return
+    if not config.is_offline:
+        yield "data.use", f"{data.use} needs an environment to go on in. Pass --env ID, or use offline."
+    if config.eval.every:
+        yield "eval.every", "there is no environment to evaluate in. Pass --env ID, or set it to 0."
+    for key in ("kwargs", "eval_kwargs", "wrappers", "log_info", "image_size", "grayscale", "frame_skip"):
+        if getattr(env, key):
+            yield f"env.{key}", "needs an environment. A log is taken as it is. Remove it."
 
 
 def _network_conflicts(config: Config) -> Conflicts:

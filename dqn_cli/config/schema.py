@@ -27,6 +27,9 @@ from dqn_cli.config.fields import (
     listed,
 )
 
+NO_ENV = "<data>"
+"""The `env.id` of a run that has only a log."""
+
 
 class Section(BaseModel):
     model_config = ConfigDict(
@@ -119,6 +122,10 @@ class EnvConfig(Section):
     `ALE/Pong-v5` and 0 for `PongNoFrameskip-v4`."""
     terminal_on_life_loss: bool | None = None
     """Atari only: for learning, a lost life ends the return. The game goes on, and is scored whole."""
+
+    @property
+    def exists(self) -> bool:
+        return self.id != NO_ENV
 
     def for_evaluation(self) -> "EnvConfig":
         return self.model_copy(update={"kwargs": self.kwargs | self.eval_kwargs, "eval_kwargs": {}, "workers": 0})
@@ -326,6 +333,29 @@ class ReplayConfig(Section):
         return self.prioritized or self.sampler is not None
 
 
+class DataConfig(Section):
+    """[Logged steps](logged-data.md) to learn from."""
+
+    path: Annotated[str, Field(min_length=1)] | None = None
+    """A `.npz` file, or a Minari dataset's folder or local id."""
+    use: Annotated[Literal["prefill", "demonstrations", "offline"] | None, AnyCase] = None
+    """`prefill` puts the steps in the replay. `demonstrations` is DQfD. `offline` is conservative Q-learning, and takes
+    no step in an environment. `null` means `prefill`, or `offline` if there is no environment."""
+    weight: NonNegative = 1
+    """How strongly the policy is held to the logged actions: CQL's alpha, or the weight of DQfD's margin loss."""
+    margin: NonNegative = 0.8
+    """`demonstrations`: by how much a shown action should lead the others, in units of a typical reward."""
+    share: Annotated[PositiveShare, Field(lt=1)] = 0.25
+    """`demonstrations`: their share of each batch."""
+    first_updates: Count = 5_000
+    """`demonstrations`: the updates on them alone, before the first step."""
+    final_share: PositiveShare = 0.1
+    """`demonstrations`: `weight` falls to this share of itself, by the same factor at each step, so that the agent
+    can leave the shown actions for better ones. With 1 it stays, as in DQfD."""
+    decay_steps: Count | None = None
+    """The step at which that is reached. `null` means half of `steps`."""
+
+
 class EvalConfig(Section):
     """Evaluation during training. It has its own environments and seeds, and never changes what is learnt."""
 
@@ -397,6 +427,7 @@ class Config(Section):
     optimizer: OptimizerConfig = OptimizerConfig()
     exploration: ExplorationConfig = ExplorationConfig()
     replay: ReplayConfig = ReplayConfig()
+    data: DataConfig = DataConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     _origin: Origin = PrivateAttr(default_factory=Origin)
@@ -406,8 +437,12 @@ class Config(Section):
         return self.learner.learning_starts if self.exploration.decay_after_warm_up else 0
 
     @property
+    def is_offline(self) -> bool:
+        return self.data.use == "offline"
+
+    @property
     def uses_epsilon(self) -> bool:
-        has_other_rule = self.network.head == "naf" or self.exploration.rule is not None
+        has_other_rule = self.network.head == "naf" or self.exploration.rule is not None or self.is_offline
         return not has_other_rule and (not self.network.noisy or self.exploration.with_noisy_layers)
 
     def plugins(self) -> list[tuple[str, Plugin]]:

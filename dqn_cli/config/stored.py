@@ -19,7 +19,7 @@ from dqn_cli.core.user_code import file_of, source_of
 # Keys and sections that a run can change without becoming another run.
 CHANGEABLE = (
     *("steps", "label", "tracking", "eval", "checkpoint"),
-    *("backend", "device", "precision", "threads", "env.workers"),
+    *("backend", "device", "precision", "threads", "env.workers", "data.path"),
 )
 
 
@@ -117,6 +117,6 @@ def _follow_moves(stored: dict[str, Any], changes: Layer) -> None:
 def _refusal(run_name: str, flag: str, differences: Sequence[str]) -> InputError:
     return InputError(
         f"{run_name} holds a run with other settings:\n  " + "\n  ".join(differences) + "\n"
-        "Only steps, label, tracking, eval.*, checkpoint.*, env.workers, backend, device, precision and threads can "
-        f"change. Restore the others, or choose a new {flag}."
+        "Only steps, label, tracking, eval.*, checkpoint.*, env.workers, data.path, backend, device, precision and "
+        f"threads can change. Restore the others, or choose a new {flag}."
     )

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -17,6 +18,10 @@ class Bar(tqdm):  # type: ignore[type-arg]
     monitor_interval = 0
 
 
+# tqdm's own lock is shared with forks, and one that is killed while it writes would block all the others for good.
+Bar.set_lock(threading.RLock())
+
+
 def printable(text: str) -> str:
     """The text as one line that a terminal shows and does not obey: ESC becomes the four characters `\\x1b`."""
     return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
@@ -25,7 +30,7 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     # A terminal that has gone away must not take the run with it.
     with suppress(OSError):
-        tqdm.write(_printable_lines(message), file=sys.stderr)
+        Bar.write(_printable_lines(message), file=sys.stderr)
 
 
 def show(result: str) -> None:
@@ -43,6 +48,11 @@ def columns(rows: Sequence[Sequence[str]], left_aligned: int = 1) -> str:
     widths = [max(map(len, column)) for column in zip(*shown, strict=True)]
     sides = ["<" if index < left_aligned else ">" for index in range(len(widths))]
     return "\n".join("  ".join(map("{:{}{}}".format, row, sides, widths)).rstrip() for row in shown)
+
+
+def figure(value: float) -> str:
+    """About four figures, with no exponent for any score."""
+    return f"{value:,.0f}" if 1_000 <= abs(value) < 1e15 else f"{value:z.4g}"
 
 
 def describe_protocol(protocol: dict[str, Any]) -> str:

@@ -19,6 +19,8 @@ class Stream(IntEnum):
     EXTRA_LOSSES = 8
     RULE_WEIGHTS = 9
     SAMPLER_WEIGHTS = 10
+    DEMONSTRATIONS = 11
+    RECORDING = 12
 
 
 def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:
@@ -26,8 +28,8 @@ def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:
 
 
 def env_seed(rng: np.random.Generator, stream: int) -> int:
-    """A seed below 2**31, as ALE needs. Its low bits are the stream, so two streams can never share a seed."""
-    return int(rng.integers(2**28)) * 8 + stream
+    """A seed below 2**31, as ALE needs. Its low bits are the stream, so evaluations have seeds of their own."""
+    return int(rng.integers(2**28)) * 8 + stream % 8
 
 
 def later_env_seed(first_seed: int, index: int) -> int:

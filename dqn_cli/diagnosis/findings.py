@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from dqn_cli.core.messages import figure
 from dqn_cli.diagnosis.history import History
 from dqn_cli.runs.levels import Score
 
@@ -63,8 +64,8 @@ def _collapse(run: History) -> Finding | None:
         "collapse",
         "optimizer.lr",
         True,
-        f"The score fell from {best.mean:,.4g} at step {step:,} to {latest[-1].mean:,.4g}. best.safetensors still has "
-        f"the good policy. For a steadier run, lower optimizer.lr from {run.config.optimizer.lr:g}.",
+        f"The score fell from {figure(best.mean)} at step {step:,} to {figure(latest[-1].mean)}. best.safetensors "
+        f"still has the good policy. For a steadier run, lower optimizer.lr from {run.config.optimizer.lr:g}.",
     )
 
 
@@ -80,7 +81,7 @@ def _no_better_than_random(run: History) -> Finding | None:
     if beats_random(run, recent[-1]) or ((training := run.training_score(0.9, 1)) and beats_random(run, training)):
         return None
     key, advice = next(_likely_causes(run))
-    seen = f"The policy scores {recent[-1].mean:,.4g}, which is no better than random play's {random.mean:,.4g}."
+    seen = f"The policy scores {figure(recent[-1].mean)}, which is no better than random play's {figure(random.mean)}."
     return Finding("no_better_than_random", key, True, f"{seen} {advice}")
 
 
@@ -92,7 +93,7 @@ def _stalled(run: History) -> Finding | None:
         return None
     if (score := run.scores[-1].mean) >= (random.mean + solved) / 2:
         return None
-    return Finding("stalled", key, True, f"The policy scores {score:,.4g}, far short of {solved:,.4g}. {advice}")
+    return Finding("stalled", key, True, f"The policy scores {figure(score)}, far short of {figure(solved)}. {advice}")
 
 
 def _likely_causes(run: History) -> Iterator[tuple[str, str]]:
@@ -112,7 +113,7 @@ def _likely_causes(run: History) -> Iterator[tuple[str, str]]:
         yield "learner.update_every", f"Lower learner.update_every from {learner.update_every:g}, for more updates."
     if config.replay.capacity < 10 * learner.batch_size:
         yield "replay.capacity", f"Raise replay.capacity from {config.replay.capacity:,}."
-    if config.uses_epsilon and config.exploration.epsilon_start < 0.1:
+    if config.uses_epsilon and config.exploration.epsilon_start < 0.1 and not config.data.path:
         yield "exploration.epsilon_start", "Raise exploration.epsilon_start to 1."
     yield "steps", f"No key stands out, so first raise steps from {config.steps:,}."
 
@@ -160,8 +161,8 @@ def _impossible_values(run: History) -> Finding | None:
         "impossible_q_values",
         key,
         True,
-        f"Q-values average {values[-1]:,.4g}, but the rewards allow only returns from {bounds[0]:,.4g} to "
-        f"{bounds[1]:,.4g}. They are diverging. {advice}.",
+        f"Q-values average {figure(values[-1])}, but the rewards allow only returns from {figure(bounds[0])} to "
+        f"{figure(bounds[1])}. They are diverging. {advice}.",
     )
 
 
@@ -182,8 +183,8 @@ def _values_at_the_edge(run: History) -> Finding | None:
         "returns_out_of_range",
         key,
         True,
-        f"Q-values average {values[-1]:,.4g}, at the end of the categorical head's range, and returns could reach "
-        f"{reach:,.4g}. Beyond that end all actions look alike. {way} {key} from {edge:g}.",
+        f"Q-values average {figure(values[-1])}, at the end of the categorical head's range, and returns could reach "
+        f"{figure(reach)}. Beyond that end all actions look alike. {way} {key} from {edge:g}.",
     )
 
 
@@ -245,6 +246,6 @@ def _still_improving(run: History) -> Finding | None:
         "still_improving",
         "steps",
         False,
-        f"Training scores were still rising when the budget ran out, from {before.mean:,.4g} to {last.mean:,.4g} over "
-        f"its last two fifths. Raise steps from {run.config.steps:,}, in a new run.",
+        f"Training scores were still rising when the budget ran out, from {figure(before.mean)} to "
+        f"{figure(last.mean)} over its last two fifths. Raise steps from {run.config.steps:,}, in a new run.",
     )

@@ -52,6 +52,11 @@ class History:
     def curves(self) -> dict[str, Curve]:
         return read_curves(self.directory.tensorboard, ("train/", "diagnosis/"))
 
+    @property
+    def held_out(self) -> dict[str, float] | None:
+        curves = {name: self.values(f"diagnosis/held_out_{name}") for name in ("td_error", "agreement")}
+        return {name: values[-1] for name, values in curves.items()} if all(curves.values()) else None
+
     def values(self, tag: str) -> list[float]:
         return [value for _, value in self.curves.get(tag, ())]
 

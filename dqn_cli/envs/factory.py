@@ -6,6 +6,7 @@ from typing import Any
 
 from dqn_cli.config.atari import atari_defaults, is_atari, shows_ram, variation
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.atari import AtariEnvs
 from dqn_cli.envs.base import Envs
@@ -42,6 +43,10 @@ def make_one(config: EnvConfig) -> Envs:
 
 def probe_spec(config: EnvConfig) -> EnvSpec:
     """All work on an environment begins with this, so it is here that edits to the user's files take effect."""
+    if not config.exists:
+        raise InputError(
+            "This run has only a log, and no environment to be scored or played in. Name one with --set env.id=ID."
+        )
     see_edits(config)
     if is_native_atari(config):
         with closing(make_one(config)) as envs:
@@ -71,6 +76,8 @@ def for_scoring(config: EnvConfig) -> EnvConfig:
 
 def protocol(config: EnvConfig) -> dict[str, Any]:
     """The settings that a score depends on."""
+    if not config.exists:
+        return {}
     keys = {"kwargs", "frame_stack", "max_episode_steps"}
     if is_atari(config.id):
         keys |= atari_defaults(config.id).keys() - {"terminal_on_life_loss"}

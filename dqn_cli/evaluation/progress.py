@@ -15,7 +15,8 @@ LONG_EPISODE_STEPS = 5_000
 class EvaluationProgress:
     """An evaluation that is over in a moment shows nothing."""
 
-    def __init__(self, config: EnvConfig, episodes: int) -> None:
+    def __init__(self, config: EnvConfig, episodes: int, doing: str = "evaluating") -> None:
+        self._doing = doing
         self._episodes, self._ended, self._steps = episodes, 0, 0
         self._warning = None if step_limit(config) else no_time_limit(config)
         self._bar = Bar(
@@ -25,7 +26,7 @@ class EvaluationProgress:
             delay=SECONDS_BEFORE_BAR,
             miniters=0,
             dynamic_ncols=True,
-            bar_format="evaluating |{bar}| {n}/{total} episodes{postfix}, {elapsed}",
+            bar_format=doing + " |{bar}| {n}/{total} episodes{postfix}, {elapsed}",
         )
         self._line_time = time.monotonic()
 
@@ -40,7 +41,7 @@ class EvaluationProgress:
             self._bar.set_postfix_str(f"{self._steps:,} steps", refresh=False)
             self._bar.update(ended)
         elif is_line_due:
-            say(f"evaluating: {self._ended}/{self._episodes} episodes, {self._steps:,} steps played")
+            say(f"{self._doing}: {self._ended}/{self._episodes} episodes, {self._steps:,} steps played")
             self._line_time = time.monotonic()
 
     def close(self) -> None:

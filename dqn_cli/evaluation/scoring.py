@@ -1,8 +1,8 @@
 """What `dqn eval` measures."""
 
 import statistics
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,21 +39,39 @@ class Evaluation:
     """For each key of `env.log_info`: its mean over the episodes that reported it."""
 
 
-def score_policy(policy: OpenPolicy, count: int, seed: int, epsilon: float | None) -> Evaluation:
+@dataclass(frozen=True)
+class Player:
+    """A stored policy or a plain function, with where it plays."""
+
+    greedy: Greedy
+    env: EnvConfig
+    epsilon: float
+    name: str
+    step: int = 0
+
+
+@contextmanager
+def policy_player(policy: OpenPolicy, epsilon: float | None) -> Iterator[Player]:
     epsilon = policy.config.eval.epsilon if epsilon is None else epsilon
     # Environments take turns with the network here, and idle threads would spin on their cores.
     compute = choose_compute(policy.config.model_copy(update={"threads": 1, "precision": "fp32"}), policy.network.spec)
     with restoring_torch_threads(), closing(BACKENDS[compute.backend](policy.network, compute)) as backend:
-        return _score(backend.greedy, policy.config.env, count, seed, epsilon, str(policy.path), policy.step)
+        yield Player(backend.greedy, policy.config.env, epsilon, str(policy.path), policy.step)
 
 
-def score_function(function: Callable[..., Any], env: EnvConfig, count: int, seed: int, epsilon: float) -> Evaluation:
+def function_player(function: Callable[..., Any], env: EnvConfig, epsilon: float) -> Player:
     """It meets the same starts as a policy would, one episode after another, so it may keep a state."""
     player = FunctionPlayer(function, probe_spec(env.for_evaluation()))
-    return _score(player.act, env.model_copy(update={"num_envs": 1}), count, seed, epsilon, player.name, step=0)
+    return Player(player.act, env.model_copy(update={"num_envs": 1}), epsilon, player.name)
 
 
-def _score(greedy: Greedy, env: EnvConfig, count: int, seed: int, epsilon: float, name: str, step: int) -> Evaluation:
+def score_policy(policy: OpenPolicy, count: int, seed: int, epsilon: float | None) -> Evaluation:
+    with policy_player(policy, epsilon) as player:
+        return score(player, count, seed)
+
+
+def score(player: Player, count: int, seed: int) -> Evaluation:
+    greedy, env, epsilon = player.greedy, player.env, player.epsilon
     by_number = dict(play_episodes(greedy, env, range(count), epsilon, Seeds(seed, Stream.FINAL_EVALUATION)))
     episodes = [by_number[number] for number in range(count)]
     scores = tuple(episode.score for episode in episodes)
@@ -61,9 +79,9 @@ def _score(greedy: Greedy, env: EnvConfig, count: int, seed: int, epsilon: float
     # The human scores are for each game's default mode and difficulty.
     is_standard_game = is_atari(env.id) and not any(variation(env).values())
     return Evaluation(
-        checkpoint=name,
+        checkpoint=player.name,
         env=env.id,
-        step=step,
+        step=player.step,
         returns=scores,
         lengths=tuple(episode.length for episode in episodes),
         mean=mean,

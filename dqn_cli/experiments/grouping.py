@@ -80,6 +80,8 @@ def _settings(run: StoredRun, is_pooled: bool) -> Settings:
     # By name. Their code's hash tells two of one name apart, wherever the files lie.
     plugins = run.config.plugins()
     flat |= {key: "+".join(str(plugin) for other, plugin in plugins if other == key) for key, _ in plugins}
+    # By its steps, wherever its file lies.
+    flat["data.path"] = (run.record.data_sha256 or "null")[:8]
     ignored = (*_INCIDENTAL, *(["env.id"] if is_pooled else []))
     return {key: value for key, value in flat.items() if not key.startswith(ignored)}
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from dqn_cli.config.schema import Config, LearnerConfig
 from dqn_cli.learning.distances import distance
+from dqn_cli.learning.imitation import Imitation
 from dqn_cli.learning.targets import greedy_returns, munchausen_reward, soft_returns
 from dqn_cli.networks.noise import Noise
 from dqn_cli.networks.values import ActionValues
@@ -24,6 +25,7 @@ class TensorBatch(NamedTuple):
     discounts: Tensor
     next_observations: Sequence[Tensor]
     weights: Tensor
+    imitation: Tensor | None = None
 
 
 class Loss(NamedTuple):
@@ -36,10 +38,16 @@ class Loss(NamedTuple):
 
 
 def q_learning_loss(
-    online: Network, target: Network, batch: TensorBatch, noise: dict[str, Noise], rule: LearnerConfig
+    online: Network,
+    target: Network,
+    batch: TensorBatch,
+    noise: dict[str, Noise],
+    rule: LearnerConfig,
+    imitation: Imitation | None = None,
 ) -> Loss:
     """The loss of the whole DQN family. A scalar Q-value is a distribution with one atom."""
-    predicted = online(batch.observations, noise["online"]).returns_of(batch.actions)
+    values = online(batch.observations, noise["online"])
+    predicted = values.returns_of(batch.actions)
     with torch.no_grad():
         scorer = target(batch.next_observations, noise["target"])
         selecting = online if rule.double else target
@@ -58,6 +66,8 @@ def q_learning_loss(
     total = (losses * batch.weights).mean()
     if rule.value_bonus:
         total = total - rule.value_bonus * q_values.mean()
+    if imitation and batch.imitation is not None:
+        total = total + (imitation(values, batch.actions) * batch.imitation).mean()
     return Loss(total, losses.detach(), q_values.detach(), td_target.mean())
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import Config
-from dqn_cli.core.experience import Array, Batch, State, Step
+from dqn_cli.core.experience import Array, Batch, Piece, State, Step
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.replay.frames import FrameStore
 from dqn_cli.replay.samplers import PrioritizedSampler, Sampler, Slots, UniformSampler
@@ -29,7 +29,7 @@ class Replay:
         self._window = np.arange(config.learner.n_step)
         self._gamma_powers = config.learner.gamma ** np.arange(config.learner.n_step + 1)
         self._frames = FrameStore(size, num_envs, spec, config.replay.compress)
-        self._sampler: Sampler = sampler or (
+        self.sampler: Sampler = sampler or (
             PrioritizedSampler(size, config.replay.alpha, config.replay.priority_offset, rng)
             if config.replay.prioritized
             else UniformSampler(size, rng, config.replay.with_replacement)
@@ -42,6 +42,7 @@ class Replay:
         self._heads = np.arange(num_envs)
         self._waiting = np.zeros(num_envs, np.int64)
         self.transitions_seen = 0
+        self._logged_env, self._logged_slots = 0, np.zeros(num_envs, np.int64)
 
     def start(self, observations: Array) -> None:
         self._frames.write(self._heads, observations[:, -1], starts_episode=True)
@@ -59,6 +60,28 @@ class Replay:
         self._admit(np.where(closes_window, self._waiting, self._waiting == len(self._window)))
         self._begin_episodes(step.ended, step.observations)
 
+    def add_logged(self, piece: Piece, follows: bool) -> None:
+        """Before `start`. Episodes go to the environments' rings in turn. A piece that `follows` goes on the last."""
+        ring = len(self._rewards) // len(self._heads)
+        for each in piece.split(ring - self._frame_stack - 1):
+            if not follows:
+                self._logged_env = int(self._logged_slots.argmin())
+            env, steps = self._logged_env, len(each.actions)
+            slots = self._frames.shift(self._heads[env], np.arange(steps + 2) - follows)
+            # Up to the slot that the next episode's first frame will take.
+            self.sampler.retire(self._frames.shift(slots[1:], self._frame_stack - 1))
+            self._frames.write_in_order(slots[:-1], each.frames, starts_episode=not follows)
+            if follows:
+                self._closes_window[self._frames.shift(slots[0], -1)] = False
+            acted, is_last = slots[:steps], np.arange(steps) == steps - 1
+            self._actions[acted] = each.actions
+            self._rewards[acted] = each.rewards.clip(-1, 1) if self._clip_rewards else each.rewards
+            self._closes_window[acted], self._terminal[acted] = is_last, is_last & each.terminal
+            self.sampler.admit(acted)
+            self._heads[env], follows = slots[-1], True
+            self._logged_slots[env] += steps + 1
+            self.transitions_seen += steps
+
     def truncate(self, envs: NDArray[np.bool_], observations: Array) -> None:
         """Ends these environments' episodes where they stand, as a time limit would, and begins new ones."""
         self._closes_window[self._frames.shift(self._heads[envs], -1)] = True
@@ -67,7 +90,7 @@ class Replay:
 
     def sample(self, count: int, beta: float, batches: int = 1, n_step: int | None = None) -> Batch:
         """This many batches of `count` transitions, one after another. `n_step` may shorten their windows."""
-        slots, weights = self._sampler.draw(count, beta, batches)
+        slots, weights = self.sampler.draw(count, beta, batches)
         window = self._frames.shift(slots[:, None], self._window)
         closes = self._closes_window[window]
         closes[:, (n_step or len(self._window)) - 1] = True
@@ -86,7 +109,7 @@ class Replay:
         )
 
     def prioritize(self, slots: Slots, priorities: Array) -> None:
-        self._sampler.prioritize(slots, priorities)
+        self.sampler.prioritize(slots, priorities)
 
     def median_parts(self) -> list[Array]:
         """Of each observed part. That of an image is its background."""
@@ -111,7 +134,7 @@ class Replay:
     def _admit(self, counts: Array) -> None:
         """Lets this many of each environment's waiting slots be drawn, oldest first."""
         waiting = self._frames.shift(self._heads[:, None], self._window - self._waiting[:, None])
-        self._sampler.admit(waiting[self._window < counts[:, None]])
+        self.sampler.admit(waiting[self._window < counts[:, None]])
         self._waiting -= counts
         self.transitions_seen += int(counts.sum())
 
@@ -122,7 +145,7 @@ class Replay:
     def _append(self, heads: Slots, frames: Array, starts_episode: bool) -> Slots:
         heads = self._frames.shift(heads, 1)
         # The one slot still admitted whose stack reaches back to the frame being overwritten.
-        self._sampler.retire(self._frames.shift(heads, self._frame_stack - 1))
+        self.sampler.retire(self._frames.shift(heads, self._frame_stack - 1))
         self._frames.write(heads, frames, starts_episode)
         return heads
 
@@ -131,12 +154,12 @@ class Replay:
         return {name: getattr(self, f"_{name}") for name in names}
 
     def state_dict(self) -> State:
-        parts = {"frames": self._frames.state_dict(), "sampler": self._sampler.state_dict()}
+        parts = {"frames": self._frames.state_dict(), "sampler": self.sampler.state_dict()}
         return {**parts, **self._arrays(), "transitions_seen": self.transitions_seen}
 
     def load_state_dict(self, state: State) -> None:
         self._frames.load_state_dict(state["frames"])
-        self._sampler.load_state_dict(state["sampler"])
+        self.sampler.load_state_dict(state["sampler"])
         for name, array in self._arrays().items():
             array[:] = state[name]
         self.transitions_seen = state["transitions_seen"]

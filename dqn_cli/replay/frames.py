@@ -79,6 +79,12 @@ class FrameStore:
         else:
             self._depths[slots] = np.minimum(self._depths[self.shift(slots, -1)] + 1, len(self._steps_back))
 
+    def write_in_order(self, slots: Slots, frames: Array, starts_episode: bool) -> None:
+        """For slots that follow one another in one environment. Otherwise the first is written already."""
+        self._storage.put(slots, frames)
+        first_depth = 1 if starts_episode else int(self._depths[slots[0]])
+        self._depths[slots] = np.minimum(first_depth + np.arange(len(slots)), len(self._steps_back))
+
     def stacks(self, slots: Slots) -> Array:
         sources = self.shift(slots[:, None], -self._steps_back)
         sources[self._steps_back >= self._depths[slots, None]] = self._size

@@ -33,7 +33,8 @@ def charts(run: History) -> Iterator[tuple[str, bytes]]:
             if curve := run.curves.get(tag):
                 axes = _axes()
                 _draw(axes, curve)
-                if tag == "train/loss" and min(value for _, value in curve) > 0:
+                values = [value for _, value in curve]
+                if tag == "train/loss" and 0 < 100 * min(values) < max(values):
                     axes.set_yscale("log")
                 yield title, _svg(axes)
 

@@ -25,7 +25,7 @@ from dqn_cli.reporting.recipe import differing_settings
 from dqn_cli.runs.directory import Record, RunDirectory
 from dqn_cli.runs.policy_file import read_policy
 
-CLIP_FRAMES = 300
+CLIP_FRAMES, CLIP_EPISODES = 300, 10
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ def _clip(directory: RunDirectory, trust_code: bool) -> tuple[bytes | None, str]
             video = Path(folder, "clip.mp4")
             watch(
                 policy,
-                episodes=1,
+                episodes=CLIP_EPISODES,
                 seed=0,
                 render=False,
                 video=video,

@@ -49,6 +49,7 @@ class Record(Versioned):
     levels: Levels | None = None
     """Known from the first evaluation on."""
     label: str | None = None
+    data_sha256: str | None = None
     env: str
     protocol: dict[str, Any]
     preset: str | None
@@ -199,7 +200,8 @@ class RunDirectory:
 
 
 def new_run_path(config: Config) -> Path:
-    env_name = re.sub(r"[^\w-]+", "-", re.split(r"[:/]", config.env.id)[-1]).strip("-")
+    name = config.env.id if config.env.exists else Path(config.data.path or "").stem
+    env_name = re.sub(r"[^\w-]+", "-", re.split(r"[:/]", name)[-1]).strip("-")
     # The random tail keeps apart the jobs that a script launches in the same second.
     return RUNS_FOLDER / f"{env_name}-seed{config.seed}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
 

@@ -15,6 +15,7 @@ from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec
+from dqn_cli.data.log import read_log
 from dqn_cli.envs.factory import make_one
 from dqn_cli.networks.heads import COSINES
 from dqn_cli.replay.buffer import BOOKKEEPING_BYTES
@@ -47,9 +48,11 @@ class Need:
 
 
 def packed_frame_bytes(config: Config, spec: EnvSpec) -> int:
-    """A frame's size after lz4. Images are measured in random play; other frames hardly shrink."""
+    """A frame's size after lz4. Images are measured in the log, or in random play; other frames hardly shrink."""
     if not spec.images:
         return spec.frame_bytes
+    if config.data.path:
+        return min(math.ceil(read_log(config, spec).packed_frame_bytes * PACKING_MARGIN), spec.frame_bytes)
     rng, sizes = np.random.default_rng(0), []
     with closing(make_one(config.env)) as envs:
         envs.reset([0])
@@ -63,8 +66,11 @@ def memory_by_key(config: Config, spec: EnvSpec, parameters: int, packed_bytes: 
     """The bytes that each of these keys decides."""
     frame_bytes = packed_bytes + PACKED_OVERHEAD_BYTES if config.replay.compress else spec.frame_bytes
     batch_values = config.learner.batch_size * (math.prod(spec.observation_shape) + sum(config.network.hidden))
+    slot_bytes = frame_bytes + BOOKKEEPING_BYTES + spec.actions.blank(1).nbytes
+    is_kept = config.data.use in ("demonstrations", "offline")
     return {
-        "replay.capacity": config.replay.capacity * (frame_bytes + BOOKKEEPING_BYTES + spec.actions.blank(1).nbytes),
+        "replay.capacity": 0 if config.is_offline else config.replay.capacity * slot_bytes,
+        "data.path": read_log(config, spec).slots * slot_bytes if is_kept else 0,
         "network.hidden": parameters * BYTES_PER_PARAMETER,
         "learner.batch_size": batch_values * BYTES_PER_BATCH_VALUE,
         "network.atoms": config.learner.batch_size * _values_for_atoms(config, spec) * BYTES_PER_BATCH_VALUE,
@@ -109,7 +115,7 @@ def check_memory(config: Config, spec: EnvSpec, parameters: int, packed_bytes: i
 
 def _advice(config: Config, spec: EnvSpec, by_key: dict[str, int], need: Need) -> str:
     key = max(by_key, key=by_key.__getitem__)
-    advice = f"Lower {key}"
+    advice = "Use a part of the log" if key == "data.path" else f"Lower {key}"
     if key == "replay.capacity":
         if (room := need.available - need.needed + by_key[key]) > 0:
             advice += f" to {int(0.9 * config.replay.capacity * room / by_key[key]):_} or less"
@@ -119,7 +125,8 @@ def _advice(config: Config, spec: EnvSpec, by_key: dict[str, int], need: Need) -
 
 
 def disk_bytes(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int) -> int:
-    frames = min(config.replay.capacity, config.steps)
+    prefilled = read_log(config, spec).slots if config.data.use == "prefill" else 0
+    frames = 0 if config.is_offline else min(config.replay.capacity, config.steps + prefilled)
     checkpoint_bytes = (
         frames * (packed_bytes + BOOKKEEPING_BYTES + spec.actions.blank(1).nbytes) + parameters * BYTES_PER_PARAMETER
     )
@@ -144,7 +151,9 @@ def estimate_seconds(config: Config, compute: Compute, first_step: int) -> float
     """The training time, without evaluations, from a short trial of the real loop with and without updates."""
     left = max(config.steps - first_step, 0)
     warm_up = min(max(config.learner.learning_starts - first_step, 0), left)
-    phases = ((warm_up, False), (left - warm_up, True))
+    is_before_demonstrations = config.data.use == "demonstrations" and not first_step
+    first_updates = config.data.first_updates * config.learner.update_every * is_before_demonstrations
+    phases = ((warm_up, False), (left - warm_up + first_updates, True))
     return sum(steps * _seconds_per_step(config, compute, learning) for steps, learning in phases if steps)
 
 

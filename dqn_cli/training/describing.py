@@ -9,6 +9,7 @@ from dqn_cli.config.loading import changed_defaults
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.messages import describe_protocol
+from dqn_cli.data.log import describe_log
 from dqn_cli.envs.factory import is_native_atari, protocol
 from dqn_cli.training.plan import Plan
 
@@ -27,9 +28,13 @@ def describe_plan(plan: Plan) -> dict[str, str]:
     fell_back = config.backend not in ("auto", compute.backend)
     changes = [] if plan.job.continues else changed_defaults(plan.job.sources, plan.spec)
     plugins = [f"{plugin} ({key})" for key, plugin in config.plugins()]
-    return {
-        "Environment": f"{config.env.id} × {config.env.num_envs}{workers}{ranks}: {plan.spec.describe()}",
+    where = f"{config.env.id} × {config.env.num_envs}{workers}{ranks}"
+    if config.is_offline:
+        where = f"{config.env.id}, only to evaluate" if config.env.exists else "none, so the spaces are the log's"
+    rows = {
+        "Environment": f"{where}: {plan.spec.describe()}",
         "Protocol": describe_protocol(protocol(config.env)),
+        "Data": f"{config.data.path}, for {config.data.use}: {describe_log(plan.log)}" if plan.log else "",
         "Network": f"{', '.join(network + options)}: {plan.parameters:,} parameters",
         **({"Weights from": str(plan.init_from)} if plan.initial_weights else {}),
         "Exploration": _exploration(config),
@@ -42,9 +47,12 @@ def describe_plan(plan: Plan) -> dict[str, str]:
         "Budget": f"{config.steps:,} steps with seed {config.seed}{target if config.eval.every else ''}",
         "Run directory": f"{plan.job.directory.path}{continued}",
     }
+    return {label: text for label, text in rows.items() if text}
 
 
 def _exploration(config: Config) -> str:
+    if config.is_offline:
+        return ""
     settings = config.exploration
     ways = ["noisy layers"] if config.network.noisy else []
     ways += [str(settings.rule)] if settings.rule else []

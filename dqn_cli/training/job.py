@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dqn_cli.config.code import all_code, changed_files, require_trust
-from dqn_cli.config.loading import Probe, Sources, resolve
+from dqn_cli.config.loading import Probe, Sources
 from dqn_cli.config.resolving import cautions
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import for_continuing, not_named_in, read_stored
@@ -12,6 +12,7 @@ from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.core.user_code import see_edits
+from dqn_cli.data.log import resolve_with_spaces
 from dqn_cli.diagnosis.findings import Finding, diagnose
 from dqn_cli.diagnosis.history import History
 from dqn_cli.envs.checking import unused_mask
@@ -32,6 +33,8 @@ class TrainResult:
     steps_per_second: float
     resumed_from_step: int | None
     findings: list[Finding] = field(default_factory=list, hash=False)
+    held_out: dict[str, float] | None = field(default=None, hash=False)
+    """With no environment: `td_error` and `agreement`, on logged steps that were not learnt from."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,7 @@ class Job:
             say("Noisy layers are turned off, so epsilon-greedy is back on.")
         for caution in cautions(self.config):
             say(f"Warning: {caution}")
-        if not self.continues and (hint := unused_mask(self.config.env)):
+        if not self.continues and self.config.env.exists and (hint := unused_mask(self.config.env)):
             say(f"Warning: {hint}")
         self.directory.check_usable()
         return None
@@ -86,7 +89,8 @@ class Job:
         )
 
     def with_findings(self, result: TrainResult, record: Record) -> TrainResult:
-        return replace(result, findings=list(diagnose(History(self.directory, self.config, record))))
+        run = History(self.directory, self.config, record)
+        return replace(result, findings=list(diagnose(run)), held_out=run.held_out)
 
     def result_if_done(self) -> TrainResult | None:
         record, config = self.record, self.config
@@ -122,7 +126,7 @@ def define_job(
         )
     if init_from:
         sources = _fitting(sources, read_policy(find_policy(init_from)).config)
-    config = resolve(sources, probe)
+    config = resolve_with_spaces(sources, probe)
     directory = directory or RunDirectory(new_run_path(config))
     record = directory.read_record()
     return Job(sources, config, directory, record is not None, record, sources.preset_name, init_from)

@@ -14,6 +14,8 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array, Episode, State
 from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.seeding import Stream, env_seed, generator
+from dqn_cli.data.log import read_log, spec_of_run
+from dqn_cli.envs.base import Envs
 from dqn_cli.envs.factory import make_envs
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.runs.checkpoints import Checkpoint, write_rank_state
@@ -21,6 +23,9 @@ from dqn_cli.training.saved_state import check_envs, check_like
 
 
 class Loop:
+    envs: Envs
+    """Offline there are none."""
+
     def __init__(
         self, config: Config, compute: Compute, initial_weights: dict[str, Array] | None = None, ranks: Ranks = ALONE
     ) -> None:
@@ -37,21 +42,26 @@ class Loop:
         cores = hardware.usable_cores()
         with ExitStack() as stack:
             stack.enter_context(restoring_torch_threads())
-            self.envs = stack.enter_context(closing(make_envs(config.env, config.env.num_envs, cores)))
-            agent = Agent(config, self.envs.spec, compute.within(cores), initial_weights, ranks)
+            if not config.is_offline:
+                self.envs = stack.enter_context(closing(make_envs(config.env, config.env.num_envs, cores)))
+            spec = spec_of_run(config) if config.is_offline else self.envs.spec
+            log = read_log(config, spec) if config.data.path else None
+            agent = Agent(config, spec, compute.within(cores), initial_weights, ranks, log)
             self.agent = stack.enter_context(closing(agent))
             self.close = stack.pop_all().close
 
     def start(self) -> None:
         """Begins a new episode in every environment, and the warm-up."""
-        self.agent.start(self._reset_envs(), self.step)
+        self.agent.start(None if self.config.is_offline else self._reset_envs(), self.step)
 
     def advance(self) -> list[Episode]:
         """Takes one step in every environment, learns while they step, and returns the episodes that ended."""
+        if self.config.is_offline:
+            self._learn()
+            return []
         actions = self.agent.act(self.envs.observations, self.step)
         self.envs.send(actions)
-        first, self.step = self.step + 1, self.step + self.stride
-        self.agent.learn(range(first, self.step + 1))
+        self._learn()
         self.awaits_envs = True
         outcome = self.envs.recv()
         self.awaits_envs = False
@@ -59,12 +69,19 @@ class Loop:
         self.mean_reward = float(outcome.rewards.sum()) / len(actions)
         return self._scorekeeper.add(outcome)
 
+    def learn_from_demonstrations(self) -> None:
+        self.agent.learn_from_demonstrations()
+
+    def _learn(self) -> None:
+        first, self.step = self.step + 1, self.step + self.stride
+        self.agent.learn(range(first, self.step + 1))
+
     def take_scalars(self) -> dict[str, float]:
         return self.agent.take_scalars(self.step)
 
     def state_dict(self, with_replay: bool = True) -> State:
         state: State = {"step": self.step, **self.agent.state_dict(with_replay)}
-        if with_replay and not self.awaits_envs:
+        if "replay" in state and not self.awaits_envs:
             state |= {"envs": self.envs.state_dict(), "scorekeeper": self._scorekeeper.state_dict()}
         return state
 
@@ -107,6 +124,8 @@ class Loop:
             self._scorekeeper.load_state_dict(state["scorekeeper"])
 
     def _load_envs(self, state: State) -> list[str]:
+        if self.config.is_offline:
+            return []
         if "replay" not in state:
             self.start()
             dropped = "the replay was dropped (checkpoint.keep_replay), so the warm-up is repeated"

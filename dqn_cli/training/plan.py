@@ -13,9 +13,11 @@ from dqn_cli.config.code import all_code, code_hashes, with_earlier_code
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import fixed_differences
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.experience import Array
+from dqn_cli.core.experience import Array, Log
+from dqn_cli.core.messages import say
 from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.spec import EnvSpec
+from dqn_cli.data.log import read_log, spec_of_run
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.evaluation.loading import check_fit, warn_of_changes
 from dqn_cli.networks.network import count_parameters
@@ -32,6 +34,7 @@ from dqn_cli.training.tracking import require_tracker
 class Plan:
     job: Job
     spec: EnvSpec
+    log: Log | None
     compute: Compute
     parameters: int
     memory: Need
@@ -48,7 +51,7 @@ class Plan:
 def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     config = job.config
     check_hidden_layers(config)
-    spec = probe_spec(config.env)
+    spec = spec_of_run(config)
     if config.env.eval_kwargs:
         other = probe_spec(config.env.for_evaluation())
         if (other.describe(), other.actions) != (spec.describe(), spec.actions):
@@ -58,6 +61,7 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
             )
     check_plugins(config, spec)
     parameters = count_parameters(config.network, spec)
+    log = _checked_log(job, spec) if config.data.path else None
     packed_bytes = packed_frame_bytes(config, spec)
     memory = check_memory(config, spec, parameters, packed_bytes, ranks.local_size)
     compute = _choose_compute(job, spec)
@@ -85,8 +89,35 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     if checkpoint and hashes:
         hashes = with_earlier_code(hashes, checkpoint.policy().code_hashes, checkpoint.step)
     return Plan(
-        job, spec, compute, parameters, memory, disk, checkpoint, damaged, init_from, initial_weights, hashes, ranks
+        job,
+        spec,
+        log,
+        compute,
+        parameters,
+        memory,
+        disk,
+        checkpoint,
+        damaged,
+        init_from,
+        initial_weights,
+        hashes,
+        ranks,
     )
+
+
+def _checked_log(job: Job, spec: EnvSpec) -> Log:
+    config, record = job.config, job.record
+    log = read_log(config, spec)
+    if record and record.checkpoint_step is not None and record.data_sha256 not in (None, log.digest):
+        raise InputError(
+            f"{config.data.path} has changed: its steps are not those that {job.directory.path} began with. Give the "
+            f"old log with --set data.path=FILE, or start a new run with --init-from {job.directory.path}."
+        )
+    for warning in log.warnings:
+        say(f"Warning: {warning}")
+    if config.data.use == "prefill" and log.slots > config.replay.capacity:
+        say(f"Warning: The replay keeps only the log's last steps. Raise replay.capacity to {log.slots:_} or more.")
+    return log
 
 
 def check_plugins(config: Config, spec: EnvSpec) -> None:

@@ -17,8 +17,8 @@ SECONDS_BETWEEN_LINES = 15
 class RecentScore:
     """The mean of the last training episodes, unless those began too long ago to say much about today's policy."""
 
-    def __init__(self, stride: int) -> None:
-        self._stride = stride
+    def __init__(self, stride: int, without_episodes: str = "") -> None:
+        self._stride, self._without_episodes = stride, without_episodes
         self._episodes: deque[Episode] = deque(maxlen=RECENT_EPISODES)
         self._rewards: deque[float] = deque(maxlen=max(RECENT_STEPS // stride, 1))
         self._largest = 0.0
@@ -31,7 +31,7 @@ class RecentScore:
 
     def __str__(self) -> str:
         if not self._episodes:
-            return "no episode yet"
+            return self._without_episodes
         length = statistics.fmean(episode.length for episode in self._episodes)
         if length * self._stride <= RECENT_STEPS:
             return f"training score {statistics.fmean(episode.score for episode in self._episodes):,.1f}"
@@ -43,7 +43,7 @@ class RecentScore:
 class Progress:
     def __init__(self, config: Config, first_step: int, stride: int) -> None:
         self._total_steps = config.steps
-        self._score = RecentScore(stride)
+        self._score = RecentScore(stride, "offline" if config.is_offline else "no episode yet")
         self._bound = "at most " if config.eval.stop_at is not None and config.eval.every else ""
         self._bar = Bar(
             initial=min(first_step, config.steps),

@@ -178,6 +178,7 @@ class Run:
         self._logged_step = loop.step
         self._has_begun = True
         self._log_scalars(self._hooks.start(loop.step, self._directory.path, config))
+        self._learn_from_demonstrations()
         self._evaluate_if_owed()
         while (status := self._outcome()) == "running":
             self._advance()
@@ -190,6 +191,15 @@ class Run:
             self._evaluate_if_owed()
         self._save_checkpoint(with_replay=status == "interrupted" or config.checkpoint.keep_replay)
         return status
+
+    def _learn_from_demonstrations(self) -> None:
+        agent = self._loop.agent
+        if agent.owes_first_updates:
+            say(f"Learning from the demonstrations first, for {self._config.data.first_updates:,} updates.")
+        while agent.owes_first_updates and not self._stop.is_made():
+            self._on_all_ranks(self._loop.learn_from_demonstrations)
+            if 0 < self._config.checkpoint.every_seconds <= time.perf_counter() - self._saved_at:
+                self._save_checkpoint()
 
     def _advance(self) -> None:
         loop, stop, started = self._loop, self._stop, time.perf_counter()
@@ -395,6 +405,7 @@ class Run:
             first_budget=self._first_budget,
             levels=self._levels,
             label=self._config.label,
+            data_sha256=self._plan.log.digest if self._plan.log else None,
             env=self._config.env.id,
             protocol=protocol(self._config.env),
             ranks=self._plan.ranks.size,

@@ -60,7 +60,7 @@ class CudaGraphBackend(EagerBackend):
     def supports(config: Config, spec: EnvSpec, device: torch.device) -> bool:
         network = config.network
         is_listed = network.torso in TORSOS and network.head in HEADS and config.learner.loss in LOSSES
-        is_listed &= config.optimizer.name in OPTIMIZERS
+        is_listed &= config.optimizer.name in OPTIMIZERS and config.data.use in (None, "prefill")
         for section, keys in SWITCHES.items():
             is_listed &= getattr(config, section).model_dump(exclude_defaults=True).keys() <= keys
         # `auto` must not take it before it has been measured on a GPU.

@@ -1,0 +1,1 @@
+"""Logged steps: reading and writing `.npz` files and Minari datasets."""

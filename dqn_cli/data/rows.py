@@ -1,0 +1,112 @@
+"""From a log's arrays, as people save them, to the agent's frames and actions. A fault names its array and row."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array
+from dqn_cli.core.spec import ContinuousActions, EnvSpec, Part, flat_mask
+
+# Of an action's range. A bound that was saved as float32, or printed, may lie this far outside it.
+BOUND_TOLERANCE = 1e-5
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Some rows of one array."""
+
+    name: str
+    """With its file, as messages give it."""
+    values: Array
+    first: int = 0
+
+    def __post_init__(self) -> None:
+        if self.values.dtype.kind not in "biuf":
+            raise InputError(f"{self.name} holds {self.values.dtype}, not numbers. Save it as numbers.")
+        if self.values.dtype.kind == "f":
+            self.refuse(~(np.abs(self.values) <= np.finfo(np.float32).max), "is NaN or infinite")
+
+    def refuse(self, wrong: Array, problem: str) -> None:
+        if wrong.any():
+            row = int(wrong.reshape(len(wrong), -1).any(axis=1).argmax())
+            value = self.values[row]
+            shown = f" ({value.tolist()})" if value.size <= 8 else ""
+            raise InputError(f"{self.name}, row {self.first + row}{shown}, {problem}. Mend or drop that episode.")
+
+    def shaped(self, shape: tuple[int, ...], remark: str = "") -> "Rows":
+        """Axes of length 1 make no difference."""
+        if _squeezed(self.values.shape[1:]) != _squeezed(shape):
+            raise InputError(f"{self.name} has rows of shape {self.values.shape[1:]}, but needs {shape}.{remark}")
+        return replace(self, values=self.values.reshape(len(self.values), *shape))
+
+
+def as_rewards(rows: Rows) -> Array:
+    return rows.shaped(()).values.astype(np.float64)
+
+
+def as_flags(rows: Rows) -> Array:
+    rows = rows.shaped(())
+    rows.refuse((rows.values != 0) & (rows.values != 1), "is neither 0 nor 1")
+    return rows.values.astype(np.bool_)
+
+
+def as_actions(rows: Rows, spec: EnvSpec) -> Array:
+    actions = spec.actions
+    rows = rows.shaped(actions.shape)
+    entries = rows.values.reshape(len(rows.values), -1).astype(np.float64)
+    if isinstance(actions, ContinuousActions):
+        low, high = np.array(actions.low), np.array(actions.high)
+        slack = BOUND_TOLERANCE * (high - low)
+        rows.refuse((entries < low - slack) | (entries > high + slack), "is outside the action space")
+        return entries.clip(low, high).astype(np.float32)
+    entries -= actions.starts
+    rows.refuse((entries % 1 != 0) | (entries < 0) | (entries >= actions.sizes), "is outside the action space")
+    return np.asarray(np.ravel_multi_index(tuple(entries.astype(np.int64).T), actions.sizes), np.int32)
+
+
+def as_part(rows: Rows, part: Part, frame_stack: int) -> Array:
+    shape = rows.values.shape[1:]
+    if frame_stack > 1 and shape[:1] == (frame_stack,) and _squeezed(shape[1:]) == _squeezed(part.shape):
+        # The older frames of a stack are in the rows before it.
+        rows = replace(rows, values=rows.values[:, -1])
+    rows = rows.shaped(part.shape, " A log holds observations as the agent sees them, after any wrapper or resizing.")
+    with np.errstate(invalid="ignore"):
+        stored = rows.values.astype(part.dtype, copy=False)
+    if part.dtype != "float32" and stored is not rows.values:
+        rows.refuse(stored != rows.values, f"has values that its space's type, {part.space_dtype}, cannot hold")
+    if part.kind == "categories":
+        entries = stored.reshape(len(stored), -1) - np.array(part.starts)
+        rows.refuse((entries < 0) | (entries >= part.sizes), "is outside its space")
+    return stored
+
+
+def as_masks(rows: Rows, spec: EnvSpec, layout: str) -> Array:
+    """A row that allows nothing, as at an episode's end, allows everything."""
+    masks = rows.values.reshape(len(rows.values), -1) != 0
+    masks[~masks.any(axis=1)] = True
+    distinct, places = np.unique(masks, axis=0, return_inverse=True)
+    try:
+        return np.array([flat_mask(spec.actions, mask, layout) for mask in distinct], np.uint8)[places.ravel()]
+    except ValueError as error:
+        raise InputError(f"{rows.name} has an action mask {error}.") from None
+
+
+def as_frames(parts: Sequence[Array], masks: Array | None, spec: EnvSpec) -> Array:
+    """As `EnvSpec.join` does, for many rows. With no masks, every action is allowed."""
+    count = len(parts[0])
+    if spec.is_masked:
+        parts = [*parts, np.ones((count, spec.actions.count), np.uint8) if masks is None else masks]
+    if len(parts) == 1:
+        return parts[0]
+    return np.concatenate([np.ascontiguousarray(each).reshape(count, -1).view(np.uint8) for each in parts], axis=1)
+
+
+def refuse_masked_actions(rows: Rows, actions: Array, masks: Array | None) -> None:
+    if masks is not None:
+        rows.refuse(masks[np.arange(len(actions)), actions] == 0, "is an action that its row's mask does not allow")
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)

@@ -1,0 +1,46 @@
+"""Small logs whose transitions can be told apart by their numbers."""
+
+import numpy as np
+
+from dqn_cli.agent import logged
+from dqn_cli.config.loading import read_sources
+from dqn_cli.data.log import read_log, resolve_with_spaces, spec_of_run
+
+
+def clean(lengths=(5, 3, 4, 6), timeouts=(1,)):
+    """Row n shows (n, 1), and pays n."""
+    rows = np.arange(sum(lengths))
+    last_rows = np.cumsum(lengths) - 1
+    cut = np.isin(rows, last_rows[list(timeouts)])
+    return {
+        "observations": np.stack([rows, np.ones_like(rows)], axis=1).astype(np.float32),
+        "actions": rows % 3,
+        "rewards": rows.astype(np.float32),
+        "terminals": np.isin(rows, last_rows) & ~cut,
+        "timeouts": cut,
+    }
+
+
+def opened(path, *overrides):
+    config = resolve_with_spaces(read_sources(None, [f"data.path={path}", *overrides]))
+    spec = spec_of_run(config)
+    return config, spec, read_log(config, spec)
+
+
+def log_of(arrays, *overrides, save=np.savez):
+    save("log.npz", **arrays)
+    return opened("log.npz", *overrides)[2]
+
+
+def all_transitions(replay):
+    """Each slot that can be drawn, once, in the order of the slots."""
+    slots = np.flatnonzero(replay.sampler.state_dict()["admitted"])
+    replay.sampler.draw = lambda *_: (slots, np.ones(len(slots), np.float32))
+    return replay.sample(len(slots), beta=0)
+
+
+def transitions_in(path, *overrides):
+    config, spec, log = opened(path, *overrides)
+    replay = logged.uniform_replay(logged.sized_for(config, log), spec, np.random.default_rng(0))
+    logged.fill(replay, log)
+    return all_transitions(replay)

@@ -1,0 +1,118 @@
+import json
+import shutil
+from pathlib import Path
+
+import gymnasium
+import minari
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from helpers import QUICK, sets
+from logs import opened
+
+import dqn_cli
+from dqn_cli.config.loading import read_sources
+from dqn_cli.data.log import read_log, resolve_with_spaces, spec_of_run
+
+SPACES = {
+    "nested": (Dict(b=Tuple([Discrete(3, start=-1), MultiBinary(2)]), a=Box(0, 1, (2, 2))), MultiDiscrete([2, 3])),
+    "images": (Box(0, 255, (36, 36, 3), np.uint8), Discrete(3, start=5)),
+    "continuous": (Box(-1, 1, (3,), np.float64), Box(-2, 3, (2,))),
+}
+
+
+class Noise(gymnasium.Env):
+    """Episodes of 4 steps end, and those of 6 are cut off. It keeps what it has shown."""
+
+    shown = None
+
+    def __init__(self, kind):
+        self.observation_space, self.action_space = SPACES[kind]
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.observation_space.seed(seed)
+        self.steps, self.length = 0, self.np_random.choice([4, 6])
+        return self.show()
+
+    def step(self, action):
+        self.steps += 1
+        observation, info = self.show()
+        return observation, self.np_random.normal(), self.steps == self.length == 4, self.steps == 6, info
+
+    def show(self):
+        Noise.shown.append(self.observation_space.sample())
+        return Noise.shown[-1], {"action_mask": np.arange(6) != self.steps % 6}
+
+
+gymnasium.register("Noise-v0", Noise)
+
+
+@pytest.fixture(autouse=True)
+def _local_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "store"))
+    Noise.shown = []
+
+
+@pytest.mark.parametrize("kind", SPACES)
+def test_both_formats_hold_every_space_losslessly_and_train(kind):
+    env = {"id": "Noise-v0", "kwargs": {"kind": kind}, "action_mask": kind == "nested"}
+
+    def player(observation, mask=None):
+        return SPACES[kind][1].sample() if mask is None else np.unravel_index(mask.argmax(), (2, 3))
+
+    logs = []
+    for out in ("log.npz", "store/mine/noise-v0"):
+        Noise.shown = []
+        recording = dqn_cli.record(player, out, 6, env=env, epsilon=1)
+        config = resolve_with_spaces(read_sources(None, [f"env={json.dumps(env)}", f"data.path={out}"]))
+        logs.append(read_log(config, spec := spec_of_run(config)))
+        assert logs[-1].scores == pytest.approx(recording.returns) and logs[-1].steps == recording.steps
+    assert logs[0].digest == logs[1].digest
+    frames = np.concatenate([piece.frames[: -1 if piece.continues else None] for piece in logs[0].pieces()])
+    # The episode after each is begun, and dropped.
+    originals = [spec.parts[0].pick(each).astype(spec.parts[0].dtype).tobytes() for each in Noise.shown]
+    assert len(frames) == recording.steps + 6
+    assert all(each.tobytes() in originals for each in spec.split(frames)[0])
+    assert {piece.terminal for piece in logs[0].pieces() if not piece.continues} == {True, False}
+    assert minari.load_dataset("mine/noise-v0").total_episodes == 6
+    small = {"steps": 16, "backend": "eager", "learner": {"batch_size": 4, "update_every": 8}}
+    for name in ("log.npz", "mine/noise-v0"):
+        assert dqn_cli.train(small | {"data": {"path": name}}).updates == 2
+    shown = {"path": "log.npz", "use": "demonstrations", "first_updates": 2}
+    assert dqn_cli.train(small | {"env": env, "data": shown, "eval": {"every": 0}}).updates >= 2
+
+
+def test_a_dataset_from_minaris_own_collector_trains(dqn):
+    """It is stored, because the collector needs JAX."""
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/minari", "store")
+    name = "collected/cartpole-v0"
+    assert opened(name)[2].scores == tuple(episode.rewards.sum() for episode in minari.load_dataset(name))
+    assert dqn("train", "--steps", 100, *sets(*QUICK, f"data.path={name}"), "--json").json["updates"] == 25
+
+
+def test_a_dataset_that_would_have_minari_run_code_or_is_damaged_is_refused(dqn, cartpole_run):
+    dqn("record", "--checkpoint", cartpole_run, "--episodes", 1, "--out", "mine")
+    Path("mine/data/main_data.hdf5").write_bytes(b"cut")
+    assert "Minari cannot read" in dqn("check", *sets("data.path=mine")).refusal
+    Path("mine/data/metadata.json").write_text('{"env_spec": "{}"}')
+    assert "does not state its spaces" in dqn("check", *sets("data.path=mine")).refusal
+
+
+def test_the_command_writes_d4rls_layout_and_never_over_a_log(dqn, cartpole_run):
+    command = ("record", "--checkpoint", cartpole_run, "--episodes", 3, "--epsilon", 0.5, "--out")
+    result, log = dqn(*command, "logs/a.npz", "--json").json, np.load("logs/a.npz")
+    assert sorted(log) == ["actions", "next_observations", "observations", "rewards", "terminals", "timeouts"]
+    assert {len(log[name]) for name in log} == {result["steps"]} == {sum(result["returns"])}
+    assert log["terminals"].sum() == 3 and [path.name for path in Path("logs").iterdir()] == ["a.npz"]
+    assert "exists already" in dqn(*command, "logs/a.npz").refusal
+    assert "exists already" in dqn(*command, "logs").refusal
+    assert "must end in .npz" in dqn(*command, "a.csv").refusal
+
+
+def test_atari_frames_are_written_once(dqn, pong_run):
+    dqn("record", "--checkpoint", pong_run, "--episodes", 2, "--out", "pong.npz")
+    log = np.load("pong.npz")
+    assert (log["observations"].shape, log["final_observations"].shape) == ((80, 84, 84), (2, 84, 84))
+    config, _, read = opened("pong.npz", "env=ALE/Pong-v5")
+    assert config.replay.compress and read.steps == 80 and read.packed_frame_bytes < 1_000
