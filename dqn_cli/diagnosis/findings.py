@@ -28,14 +28,16 @@ def diagnose(run: History) -> tuple[Finding, ...]:
     goals = [goal for goal in (run.levels.solved, run.config.eval.stop_at) if goal is not None]
     if run.scores and goals and run.scores[-1].mean >= min(goals):
         return ()
-    failure = _collapse(run) or _no_better_than_random(run) or _stalled(run)
+    causes = list(filter(None, (_no_reward(run), _impossible_values(run), _values_at_the_edge(run))))
+    key, advice = next(_likely_causes(run))
+    if key == "steps" and causes:
+        key, advice = causes[0].key, f"See what is said of {causes[0].key}."
+    failure = _collapse(run) or _no_better_than_random(run, key, advice) or _stalled(run, key, advice)
     found = (
         failure,
-        _no_reward(run),
-        _impossible_values(run),
-        _values_at_the_edge(run),
+        *causes,
         _dead_units(run, has_failed=failure is not None),
-        failure and _one_action(run),
+        failure and _one_action(run, key, advice),
         _unended_exploration(run),
         _learning_rate_at_floor(run),
         None if failure else _still_improving(run),
@@ -69,7 +71,7 @@ def _collapse(run: History) -> Finding | None:
     )
 
 
-def _no_better_than_random(run: History) -> Finding | None:
+def _no_better_than_random(run: History, key: str, advice: str) -> Finding | None:
     random, recent = run.levels.random, run.scores[-POINTS_IN_A_ROW:]
     if random is None or not recent:
         return None
@@ -80,15 +82,13 @@ def _no_better_than_random(run: History) -> Finding | None:
     # Where scores are noisy, the many training episodes can show what a short evaluation cannot.
     if beats_random(run, recent[-1]) or ((training := run.training_score(0.9, 1)) and beats_random(run, training)):
         return None
-    key, advice = next(_likely_causes(run))
     seen = f"The policy scores {figure(recent[-1].mean)}, which is no better than random play's {figure(random.mean)}."
     return Finding("no_better_than_random", key, True, f"{seen} {advice}")
 
 
-def _stalled(run: History) -> Finding | None:
+def _stalled(run: History, key: str, advice: str) -> Finding | None:
     """Only with a key to blame: a short budget or a hard task may give such a score too."""
     random, solved = run.levels.random, run.levels.solved
-    key, advice = next(_likely_causes(run))
     if not (run.is_over and run.scores and random) or solved is None or key == "steps":
         return None
     if (score := run.scores[-1].mean) >= (random.mean + solved) / 2:
@@ -202,12 +202,11 @@ def _dead_units(run: History, has_failed: bool) -> Finding | None:
     )
 
 
-def _one_action(run: History) -> Finding | None:
+def _one_action(run: History, key: str, advice: str) -> Finding | None:
     """Only beside a bad score, since in some environments one action is always the best."""
     shares = run.values("diagnosis/top_action")[-2:]
     if not shares or min(shares) < 0.98:
         return None
-    key, advice = next(_likely_causes(run))
     return Finding("one_action", key, True, f"The policy takes the same action in nearly every state. {advice}")
 
 

@@ -91,6 +91,11 @@ def test_a_rule_fires_on_its_failure_and_not_on_its_likeness(name):
         assert re.search("[Rr]aise|[Ll]ower", each.message)
 
 
+def test_a_bad_score_is_blamed_on_the_cause_that_another_finding_shows():
+    findings = diagnose(history([9], CATEGORICAL, curves={"train/q_mean": [9] * 3}))
+    assert [each.key for each in findings] == ["network.v_max"] * 2
+
+
 NUMBERS = st.lists(st.floats(-1e30, 1e30), max_size=6)
 
 
