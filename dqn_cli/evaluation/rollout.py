@@ -56,14 +56,14 @@ def play_episodes(
     seeds: Seeds,
     cancelled: Callable[[], bool] = lambda: False,
 ) -> Generator[tuple[int, Episode], None, None]:
-    """Yields episodes with their numbers as they end. With no `greedy`, `epsilon` must be 1.
+    """Yields episodes with their numbers as they end. With no `greedy`, `epsilon` must be 1, and nothing is shown.
 
     Exactly these are begun and all are played out: keeping the first few to end would favour short ones.
     The environments are separate, not one vector, so that a long last episode does not keep the others running.
     """
     unplayed = iter(numbers)
     with kept_code.in_force(), ExitStack() as stack:
-        progress = stack.enter_context(closing(EvaluationProgress(config, len(numbers))))
+        progress = stack.enter_context(closing(EvaluationProgress(config, len(numbers)))) if greedy else None
         config = for_scoring(config)
         envs = [stack.enter_context(closing(make_one(config))) for _ in range(min(len(numbers), config.num_envs))]
         games = [Game(env, epsilon, seeds, next(unplayed), config.log_info) for env in envs]
@@ -73,9 +73,10 @@ def play_episodes(
             for game, action in zip(games, actions, strict=True):
                 game.env.send(game.choose(action))
             outcomes = [(game, game.recv()) for game in games]
-            # The first game is the oldest.
-            longest = int(games[0].scorekeeper.lengths[0])
-            progress.advance(len(games), sum(episode is not None for _, episode in outcomes), longest)
+            if progress:
+                # The first game is the oldest.
+                longest = int(games[0].scorekeeper.lengths[0])
+                progress.advance(len(games), sum(episode is not None for _, episode in outcomes), longest)
             for game, episode in outcomes:
                 if episode:
                     games.remove(game)

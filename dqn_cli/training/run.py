@@ -223,6 +223,16 @@ class Run:
     def _has_just_come(self, event: Every) -> bool:
         return event.due(self._loop.step - self._loop.stride, self._loop.step) > 0
 
+    def _is_probe_due(self) -> bool:
+        """At logs 1, 2, 4, 8 and so on as well, so that a short run has some. A run that ends at a usual log gets no
+        extra one, so that with a raised budget its curves are those of a run that had that budget all along.
+        """
+        loop = self._loop
+        before, now = ((step // LOG_EVERY_STEPS).bit_length() for step in (loop.step - loop.stride, loop.step))
+        is_closing = loop.step >= self._config.steps
+        has_extra = is_closing and not (self._has_just_come(self._logs) and self._config.env.exists)
+        return self._has_just_come(self._probes) or before != now or has_extra
+
     def _is_checkpoint_due(self) -> bool:
         period = self._config.checkpoint.every_seconds
         return self._has_just_come(self._checkpoints) or 0 < period <= time.perf_counter() - self._saved_at
@@ -240,7 +250,7 @@ class Run:
             scalars |= {f"rank{rank}/{name}": values[name] for name in LOGGED_PER_RANK if name in values}
         if now > self._logged_at:
             scalars["speed/steps_per_second"] = (loop.step - self._logged_step) / (now - self._logged_at)
-        if self._has_just_come(self._probes) or loop.step >= self._config.steps:
+        if self._is_probe_due():
             scalars |= {f"diagnosis/{name}": value for name, value in loop.agent.diagnostics().items()}
         self._log_scalars(scalars | self._hooks.take_update_metrics())
         self._watch.look(self._history())

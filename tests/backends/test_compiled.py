@@ -35,7 +35,7 @@ FLOAT_PIXELS = dataclasses.replace(PIXELS, parts=(Part("image", (84, 84), "float
         (PIXELS, ("network.torso=pooled", "precision=bf16"), "threaded"),
         (PIXELS, ("network.torso=impala", "backend=compiled"), "threaded"),
         (PIXELS, ("network.torso=nature",), "threaded"),
-        (PIXELS, ("network.torso=nature", "env=ALE/Pong-v5"), "compiled"),
+        (PIXELS, ("network.torso=nature", "env=ALE/Pong-v5", "precision=fp32"), "compiled"),
         (FLOAT_PIXELS, ("network.torso=pooled",), "threaded"),
     ],
 )

@@ -7,7 +7,7 @@ import minari
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
-from helpers import QUICK, sets
+from helpers import sets
 from logs import opened
 
 import dqn_cli
@@ -88,7 +88,7 @@ def test_a_dataset_from_minaris_own_collector_trains(dqn):
     shutil.copytree(Path(__file__).parents[1] / "fixtures/minari", "store")
     name = "collected/cartpole-v0"
     assert opened(name)[2].scores == tuple(episode.rewards.sum() for episode in minari.load_dataset(name))
-    assert dqn("train", "--steps", 100, *sets(*QUICK, f"data.path={name}"), "--json").json["updates"] == 25
+    assert dqn("train", "--steps", 100, *sets(f"data.path={name}"), "--json").json["updates"] == 26
 
 
 def test_a_dataset_that_would_have_minari_run_code_or_is_damaged_is_refused(dqn, cartpole_run):

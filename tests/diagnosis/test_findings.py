@@ -145,7 +145,7 @@ def test_a_raised_budget_is_told_that_the_rate_has_fallen(dqn):
 def test_the_diagnostics_change_no_weight(dqn, monkeypatch, switches):
     monkeypatch.setattr(run_module, "LOG_EVERY_STEPS", 100)
     for every in (100, 10**9):
-        monkeypatch.setattr(run_module, "steps_between_probes", lambda _, every=every: every)
+        monkeypatch.setattr(run_module.Run, "_is_probe_due", lambda _, every=every: every == 100)
         dqn(*CARTPOLE[:-1], every, "--steps", 400, *sets(switches, f"eval.every={100 * (every == 100)}"))
     np.testing.assert_equal(*(read_policy(Path(run, "last.safetensors")).weights for run in ("100", str(10**9))))
 

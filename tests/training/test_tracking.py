@@ -88,6 +88,9 @@ def test_a_tracker_that_hangs_is_not_waited_for(dqn, monkeypatch):
     monkeypatch.setattr(tracking, "SECONDS_TO_FINISH", 0.1)
     outcome = dqn(*TRAIN, "--steps", 100, *sets("tracking=wandb"), "--json")
     released.set()
+    for thread in threading.enumerate():
+        if thread.name == "dqn-tracker":
+            thread.join()
     assert outcome.json["status"] == "finished" and "is not waited for" in outcome.err
 
 

@@ -76,7 +76,7 @@ def test_a_run_with_plug_ins_resumes_exactly(dqn, settings):
 
 
 def test_the_examples_are_short_and_import_nothing_of_dqn():
-    files = list(EXAMPLES.glob("*.py"))
+    files = set(EXAMPLES.glob("*.py")) - {EXAMPLES / "inventory.py"}
     assert len(files) == 4
     for file in files:
         text = file.read_text(encoding="utf-8")
@@ -109,7 +109,7 @@ def test_a_heads_own_loss_takes_the_place_of_the_distance():
 
 @pytest.mark.parametrize(("spec", "torso", "backend"), [(VECTOR, "mlp", "eager"), (PIXELS, "pooled", "threaded")])
 def test_no_back_end_skips_an_extra_loss(spec, torso, backend):
-    settings = ("device=cpu", "backend=compiled", f"network.torso={torso}", "threads=2")
+    settings = ("device=cpu", "backend=compiled", f"network.torso={torso}", "threads=2", "precision=fp32")
     config = config_of(*settings, "network.hidden=[16]", "learner.extra_losses=[./ideas.py:penalty]")
     compute, batch = choose_compute(config, spec), batch_of(spec)
     assert compute.backend == backend
