@@ -47,7 +47,7 @@ def spec_of_run(config: Config) -> EnvSpec:
 def spec_of_log(config: Config) -> EnvSpec:
     with _open(config) as source:
         env: gymnasium.Env[Any, Any] = gymnasium.Env()
-        env.observation_space, env.action_space = source.spaces()
+        env.observation_space, env.action_space = source.spaces(config.env.frame_stack)
         settings = config.env.model_copy(update={"id": source.name, "action_mask": source.has_masks})
     return spec_of(env if settings.observation_keys is None else SelectKeys(env, settings), settings)
 
@@ -71,6 +71,11 @@ def read_log(config: Config, spec: EnvSpec) -> Log:
     return _scanned(source.name, stamp, spec, config.env.mask_layout, limit, config.env.clip_rewards)
 
 
+def is_there(config: Config) -> bool:
+    name = config.data.path or ""
+    return os.path.isfile(name) or folder_of(name) is not None  # noqa: PTH113
+
+
 def describe_log(log: Log) -> str:
     mean = f", which score {figure(statistics.fmean(log.scores))} on average" if log.scores else ""
     return f"{log.steps:,} steps, with {len(log.scores):,} whole episode(s){mean}"
@@ -81,7 +86,7 @@ def _scanned(name: str, _stamp: object, spec: EnvSpec, mask_layout: str, limit: 
     pieces = partial(_pieces, name, spec, mask_layout, limit)
     digest, scores, ending_steps, packed = hashlib.sha256(), [], [], []
     counts = np.zeros(spec.actions.count if isinstance(spec.actions, DiscreteActions) else 0, np.int64)
-    steps = slots = 0
+    steps = slots = breaks = 0
     squares = 0.0
     for piece in pieces():
         for array in (piece.frames, piece.actions, piece.rewards.astype(np.float32)):
@@ -90,6 +95,7 @@ def _scanned(name: str, _stamp: object, spec: EnvSpec, mask_layout: str, limit: 
         steps, slots = steps + len(piece.actions), slots + len(piece.frames)
         squares += float(np.square((piece.rewards.clip(-1, 1) if clips else piece.rewards).astype(np.float32)).sum())
         scores += [] if piece.score is None else [piece.score]
+        breaks += not piece.continues
         ending_steps += [steps] * piece.terminal
         if len(counts):
             counts += np.bincount(piece.actions, minlength=len(counts))
@@ -106,11 +112,11 @@ def _scanned(name: str, _stamp: object, spec: EnvSpec, mask_layout: str, limit: 
         action_counts=tuple(counts.tolist()),
         reward_scale=math.sqrt(squares / steps) or 1.0,
         packed_frame_bytes=math.ceil(np.mean(packed)) if packed else spec.frame_bytes,
-        warnings=tuple(_doubts(name, spec, ending_steps, len(scores))),
+        warnings=tuple(_doubts(name, spec, ending_steps, len(scores), breaks)),
     )
 
 
-def _doubts(name: str, spec: EnvSpec, ending_steps: list[int], episodes: int) -> Iterator[str]:
+def _doubts(name: str, spec: EnvSpec, ending_steps: list[int], episodes: int, breaks: int) -> Iterator[str]:
     lengths = set(np.diff(ending_steps, prepend=0).tolist())
     with _open_named(name) as source:
         if (
@@ -123,6 +129,12 @@ def _doubts(name: str, spec: EnvSpec, ending_steps: list[int], episodes: int) ->
                 f"Every episode of {name} ends after {min(lengths):,} steps. If that is a time limit, mark those rows "
                 "in an array timeouts, and not as terminal."
             )
+        if breaks > 2 * episodes + 1:
+            yield f"The rows of {name} are out of sequence, or their episodes' ends are not marked. So few have scores."
+        elif not episodes and source.unused:
+            yield f"No episode of {name} ends, and dqn knows none of its arrays {', '.join(source.unused)}."
+        if spec.is_masked and source.has_masks and not source.has_next_masks and breaks > 2 * episodes + 1:
+            yield f"{name} has no next_masks, so every action counts as allowed where its steps led."
         if spec.is_masked and not source.has_masks:
             yield f"{name} has no masks, so every action counts as allowed in its steps."
 

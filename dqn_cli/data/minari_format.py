@@ -34,7 +34,8 @@ def folder_of(name: str) -> Path | None:
 
 
 class MinariLog:
-    marks_time_limits = True
+    marks_time_limits = has_next_masks = True
+    unused = ()
 
     def __init__(self, name: str, folder: Path) -> None:
         require_minari()
@@ -54,7 +55,7 @@ class MinariLog:
                 raise InputError(f"{name} has no steps, so there is nothing to learn from.")
             self.has_masks = MASK_KEY in (self._dataset[0].infos or {})
 
-    def spaces(self) -> tuple[Space[Any], Space[Any]]:
+    def spaces(self, frame_stack: int) -> tuple[Space[Any], Space[Any]]:
         return self._dataset.observation_space, self._dataset.action_space
 
     def pieces(self, spec: EnvSpec, mask_layout: str, step_limit: int | None, max_steps: int) -> Iterator[Piece]:

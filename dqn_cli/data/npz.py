@@ -17,7 +17,12 @@ from dqn_cli.core.spec import EnvSpec, Part
 from dqn_cli.data import rows as read
 from dqn_cli.data.archive import Column, open_columns, write_columns
 
-_OTHER_NAMES = {"terminations": "terminals", "truncations": "timeouts", "action_mask": "masks", "action_masks": "masks"}
+_OTHER_NAMES = {
+    **dict.fromkeys(("terminations", "terminated"), "terminals"),
+    **dict.fromkeys(("truncations", "truncated"), "timeouts"),
+    **{f"{prefix}obs": f"{prefix}observations" for prefix in ("", "next_")},
+    **{f"{prefix}action_mask{end}": f"{prefix}masks" for prefix in ("", "next_", "final_") for end in ("", "s")},
+}
 # Of these, `next_` arrays have a row for each step, and `final_` ones a row for each episode.
 _FRAMES = re.compile(r"(next_|final_)?(observations(\..+)?|masks)")
 
@@ -39,11 +44,13 @@ class NpzLog:
                     f"{column.name} has {len(column):,} rows, but rewards has {self.steps:,}, so row "
                     f"{min(len(column), self.steps)} lacks a part. Each array needs a row for each step."
                 )
+        self.has_next_masks = not {"next_masks", "final_masks"}.isdisjoint(self._columns)
+        self.unused = tuple(name for name, column in columns.items() if column not in self._columns.values())
         self.marks_time_limits = "timeouts" in self._columns or {"dones", "terminals"} <= self._columns.keys()
 
-    def spaces(self) -> tuple[Space[Any], Space[Any]]:
+    def spaces(self, frame_stack: int) -> tuple[Space[Any], Space[Any]]:
         """What the arrays suggest, where no environment says."""
-        leaves = {tuple(name.split(".")[1:]): self._observation_space(name) for name in self._observed()}
+        leaves = {tuple(name.split(".")[1:]): self._observation_space(name, frame_stack) for name in self._observed()}
         return _nested(leaves), self._action_space()
 
     def pieces(self, spec: EnvSpec, mask_layout: str, step_limit: int | None, max_steps: int) -> Iterator[Piece]:
@@ -55,6 +62,7 @@ class NpzLog:
         if has_final and len(final := self._column("final_", spec.parts[0])) != len(edges) - 1:
             raise InputError(f"{final.name} has {len(final):,} rows, for {len(edges) - 1:,} episodes. Remove it.")
         for episode, (first, end) in enumerate(pairwise(edges)):
+            is_whole = bool(ends[end - 1])
             for start in range(first, end, max_steps):
                 stop = min(start + max_steps, end)
                 frames, masks = self._frames("", start, min(stop + 1, end), spec, mask_layout)
@@ -65,6 +73,7 @@ class NpzLog:
                 if has_next:
                     after = self._frames("next_", start, stop, spec, mask_layout)[0]
                     jumps = np.flatnonzero(_differ(after[: len(frames) - 1], frames[1:], spec)).tolist()
+                    is_whole &= not jumps
                     breaks = {row: after[row : row + 1] for row in (*jumps, *[stop - start - 1] * (stop == end))}
                 elif stop == end and has_final:
                     breaks[stop - start - 1] = self._frames("final_", episode, episode + 1, spec, mask_layout)[0]
@@ -80,7 +89,7 @@ class NpzLog:
                         rewards[steps],
                         terminal=is_end and bool(terminal[end - 1]),
                         continues=high - 1 not in breaks,
-                        score=float(rewards[first:end].sum()) if is_end and ends[end - 1] else None,
+                        score=float(rewards[first:end].sum()) if is_end and is_whole else None,
                     )
 
     def _endings(self, step_limit: int | None) -> tuple[Array, Array]:
@@ -95,6 +104,8 @@ class NpzLog:
             self._columns["dones"].rows().refuse(terminals & ~dones, "is 0, but terminals is 1 there")
         terminal = (terminals if "terminals" in self._columns else dones & ~timeouts).copy()
         if step_limit and not self.marks_time_limits:
+            for first, end in pairwise([0, *np.flatnonzero(ends) + 1, self.steps]):
+                ends[first + step_limit - 1 : end : step_limit] = True
             last_rows = np.flatnonzero(ends)
             terminal[last_rows[np.diff(last_rows, prepend=-1) == step_limit]] = False
         return terminal, ends
@@ -119,14 +130,20 @@ class NpzLog:
     def _observed(self) -> list[str]:
         return sorted(name for name in self._columns if name.partition(".")[0] == "observations")
 
-    def _observation_space(self, name: str) -> Space[Any]:
+    def _observation_space(self, name: str, frame_stack: int) -> Space[Any]:
         column = self._columns[name]
-        if name == "observations" and column.shape[1:] == () and column.dtype.kind in "iu":
-            states = column.rows().values
-            return Discrete(int(states.max()) - min(int(states.min()), 0) + 1, start=min(int(states.min()), 0))
+        shape = column.shape[1:]
+        if frame_stack > 1 and len(shape) > 1 and shape[0] == frame_stack:
+            shape = shape[1:]
+        if name == "observations" and shape in ((), (1,)) and column.dtype.kind in "iu":
+            # A goal may be seen only after a last step.
+            names = {prefix + name for prefix in ("", "next_", "final_")} & self._columns.keys()
+            states = np.concatenate([self._columns[each].rows().values.ravel() for each in names])
+            first = min(int(states.min()), 0)
+            return Discrete(int(states.max()) - first + 1, start=first)
         if column.dtype.kind == "b" or column.dtype == np.uint8:
-            return Box(0, 255 if column.dtype == np.uint8 else 1, column.shape[1:], np.uint8)
-        return Box(-np.inf, np.inf, column.shape[1:], np.float32)
+            return Box(0, 255 if column.dtype == np.uint8 else 1, shape, np.uint8)
+        return Box(-np.inf, np.inf, shape, np.float32)
 
     def _action_space(self) -> Space[Any]:
         rows = self._columns["actions"].rows()

@@ -16,7 +16,7 @@ from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core import held_code, user_code
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
-from dqn_cli.core.spec import DiscreteActions, EnvSpec
+from dqn_cli.core.spec import ContinuousActions, DiscreteActions, EnvSpec
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.envs.ids import rom_name
 from dqn_cli.networks.network import QNetwork, build_network, weight_shapes
@@ -49,7 +49,7 @@ def open_policy(
     user_code.see_edits(code)
     warn_of_changes(stored, code)
     if with_env:
-        check_fit(path, stored, config, probe_spec(config.env))
+        check_fit(path, stored, config, _with_logged_bounds(probe_spec(config.env), stored))
         if _both_atari(stored, config) and rom_name(stored.config.env.id) != rom_name(config.env.id):
             raise InputError(f"{path} plays {stored.config.env.id}, and {config.env.id} is another game.")
     else:
@@ -91,6 +91,16 @@ def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -
         raise InputError(f"{path} {cause}: its weights are not those of the network that it describes.")
     if not all(np.isfinite(array).all() for array in stored.weights.values()):
         raise InputError(f"{path} is damaged: some of its weights are NaN or infinite.")
+
+
+def _with_logged_bounds(spec: EnvSpec, stored: StoredPolicy) -> EnvSpec:
+    """A policy from a log alone knows the range of the logged actions, which lies within the environment's."""
+    ours, logged = spec.actions, stored.spec.actions
+    if stored.config.env.exists or not (isinstance(ours, ContinuousActions) and isinstance(logged, ContinuousActions)):
+        return spec
+    low, high = np.array([ours.low, ours.high], np.float32)
+    is_within = ours.count == logged.count and (low <= logged.low).all() and (high >= logged.high).all()
+    return replace(spec, actions=logged) if is_within else spec
 
 
 def _both_atari(stored: StoredPolicy, config: Config) -> bool:

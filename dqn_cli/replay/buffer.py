@@ -11,6 +11,7 @@ from dqn_cli.replay.samplers import PrioritizedSampler, Sampler, Slots, UniformS
 
 # Reward, flags and stack history, and the sum tree's share, rounded up.
 BOOKKEEPING_BYTES = 16
+PIECES_IN_A_RING = 16
 
 
 class Replay:
@@ -63,10 +64,12 @@ class Replay:
     def add_logged(self, piece: Piece, follows: bool) -> None:
         """Before `start`. Episodes go to the environments' rings in turn. A piece that `follows` goes on the last."""
         ring = len(self._rewards) // len(self._heads)
-        for each in piece.split(ring - self._frame_stack - 1):
-            if not follows:
-                self._logged_env = int(self._logged_slots.argmin())
-            env, steps = self._logged_env, len(each.actions)
+        for each in piece.split(min(ring - self._frame_stack - 1, ring // PIECES_IN_A_RING + 1)):
+            steps, emptiest = len(each.actions), int(self._logged_slots.argmin())
+            # A long episode is cut, and goes on in another ring, before it overwrites itself while there is room.
+            fits = self._logged_slots + steps + self._frame_stack < ring
+            follows = follows and bool(fits[self._logged_env] or not fits[emptiest])
+            env = self._logged_env = self._logged_env if follows else emptiest
             slots = self._frames.shift(self._heads[env], np.arange(steps + 2) - follows)
             # Up to the slot that the next episode's first frame will take.
             self.sampler.retire(self._frames.shift(slots[1:], self._frame_stack - 1))
@@ -78,8 +81,8 @@ class Replay:
             self._rewards[acted] = each.rewards.clip(-1, 1) if self._clip_rewards else each.rewards
             self._closes_window[acted], self._terminal[acted] = is_last, is_last & each.terminal
             self.sampler.admit(acted)
-            self._heads[env], follows = slots[-1], True
-            self._logged_slots[env] += steps + 1
+            self._heads[env], starts, follows = slots[-1], not follows, True
+            self._logged_slots[env] += steps + starts
             self.transitions_seen += steps
 
     def truncate(self, envs: NDArray[np.bool_], observations: Array) -> None:

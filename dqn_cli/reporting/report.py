@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 
 from dqn_cli.config.code import env_code, require_trust
+from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import DqnError
 from dqn_cli.core.messages import describe_protocol, printable, say
@@ -44,7 +45,7 @@ def make_report(directory: RunDirectory, record: Record, trust_code: bool) -> Re
     run = _with_levels(History(directory, config, record), trust_code)
     status, findings = directory.status(record), diagnose(run)
     settings = differing_settings(config, record.preset, policy.spec) if policy else None
-    clip, about_clip = _clip(directory, trust_code)
+    clip, about_clip = _clip(directory, config, trust_code)
     page = _template().render(
         title=config.label or Path(config.env.id).name,
         path=directory.path,
@@ -78,8 +79,10 @@ def _with_levels(run: History, trust_code: bool) -> History:
     return replace(run, record=run.record.model_copy(update={"levels": levels}))
 
 
-def _clip(directory: RunDirectory, trust_code: bool) -> tuple[bytes | None, str]:
+def _clip(directory: RunDirectory, config: Config, trust_code: bool) -> tuple[bytes | None, str]:
     """The video, and what it shows or why there is none. An environment that cannot be drawn costs only that."""
+    if not config.env.exists:
+        return None, "The report has no clip, as the run has no environment."
     frames = itertools.count(1)
     try:
         policy = open_policy(directory.path, device="cpu", trust_code=trust_code)

@@ -61,7 +61,7 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
             )
     check_plugins(config, spec)
     parameters = count_parameters(config.network, spec)
-    log = _checked_log(job, spec) if config.data.path else None
+    log = _checked_log(config, spec) if config.data.path else None
     packed_bytes = packed_frame_bytes(config, spec)
     memory = check_memory(config, spec, parameters, packed_bytes, ranks.local_size)
     compute = _choose_compute(job, spec)
@@ -105,18 +105,12 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     )
 
 
-def _checked_log(job: Job, spec: EnvSpec) -> Log:
-    config, record = job.config, job.record
+def _checked_log(config: Config, spec: EnvSpec) -> Log:
     log = read_log(config, spec)
-    if record and record.checkpoint_step is not None and record.data_sha256 not in (None, log.digest):
-        raise InputError(
-            f"{config.data.path} has changed: its steps are not those that {job.directory.path} began with. Give the "
-            f"old log with --set data.path=FILE, or start a new run with --init-from {job.directory.path}."
-        )
     for warning in log.warnings:
         say(f"Warning: {warning}")
-    if config.data.use == "prefill" and log.slots > config.replay.capacity:
-        say(f"Warning: The replay keeps only the log's last steps. Raise replay.capacity to {log.slots:_} or more.")
+    if config.data.use == "prefill" and (enough := log.slots * 8 // 7) > config.replay.capacity:
+        say(f"Warning: The replay may keep only the log's last steps. Raise replay.capacity to {enough:_} or more.")
     return log
 
 

@@ -147,6 +147,13 @@ def test_a_resume_follows_a_log_that_has_moved_and_refuses_one_that_has_changed(
     assert dqn("train", "--resume", "run", "--steps", 400, *sets("data.path=moved.npz"), "--json").json["steps"] == 400
     np.savez("moved.npz", **clean() | {"rewards": np.ones(18)})
     assert "moved.npz has changed" in dqn("train", "--resume", "run", "--steps", 500).refusal
+    assert "moved.npz has changed" in dqn("train", "--resume", "run").refusal
+
+
+def test_a_continuous_policy_from_a_log_alone_is_scored_in_its_environment():
+    dqn_cli.record(lambda observation: observation[:1], "log.npz", 1, env="Pendulum-v1")
+    run = dqn_cli.train({"data": {"path": "log.npz"}, "steps": 16, "backend": "eager"}).run_dir
+    assert dqn_cli.evaluate(run, 1, env="Pendulum-v1").mean < 0
 
 
 def test_offline_values_are_the_logs_true_ones():

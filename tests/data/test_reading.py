@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from logs import all_transitions, clean, log_of, opened, transitions_in
 
+from dqn_cli.agent import logged
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Piece
 from dqn_cli.core.spec import EnvSpec
@@ -199,7 +200,11 @@ def test_a_replay_of_any_shape_gives_only_the_logs_own_transitions(episodes, env
         batch.observations[..., 0], batch.next_observations[..., 0], batch.returns, batch.discounts, strict=True
     )
     found = {before[-1]: (before.tolist(), after.tolist(), total, bool(on)) for before, after, total, on in found}
-    assert found.items() <= expected.items() and max(found) == max(expected)
+    assert max(found) == max(expected)
+    for shown, (_, after, total, _) in found.items():
+        assert total == sum(range(int(shown), int(after[-1]))) > 0
+    # With several small rings, a long episode may be cut in two.
+    assert found.items() <= expected.items() or (envs > 1 and ring < 200)
     assert found == expected or ring < 200
 
 
@@ -210,3 +215,36 @@ def test_check_sums_a_log_up_and_doubts_episodes_of_one_length(dqn):
     outcome = dqn("check", "--set", "data.path=log.npz")
     assert outcome.status == 0
     assert all(words in outcome.out for words in ("mean 22, from 6 to 38", "1: 4 (33.3%)", "ends after 4 steps"))
+
+
+def test_one_long_episode_is_shared_out_among_the_environments_rings():
+    np.savez("log.npz", **clean((4_000,), timeouts=()))
+    _, spec, log = opened("log.npz")
+    replay = Replay(config_of("env.num_envs=8", "replay.capacity=4600"), spec, np.random.default_rng(0))
+    logged.fill(replay, log)
+    assert len(all_transitions(replay).actions) == 4_000
+
+
+def test_episodes_with_no_mark_are_cut_at_the_environments_limit():
+    arrays = {"obs": np.zeros((10, 4)), "actions": np.zeros(10), "rewards": np.ones(10), "terminated": np.zeros(10)}
+    assert log_of(arrays, "env={id: CartPole-v1, max_episode_steps: 4}").scores == (4, 4)
+    assert "knows none of its arrays cut" in log_of(arrays | {"cut": np.zeros(10)}).warnings[0]
+
+
+def test_states_are_one_hot_up_to_the_goal_however_they_were_saved():
+    states = np.arange(4)
+    arrays = {"actions": states % 2, "rewards": states, "terminals": states == 3}
+    for shape in ((4,), (4, 1)):
+        np.savez("log.npz", observations=states.reshape(shape), next_observations=states.reshape(shape) + 1, **arrays)
+        assert opened("log.npz")[1].describe() == "one-hot of 5; 2 actions"
+    np.savez("log.npz", observations=np.zeros((4, 3, 2)), **arrays)
+    assert opened("log.npz", "env.frame_stack=3")[1].observation_shape == (3, 2)
+
+
+def test_shuffled_rows_have_no_scores_and_keep_their_next_masks():
+    log = clean((20,), timeouts=()) | {"action_masks": np.ones((20, 3)), "actions": np.zeros(20, int)}
+    log["next_observations"] = log["observations"] + np.float32([1, 0])
+    log = {name: array[::-1] for name, array in log.items()} | {"terminals": log["terminals"]}
+    assert (log_of(log).scores, len(log_of(log).warnings)) == ((), 2)
+    assert len(log_of(log | {"next_action_masks": np.tile([1, 0, 0], (20, 1))}).warnings) == 1
+    assert {tuple(row) for row in transitions_in("log.npz").next_observations[:, 0, -3:]} == {(1, 0, 0)}
