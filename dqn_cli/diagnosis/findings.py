@@ -24,11 +24,11 @@ class Finding:
 
 
 def diagnose(run: History) -> tuple[Finding, ...]:
-    """A run that has solved its environment has none, however it got there."""
-    goals = [goal for goal in (run.levels.solved, run.config.eval.stop_at) if goal is not None]
-    if run.scores and goals and run.scores[-1].mean >= min(goals):
+    """A run that has all but reached its goal has none, however it got there, unless nothing was ever paid."""
+    no_reward = _no_reward(run)
+    if _is_near_its_goal(run) and not no_reward:
         return ()
-    causes = list(filter(None, (_no_reward(run), _impossible_values(run), _values_at_the_edge(run))))
+    causes = list(filter(None, (no_reward, _impossible_values(run), _values_at_the_edge(run))))
     key, advice = next(_likely_causes(run))
     if key == "steps" and causes:
         key, advice = causes[0].key, f"See what is said of {causes[0].key}."
@@ -43,6 +43,14 @@ def diagnose(run: History) -> tuple[Finding, ...]:
         None if failure else _still_improving(run),
     )
     return tuple(filter(None, found))
+
+
+def _is_near_its_goal(run: History) -> bool:
+    goals = [goal for goal in (run.levels.solved, run.config.eval.stop_at) if goal is not None]
+    if not (run.scores and goals):
+        return False
+    way = min(goals) - run.levels.random.mean if run.levels.random else 0
+    return run.scores[-1].mean >= min(goals) - max(way, 0) / 8
 
 
 def beats_random(run: History, score: Score) -> bool:
@@ -107,6 +115,8 @@ def _likely_causes(run: History) -> Iterator[tuple[str, str]]:
         yield "optimizer.lr", f"Raise optimizer.lr from {rate:g}; 0.0001 to 0.001 is usual."
     if learner.gamma < 0.8:
         yield "learner.gamma", f"Raise learner.gamma from {learner.gamma:g}, so that later rewards count."
+    if abs(learner.value_bonus) >= 1:
+        yield "learner.value_bonus", f"Bring learner.value_bonus from {learner.value_bonus:g} nearer to 0."
     if learner.target_every / learner.target_tau > config.steps / 8:
         yield "learner.target_every", f"Lower learner.target_every from {learner.target_every:,}."
     if learner.update_every > config.steps / 200:
@@ -149,9 +159,12 @@ def _impossible_values(run: History) -> Finding | None:
         return None
     # Healthy values overshoot a little, and start near 0 however small the rewards are.
     slack = max((bounds[1] - bounds[0]) / 2, 2)
+    learner = run.config.learner
+    # A value bonus moves all values as a reward would, unless it outweighs the Huber loss's pull of at most 1.
+    if learner.loss == "mse" or abs(learner.value_bonus) < 1:
+        slack += abs(learner.value_bonus) / (1 - learner.gamma)
     if any(bounds[0] - slack <= value <= bounds[1] + slack for value in values):
         return None
-    learner = run.config.learner
     key, advice = "optimizer.lr", f"Lower optimizer.lr from {run.config.optimizer.lr:g}"
     if learner.value_bonus:
         key, advice = "learner.value_bonus", f"Bring learner.value_bonus from {learner.value_bonus:g} nearer to 0"
@@ -211,6 +224,10 @@ def _one_action(run: History, key: str, advice: str) -> Finding | None:
 
 
 def _unended_exploration(run: History) -> Finding | None:
+    # Episodes that earn half of what the policy has gained do meet its states, however noisy their actions are.
+    random, training = run.levels.random, run.training_score(0.8, 1)
+    if random and training and run.scores and training.exceeds(random, (run.scores[-1].mean - random.mean) / 2):
+        return None
     for tag, name, high in (("epsilon", "epsilon", 0.25), ("noise_scale", "noise", 0.4)):
         if run.is_over and (values := run.values(f"train/{tag}")) and values[-1] >= high:
             settled = getattr(run.config.exploration, f"{name}_end") >= high

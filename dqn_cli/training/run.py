@@ -1,7 +1,6 @@
 """A whole run: the loop, and around it logging, evaluation and saving."""
 
 import errno
-import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +9,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from dqn_cli.agent.plugins.state import load_states, saved_states
-from dqn_cli.agent.probe import steps_between_probes
 from dqn_cli.config.plugins import distinct_names
 from dqn_cli.core.errors import LockedError, RunError
 from dqn_cli.core.exits import describe_exit
@@ -18,7 +16,6 @@ from dqn_cli.core.experience import Episode
 from dqn_cli.core.files import write_atomically
 from dqn_cli.core.messages import say, table
 from dqn_cli.core.ranks import ALONE, Ranks
-from dqn_cli.core.schedules import Every
 from dqn_cli.core.seeding import Stream
 from dqn_cli.core.signals import StopRequest
 from dqn_cli.diagnosis.baselines import measure_levels
@@ -27,7 +24,7 @@ from dqn_cli.diagnosis.history import History
 from dqn_cli.diagnosis.watch import Watch
 from dqn_cli.envs.factory import protocol
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
-from dqn_cli.evaluation.statistics import mean_info, spread
+from dqn_cli.evaluation.statistics import mean_info
 from dqn_cli.runs.directory import ENDED, Record, Status
 from dqn_cli.runs.levels import Score
 from dqn_cli.runs.metrics import LogPosition, Metrics
@@ -41,11 +38,9 @@ from dqn_cli.training.loop import Loop, refusing_damage
 from dqn_cli.training.plan import Plan, make_plan
 from dqn_cli.training.progress import Progress
 from dqn_cli.training.saved_state import RunState
+from dqn_cli.training.timetable import Timetable
 from dqn_cli.training.tracking import Tracker
 
-LOG_EVERY_STEPS = 1_000
-MIN_TURNS_BETWEEN_LOGS = 10
-WIN_RATE_STEPS = 10_000
 LOGGED_PER_RANK = ("loss", "q_mean", "lr")
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 # What is left, after each step, of the longest that a step has taken.
@@ -96,11 +91,7 @@ class Run:
         self._has_begun = self._is_evaluating = False
         self._best_mean: float | None = None
         self._target_met: float | None = None
-        # With very many environments, a log or a probe at each of their steps would take most of the time.
-        spacing = math.ceil(self._config.env.num_envs * plan.ranks.size * MIN_TURNS_BETWEEN_LOGS / LOG_EVERY_STEPS)
-        self._logs, self._evaluations = Every(LOG_EVERY_STEPS * spacing), Every(self._config.eval.every)
-        self._checkpoints, self._win_checks = Every(self._config.checkpoint.every), Every(WIN_RATE_STEPS)
-        self._probes, self._watch = Every(steps_between_probes(self._config) * spacing), Watch()
+        self._watch = Watch()
         earlier = plan.job.record
         self._levels = earlier.levels if earlier else None
         self._first_budget = (earlier and _first_budget(earlier)) or self._config.steps
@@ -112,6 +103,7 @@ class Run:
         self._hooks = Hooks(everyone, plan.spec, stop)
         self._on_all_ranks = plan.ranks.call
         self._loop = plan.ranks.build(Loop, self._config, plan.compute, plan.initial_weights)
+        self._timetable = Timetable(self._loop)
         self._loop.agent.watcher = self._hooks if everyone else None
         # A back end that fails its self-check gives way to another.
         self._setup = describe_setup(replace(plan.compute, backend=self._loop.agent.backend))
@@ -179,7 +171,7 @@ class Run:
             raise
 
     def _train(self) -> Status:
-        config, loop = self._config, self._loop
+        config, loop, timetable = self._config, self._loop, self._timetable
         self._saved_at = self._logged_at = time.perf_counter()
         self._logged_step = loop.step
         self._has_begun = True
@@ -188,12 +180,11 @@ class Run:
         self._evaluate_if_owed()
         while (status := self._outcome()) == "running":
             self._advance()
-            if self._has_just_come(self._logs) or loop.step >= config.steps:
+            if timetable.has_log():
                 self._log()
             # Before the evaluation, which may be long and which a resume makes up. The last is saved below.
-            is_closing = loop.step >= config.steps
-            if (is_closing or self._is_checkpoint_due()) and self._outcome() == "running":
-                self._save_checkpoint(with_replay=not is_closing or config.checkpoint.keep_replay)
+            if (timetable.has_checkpoint() or self._is_save_overdue()) and self._outcome() == "running":
+                self._save_checkpoint(with_replay=not timetable.is_closing or config.checkpoint.keep_replay)
             self._evaluate_if_owed()
         self._save_checkpoint(with_replay=status == "interrupted" or config.checkpoint.keep_replay)
         return status
@@ -204,7 +195,7 @@ class Run:
             say(f"Learning from the demonstrations first, for {self._config.data.first_updates:,} updates.")
         while agent.owes_first_updates and not self._stop.is_made():
             self._on_all_ranks(self._loop.learn_from_demonstrations)
-            if 0 < self._config.checkpoint.every_seconds <= time.perf_counter() - self._saved_at:
+            if self._is_save_overdue():
                 self._save_checkpoint()
 
     def _advance(self) -> None:
@@ -222,41 +213,15 @@ class Run:
     def _outcome(self) -> Status:
         if has_met_target(self._config, self._target_met):
             return "reached_target"
-        if self._loop.step >= self._config.steps and not self._is_evaluation_owed():
+        if self._timetable.is_closing and not self._is_evaluation_owed():
             return "finished"
         return "interrupted" if self._stop.is_made() else "running"
 
-    def _has_just_come(self, event: Every) -> bool:
-        return event.due(self._loop.step - self._loop.stride, self._loop.step) > 0
-
-    def _is_probe_due(self) -> bool:
-        """At logs 1, 2, 4, 8 and so on as well, so that a short run has some. A run that ends at a usual log gets no
-        extra one, so that with a raised budget its curves are those of a run that had that budget all along.
-        """
-        loop = self._loop
-        before, now = ((step // LOG_EVERY_STEPS).bit_length() for step in (loop.step - loop.stride, loop.step))
-        is_closing = loop.step >= self._config.steps
-        has_extra = is_closing and not (self._has_just_come(self._logs) and self._config.env.exists)
-        return self._has_just_come(self._probes) or before != now or has_extra
-
-    def _is_checkpoint_due(self) -> bool:
-        period = self._config.checkpoint.every_seconds
-        return self._has_just_come(self._checkpoints) or 0 < period <= time.perf_counter() - self._saved_at
+    def _is_save_overdue(self) -> bool:
+        return 0 < self._config.checkpoint.every_seconds <= time.perf_counter() - self._saved_at
 
     def _is_evaluation_owed(self) -> bool:
-        config, step = self._config, self._loop.step
-        if not config.eval.every or step <= self._evaluated_step:
-            return False
-        is_due = self._has_just_come(self._evaluations) or self._suggests_a_win()
-        return (is_due and step >= config.eval.starts) or step >= config.steps
-
-    def _suggests_a_win(self) -> bool:
-        """It goes by the replay, so that a resumed run decides as an unbroken one does."""
-        settings, loop = self._config.eval, self._loop
-        if settings.at_win_rate is None or settings.stop_at is None or self._config.is_offline:
-            return False
-        is_time = self._has_just_come(self._win_checks)
-        return is_time and loop.agent.replay.win_rate(WIN_RATE_STEPS // loop.stride) >= settings.at_win_rate
+        return self._loop.step > self._evaluated_step and self._timetable.has_evaluation()
 
     def _log(self) -> None:
         loop, now = self._loop, time.perf_counter()
@@ -266,7 +231,7 @@ class Run:
             scalars |= {f"rank{rank}/{name}": values[name] for name in LOGGED_PER_RANK if name in values}
         if now > self._logged_at:
             scalars["speed/steps_per_second"] = (loop.step - self._logged_step) / (now - self._logged_at)
-        if self._is_probe_due():
+        if self._timetable.has_probe():
             scalars |= {f"diagnosis/{name}": value for name, value in loop.agent.diagnostics().items()}
         self._log_scalars(scalars | self._hooks.take_update_metrics())
         self._watch.look(self._history())
@@ -296,7 +261,8 @@ class Run:
         if episodes is None or not self._levels:
             return
         scores = [episode.score for episode in episodes]
-        mean, std = statistics.fmean(scores), spread(scores)
+        score = Score.of(scores)
+        mean, std = score.mean, score.std
         self._evaluated_step = step
         self._target_met = settings.stop_at if self._reaches_target(episodes) else None
         # Of two equal scores, the policy that has learnt longer wins.
@@ -308,7 +274,7 @@ class Run:
                 write_policy(self._directory.best_policy, policy)
         self._write_record()
         history = self._history()
-        if not beats_random(history, Score.of(scores)):
+        if not beats_random(history, score):
             verdict = ", not clearly better than random play"
         else:
             verdict = ", the best so far" if is_best else ""

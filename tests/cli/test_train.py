@@ -115,7 +115,7 @@ def test_a_lucky_evaluation_is_extended_and_does_not_end_the_run(dqn):
 
 @pytest.mark.parametrize(("reward", "stop_at", "steps"), [(1, 5, 100), (-1, -5, 300), (1, "null", 300)])
 def test_a_run_with_a_target_is_evaluated_early_once_it_wins_in_training(dqn, monkeypatch, reward, stop_at, steps):
-    monkeypatch.setattr("dqn_cli.training.run.WIN_RATE_STEPS", 50)
+    monkeypatch.setattr("dqn_cli.training.timetable.WIN_RATE_STEPS", 50)
     env = f"env={{id: Counter-v0, kwargs: {{length: 5, reward: {reward}}}}}"
     evaluation = f"eval={{every: 1000, starts: 80, at_win_rate: 0.9, stop_at: {stop_at}}}"
     assert dqn("train", "--steps", 300, "--run-dir", "run", *sets(*QUICK, env, evaluation)).status == 0

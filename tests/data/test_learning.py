@@ -19,7 +19,6 @@ from dqn_cli.learning.imitation import conservative_gap, large_margin
 from dqn_cli.networks.network import build_network
 from dqn_cli.networks.values import DiscreteValues, QuadraticValues
 from dqn_cli.runs.policy_file import read_policy
-from dqn_cli.training import run as run_module
 from dqn_cli.training.loop import Loop
 
 SMALL = (*QUICK, "steps=300", "data.first_updates=40", "threads=1")
@@ -129,7 +128,7 @@ class StopAt(dqn_cli.Callback):
     ids=["prefill", "demonstrations", "offline", "alone"],
 )
 def test_each_use_resumes_exactly(leaning, settings, capsys, monkeypatch):
-    monkeypatch.setattr(run_module, "LOG_EVERY_STEPS", 100)
+    monkeypatch.setattr("dqn_cli.training.timetable.LOG_EVERY_STEPS", 100)
     config = dqn_cli.load_config(None, [*SMALL, *settings, f"data.path={leaning}", "eval.episodes=1"])
     dqn_cli.train(config, "whole")
     for update in (10, 60):

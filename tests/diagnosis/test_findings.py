@@ -17,8 +17,8 @@ from dqn_cli.diagnosis.history import History
 from dqn_cli.runs.directory import Record, RunDirectory
 from dqn_cli.runs.levels import Levels, Score
 from dqn_cli.runs.policy_file import read_policy
-from dqn_cli.training import run as run_module
 from dqn_cli.training.progress import RecentScore
+from dqn_cli.training.timetable import Timetable
 
 LEVELS = Levels(random=Score(mean=20, std=10, episodes=25), solved=475)
 USUAL = {"train/q_mean": [1] * 3, "diagnosis/lowest_reward": [0], "diagnosis/highest_reward": [1]}
@@ -43,6 +43,11 @@ FALLING = "optimizer={lr: 1e-3, lr_end: 1e-5, decay_steps: 10000}"
 CASES = {
     "healthy": (history(), []),
     "solved, however": (history([500], curves={"train/q_mean": [1e9] * 3}), []),
+    "all but solved": (history([420], curves={"train/epsilon": [0.6]}), []),
+    "at its target on no reward": (
+        history([0], "eval.stop_at=-5", curves=NO_REWARD, episodes=[0] * 9, levels=None),
+        [("no_reward", "exploration.max_repeat")],
+    ),
     "random": (history([21, 22, 21], "optimizer.lr=0.5"), [("no_better_than_random", "optimizer.lr")]),
     "hardly better": (history([40], "learner.gamma=0.5"), [("no_better_than_random", "learner.gamma")]),
     "too early to say": (history([21, 22, 21], status="running", step=10_000), []),
@@ -57,6 +62,12 @@ CASES = {
     # One reward a step, with gamma 0.99, allows 100.
     "overshoot": (history(curves={"train/q_mean": [149] * 3}), []),
     "divergence": (history(curves={"train/q_mean": [151] * 3}), [("impossible_q_values", "optimizer.lr")]),
+    "a bonus": (history([300], "learner={value_bonus: 9, loss: mse}", curves={"train/q_mean": [550] * 3}), []),
+    "a bonus beyond Huber": (
+        history([300], "learner={value_bonus: 9, loss: huber}", curves={"train/q_mean": [550] * 3}),
+        [("impossible_q_values", "learner.value_bonus")],
+    ),
+    "failed on a bonus": (history([21], "learner.value_bonus=9"), [("no_better_than_random", "learner.value_bonus")]),
     "no discount": (history([300], "learner.gamma=1", curves={"train/q_mean": [1e4] * 3}), []),
     "half dead": (history(curves={"diagnosis/dead_units": [0.9] * 3}), []),
     "all dead": (history(curves={"diagnosis/dead_units": [0.99] * 3}), [("dead_units", "optimizer.lr")]),
@@ -73,6 +84,11 @@ CASES = {
     ),
     "a fitting range": (history([300], "network.head=categorical", curves={"train/q_mean": [99] * 3}), []),
     "exploring": (history(curves={"train/epsilon": [0.6]}), [("exploration_never_ended", "exploration.decay_steps")]),
+    "exploring nearby": (history(curves={"train/epsilon": [0.6]}, episodes=[220] * 50), []),
+    "exploring afar": (
+        history(curves={"train/epsilon": [0.6]}, episodes=[200] * 50),
+        [("exploration_never_ended", "exploration.decay_steps")],
+    ),
     "exploring for now": (history(curves={"train/epsilon": [0.6]}, status="interrupted", step=9), []),
     "floor": (history([300], FALLING, first_budget=10_000), [("learning_rate_at_floor", "optimizer.decay_steps")]),
     "floor by design": (history([300], FALLING, first_budget=30_000), []),
@@ -88,7 +104,7 @@ def test_a_rule_fires_on_its_failure_and_not_on_its_likeness(name):
     assert [(each.name, each.key) for each in findings] == expected
     for each in findings:
         assert each.key in dict(declared_keys()) and each.key in each.message
-        assert re.search("[Rr]aise|[Ll]ower", each.message)
+        assert re.search("[Rr]aise|[Ll]ower|nearer to 0", each.message)
 
 
 def test_a_bad_score_is_blamed_on_the_cause_that_another_finding_shows():
@@ -143,9 +159,9 @@ def test_a_raised_budget_is_told_that_the_rate_has_fallen(dqn):
 
 @pytest.mark.parametrize("switches", ["backend=compiled", "network={noisy: true, head: implicit}"])
 def test_the_diagnostics_change_no_weight(dqn, monkeypatch, switches):
-    monkeypatch.setattr(run_module, "LOG_EVERY_STEPS", 100)
+    monkeypatch.setattr("dqn_cli.training.timetable.LOG_EVERY_STEPS", 100)
     for every in (100, 10**9):
-        monkeypatch.setattr(run_module.Run, "_is_probe_due", lambda _, every=every: every == 100)
+        monkeypatch.setattr(Timetable, "has_probe", lambda _, every=every: every == 100)
         dqn(*CARTPOLE[:-1], every, "--steps", 400, *sets(switches, f"eval.every={100 * (every == 100)}"))
     np.testing.assert_equal(*(read_policy(Path(run, "last.safetensors")).weights for run in ("100", str(10**9))))
 
