@@ -2,7 +2,7 @@
 
 import statistics
 import time
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
@@ -11,16 +11,15 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium.spaces import Box, MultiBinary
 
-from dqn_cli.config.atari import is_atari
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.errors import DqnError
 from dqn_cli.core.experience import Array, Episode, Step
 from dqn_cli.envs.base import Envs
+from dqn_cli.envs.cautions import env_cautions
 from dqn_cli.envs.factory import make_envs, make_one, no_time_limit, step_limit
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import is_vector
-from dqn_cli.envs.making import make_env, make_vector
-from dqn_cli.envs.masks import find_mask, mask_in
+from dqn_cli.envs.making import make_env
 from dqn_cli.envs.preprocessing import Env, StepResult, Wrapper
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.envs.spaces import leaves
@@ -79,49 +78,6 @@ def check_env(config: EnvConfig, evaluates: bool) -> Report:
     if watched and watched.outside:
         report.warnings.insert(0, f"{watched.outside} is outside its space. Correct the space or the values.")
     return report
-
-
-def env_cautions(config: EnvConfig) -> list[str]:
-    """What works, but is probably not meant."""
-    return list(filter(None, [unused_mask(config), _unstated_autoreset(config)]))
-
-
-def unused_mask(config: EnvConfig) -> str | None:
-    """A sentence if the environment offers an action mask that the config leaves off. It costs one reset."""
-    if config.action_mask or is_atari(config.id):
-        return None
-    if is_vector(config):
-        with suppress(Exception), closing(make_vector(config, 1)) as vector:
-            if not isinstance(vector.single_action_space, Box) and (found := mask_in(*vector.reset(seed=0))):
-                return _unused(config, found[0])
-        return None
-    # The mask may be under a key that the agent does not see.
-    whole = config.model_copy(update={"observation_keys": None, "image_size": None, "grayscale": None})
-    # A faulty environment is reported where it is played.
-    with suppress(Exception), closing(make_env(whole)) as env:
-        if not isinstance(env.action_space, Box) and (found := find_mask(env, *env.reset(seed=0))):
-            return _unused(config, found[0])
-    return None
-
-
-def _unstated_autoreset(config: EnvConfig) -> str | None:
-    if not is_vector(config):
-        return None
-    with suppress(Exception), closing(make_vector(config, 1)) as vector:
-        if "autoreset_mode" not in vector.metadata:
-            return (
-                f"{config.id} does not say when a copy resets, so dqn takes it to be in the step after its "
-                'episode ends. Set metadata = {"autoreset_mode": gymnasium.vector.AutoresetMode.NEXT_STEP}, '
-                "or SAME_STEP if it resets at once."
-            )
-    return None
-
-
-def _unused(config: EnvConfig, place: str) -> str:
-    return (
-        f"{config.id} offers an action mask in {place}, which goes unused. "
-        "To take only the actions that it allows, set env.action_mask: true."
-    )
 
 
 def _play(envs: Envs, config: EnvConfig, report: Report) -> tuple[list[float], list[tuple[Array, Step]]]:

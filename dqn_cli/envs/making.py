@@ -129,7 +129,8 @@ def _make(config: EnvConfig, registration: Registration, render: bool) -> Env:
     except (TypeError, ValueError, AssertionError) as error:
         reason = str(error).partition(" was raised from")[0]
         if "must inherit from" in reason:
-            raise InputError(f"{config.id} is no gymnasium.Env, or {OLD_API}") from None
+            of_vectors = "For a vector environment, name its class, not a function that returns it."
+            raise InputError(f"{config.id} is no gymnasium.Env, or {OLD_API} {of_vectors}") from None
         if not config.kwargs and not render and "required positional argument" not in reason:
             raise
         fix = f"Check env.kwargs.{_tuple_hint(kwargs)}"

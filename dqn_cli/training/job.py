@@ -15,7 +15,7 @@ from dqn_cli.core.user_code import see_edits
 from dqn_cli.data.log import is_there, read_log, resolve_with_spaces, spec_of_run
 from dqn_cli.diagnosis.findings import Finding, diagnose
 from dqn_cli.diagnosis.history import History
-from dqn_cli.envs.checking import env_cautions
+from dqn_cli.envs.cautions import env_cautions
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.runs.directory import ENDED, Record, RunDirectory, Status, find_policy, new_run_path
 from dqn_cli.runs.policy_file import read_policy

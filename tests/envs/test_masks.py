@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import dqn_cli
 from dqn_cli.core.actions import DiscreteActions, flat_mask
 from dqn_cli.envs import checking
+from dqn_cli.envs.cautions import env_cautions
 
 SHORT = (*QUICK, "steps=64", "eval={episodes: 2, epsilon: 0.5}", "backend=eager")
 
@@ -90,8 +91,8 @@ def test_a_mask_is_obeyed_wherever_it_is_kept(dqn, kept_in, keys):
     ],
 )
 def test_a_mask_that_goes_unused_is_mentioned(env, place):
-    assert f"in {place}, which goes unused" in checking.unused_mask(config_of(f"env={env}").env)
-    assert checking.unused_mask(config_of(f"env={env}", "env.action_mask=true").env) is None
+    assert f"in {place}, which goes unused" in env_cautions(config_of(f"env={env}").env)[0]
+    assert not env_cautions(config_of(f"env={env}", "env.action_mask=true").env)
 
 
 def test_train_mentions_taxis_mask(dqn):

@@ -97,3 +97,8 @@ def test_an_unstated_mode_is_mentioned(dqn):
     assert (
         "does not say when a copy resets" in dqn("check", *sets("env={id: Coins-v0, kwargs: {states_mode: false}}")).out
     )
+
+
+def test_a_function_that_returns_a_vector_environment_is_told_to_name_its_class(dqn):
+    Path("made.py").write_text("import gymnasium\ndef make(): return gymnasium.make_vec('CartPole-v1', 2)\n")
+    assert "name its class" in dqn("check", "--env", "./made.py:make").refusal
