@@ -5,19 +5,25 @@
 A run is judged by 30 fresh episodes of its last policy. It has failed below a quarter of the way from random play to a
 good score, and has learnt above nine tenths. A finding fits if it names the key that was broken. An alarm is any
 finding, during the run or at its end. The same command continues after a stop.
+
+With --cost PRESET it trains only that, and prints the share of the time that the diagnostics took.
 """
 
 import argparse
 import io
 import json
+import time
 from collections import Counter
-from contextlib import redirect_stderr
+from collections.abc import Callable
+from contextlib import ExitStack, redirect_stderr
 from dataclasses import dataclass
 from pathlib import Path
 from unittest import mock
 
 import dqn_cli
+from dqn_cli.agent.agent import Agent
 from dqn_cli.diagnosis import watch
+from dqn_cli.training import run
 
 # What random play scores, and a good score.
 LEVELS = {
@@ -77,11 +83,35 @@ def judge(preset: str, case: Case, seed: int, folder: Path) -> Counter[str]:
     return Counter(learnt=1, alarms=bool(findings or warnings)) if progress > 0.9 else Counter(between=1)
 
 
+def print_cost(preset: str, folder: Path) -> None:
+    """Timing the parts within one run is far steadier than comparing two runs."""
+    spent: list[float] = []
+
+    def timed(function: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object, **named: object) -> object:
+            started = time.perf_counter()
+            result = function(*arguments, **named)
+            spent.append(time.perf_counter() - started)
+            return result
+
+        return call
+
+    with ExitStack() as stack:
+        for owner, name in ((Agent, "diagnostics"), (watch.Watch, "look"), (run, "measure_levels")):
+            stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
+        seconds = dqn_cli.train(dqn_cli.load_config(preset), folder).seconds
+    print(f"The diagnostics took {sum(spent):.2f} of {seconds:.0f} seconds, which is {sum(spent) / seconds:.1%}.")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--cost", metavar="PRESET")
     options = parser.parse_args()
+    if options.cost:
+        print_cost(options.cost, options.out)
+        return
     counts: Counter[str] = Counter()
     for seed in options.seeds:
         for name, case in CASES.items():
