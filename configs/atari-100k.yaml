@@ -1,0 +1,25 @@
+# Any Atari game in 100,000 steps, the budget of the Atari 100k benchmark: give one with --env.
+steps: 100_000
+env:
+  id: BreakoutNoFrameskip-v4
+  # Few games at once, so that each is played to its end many times within the budget.
+  num_envs: 8
+  terminal_on_life_loss: true
+network: {torso: pooled, hidden: [128], dueling: true, layer_norm: true, center_pixels: true, output_scale: 0.2}
+learner:
+  gamma: 0.97
+  n_step: 10
+  n_step_end: 3
+  decay_steps: 70_000
+  double: true
+  # Without shifts the network learns so few steps by heart.
+  shift_pixels: 3
+  batch_size: 32
+  learning_starts: 2_000
+  update_every: 6
+  target_every: 24
+  target_tau: 0.05
+optimizer: {name: soap, lr: 2e-3, lr_end: 5e-5}
+exploration: {epsilon_end: 0.005, decay_steps: 10_000, max_repeat: 30}
+replay: {capacity: 100_000, prioritized: true, alpha: 0.5, beta_start: 0.4}
+eval: {every: 100_000, episodes: 10, epsilon: 0.001}
