@@ -12,7 +12,7 @@ learner:
   n_step_end: 3
   decay_steps: 70_000
   double: true
-  # Without shifts the network learns so few steps by heart.
+  # With so few steps, the network overfits unless the images are shifted.
   shift_pixels: 3
   batch_size: 32
   learning_starts: 2_000

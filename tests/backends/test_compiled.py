@@ -108,10 +108,10 @@ def test_a_nan_in_any_convolution_stops_the_run(layer):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("preset", "torso", "backend"),
-    [("pong", "pooled", "compiled"), ("pong", "impala", "threaded"), ("atari-100k", "pooled", "compiled")],
+    ("preset", "torso", "backend", "updates"),
+    [("pong", "pooled", "compiled", 13), ("pong", "impala", "threaded", 13), ("atari-100k", "pooled", "compiled", 14)],
 )
-def test_a_whole_atari_run_on_two_threads_resumes_exactly(dqn, monkeypatch, preset, torso, backend):
+def test_a_whole_atari_run_on_two_threads_resumes_exactly(dqn, monkeypatch, preset, torso, backend, updates):
     monkeypatch.setattr(hardware, "usable_cores", lambda: 2)
     small = (
         "env={num_envs: 4, max_episode_steps: 30}",
@@ -126,7 +126,7 @@ def test_a_whole_atari_run_on_two_threads_resumes_exactly(dqn, monkeypatch, pres
         outcome = dqn("train", "--config", preset, "--device", "cpu", *settings, "--run-dir", folder, "--steps", steps)
         assert outcome.status == 0 and "not exact" not in outcome.err
     record = json.loads(Path("halves/run.json").read_text())
-    assert (record["backend"], record["threads"]) == (backend, 2) and record["updates"] >= 13
+    assert (record["backend"], record["threads"], record["updates"]) == (backend, 2, updates)
     for part in ("loop", "last", "best", "tables"):
         np.testing.assert_equal(outcome_of("halves")[part], outcome_of("whole")[part])
 
