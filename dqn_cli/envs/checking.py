@@ -9,20 +9,21 @@ from operator import getitem
 from typing import Any, TypeVar
 
 import numpy as np
-from gymnasium.spaces import Box, MultiBinary
+from gymnasium.spaces import Box, MultiBinary, Space
 
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.errors import DqnError
 from dqn_cli.core.experience import Array, Episode, Step
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.cautions import env_cautions
-from dqn_cli.envs.factory import make_envs, make_one, no_time_limit, step_limit
+from dqn_cli.envs.factory import make_one, no_time_limit, step_limit
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import is_vector
 from dqn_cli.envs.making import make_env
 from dqn_cli.envs.preprocessing import Env, StepResult, Wrapper
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.envs.spaces import leaves
+from dqn_cli.envs.vector import VectorEnvs
 
 Result = TypeVar("Result", bound=tuple[Any, ...])
 
@@ -51,9 +52,11 @@ class Report:
 
 
 def check_env(config: EnvConfig, evaluates: bool) -> Report:
-    watched = None if is_vector(config) else _SpaceWatch(make_env(config))
-    copies = 1 if watched else min(config.num_envs, MAX_VECTOR_COPIES)
-    envs: Envs = GymEnvs([watched], config) if watched else make_envs(config, copies)
+    watch, is_single = _SpaceWatch(), not is_vector(config)
+    copies = 1 if is_single else min(config.num_envs, MAX_VECTOR_COPIES)
+    envs: Envs = (
+        GymEnvs([_Watched(make_env(config), watch)], config) if is_single else VectorEnvs(config, copies, watch.look)
+    )
     with closing(envs):
         report = Report(envs.spec.describe(), copies)
         try:
@@ -63,7 +66,7 @@ def check_env(config: EnvConfig, evaluates: bool) -> Report:
         except DqnError as error:
             report.problems.append(f"After {report.steps:,} steps: {error}")
         # Whether training would have two copies open in one process.
-        if (watched and config.num_envs > max(config.workers, 1)) or (evaluates and not config.workers):
+        if (is_single and config.num_envs > max(config.workers, 1)) or (evaluates and not config.workers):
             try:
                 make_one(config).close()
             except DqnError as error:
@@ -75,8 +78,8 @@ def check_env(config: EnvConfig, evaluates: bool) -> Report:
                 f"{part.name} has {len(part.shape)} axes, so it is flattened. If it is a stack of images, give single "
                 "frames and set env.frame_stack."
             )
-    if watched and watched.outside:
-        report.warnings.insert(0, f"{watched.outside} is outside its space. Correct the space or the values.")
+    if watch.outside:
+        report.warnings.insert(0, f"{watch.outside} is outside its space. Correct the space or the values.")
     return report
 
 
@@ -132,30 +135,39 @@ def _episode_warnings(config: EnvConfig, report: Report, rewards: list[float]) -
     return warnings
 
 
-class _SpaceWatch(Wrapper):
-    """Notes the first observation that lies outside its bounds. `GymEnvs` finds wrong shapes and NaNs."""
+class _SpaceWatch:
+    """Notes the first observation that lies outside its bounds. Wrong shapes and NaNs are found as in training."""
 
-    def __init__(self, env: Env) -> None:
-        super().__init__(env)
+    def __init__(self) -> None:
         self.outside: str | None = None
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        return self._watch(self.env.reset(seed=seed, options=options))
-
-    def step(self, action: Any) -> StepResult:
-        return self._watch(self.env.step(action))
-
-    def _watch(self, result: Result) -> Result:
-        for path, space in () if self.outside else leaves(self.observation_space):
+    def look(self, observation: Any, observation_space: Space[Any], batch_shape: tuple[int, ...] = ()) -> None:
+        for path, space in () if self.outside else leaves(observation_space):
             try:
-                value = np.asarray(reduce(getitem, path, result[0]), float)
+                value = np.asarray(reduce(getitem, path, observation), float)
             except (LookupError, TypeError, ValueError):
                 continue
-            if value.shape != space.shape or not isinstance(space, Box | MultiBinary):
+            if not isinstance(space, Box | MultiBinary) or value.shape != (*batch_shape, *space.shape):
                 continue
             nearest = value.clip(space.low, space.high) if isinstance(space, Box) else value.clip(0, 1)
             # The slack lets a float64 sit on a float32 bound.
             if (strays := np.abs(value - nearest) > 1e-6 * np.abs(nearest)).any():
                 where = "".join(f"[{key!r}]" for key in path)
                 self.outside = f"An observation{where} with the value {value[strays].flat[0]:.6g}"
+
+
+class _Watched(Wrapper):
+    def __init__(self, env: Env, watch: _SpaceWatch) -> None:
+        super().__init__(env)
+        self._watch = watch
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        return self._shown(self.env.reset(seed=seed, options=options))
+
+    def step(self, action: Any) -> StepResult:
+        return self._shown(self.env.step(action))
+
+    def _shown(self, result: Result) -> Result:
+        if isinstance(result, tuple) and result:
+            self._watch.look(result[0], self.observation_space)
         return result

@@ -1,6 +1,6 @@
 """A Gymnasium `VectorEnv`, behind the `Envs` interface. It is never looped over, so a thousand copies cost little."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from typing import Any
@@ -24,12 +24,15 @@ from dqn_cli.envs.vector_masks import flat_masks
 # the log too much room in each checkpoint.
 MAX_LOGGED_CALLS, MAX_LOGGED_NUMBERS = 50_000, 2_000_000
 
+Watch = Callable[[Any, gymnasium.Space[Any], tuple[int, ...]], None]
+"""Is shown each batch of observations as the environment gave it, with one copy's space and the batch's shape."""
+
 
 class VectorEnvs:
     observations: Array
 
-    def __init__(self, config: EnvConfig, count: int) -> None:
-        self._config, self._count = config, count
+    def __init__(self, config: EnvConfig, count: int, watch: Watch = lambda *_: None) -> None:
+        self._config, self._count, self._watch = config, count, watch
         with ExitStack() as stack:
             self._env = stack.enter_context(closing(make_vector(config, count)))
             self._resets_next_step = _autoreset_mode(self._env.metadata, config.id) == AutoresetMode.NEXT_STEP
@@ -135,6 +138,7 @@ class VectorEnvs:
         return rewards, terminated != 0, truncated != 0
 
     def _frames(self, observations: Any, info: Mapping[str, Any], has_ended: NDArray[np.bool_]) -> Array:
+        self._watch(observations, self._env.single_observation_space, (self._count,))
         arrays = self._parts(observations, self._count)
         if self.spec.is_masked:
             arrays.append(self._masks(_mask_of(observations, info), has_ended))

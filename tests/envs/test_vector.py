@@ -49,6 +49,12 @@ def test_check_takes_a_class(dqn):
     assert dqn("check", "--env", WALKERS).status == 0
 
 
+def test_check_names_a_value_outside_the_space(dqn):
+    assert "outside its space" not in dqn("check", "--env", WALKERS).out
+    Path("narrow.py").write_text((EXAMPLES / "walkers.py").read_text().replace("Box(-1, 1,", "Box(-1, 0.95,"))
+    assert "outside its space" in dqn("check", "--env", "./narrow.py:Walkers").out
+
+
 def test_a_run_too_long_to_replay_says_that_its_resume_is_not_exact(dqn, monkeypatch):
     monkeypatch.setattr(vector, "MAX_LOGGED_CALLS", 10)
     assert dqn("train", "--env", WALKERS, "--steps", 80, "--run-dir", "run", *sets(*QUICK, "eval.every=0")).status == 0
