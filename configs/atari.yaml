@@ -5,20 +5,28 @@ env:
   id: ALE/Breakout-v5
   num_envs: 32
   terminal_on_life_loss: true
-network: {torso: pooled, hidden: [128], dueling: true, layer_norm: true, center_pixels: true, output_scale: 0.2}
+network:
+  torso: pooled
+  # The features keep the quarter of the screen that they were found in.
+  pool_to: 2
+  hidden: [128]
+  dueling: true
+  layer_norm: true
+  center_pixels: true
+  output_scale: 0.2
 learner:
   gamma: 0.97
   n_step: 8
-  n_step_end: 2
+  n_step_end: 3
   decay_steps: 400_000
-  double: false
+  double: true
   shift_pixels: 2
   batch_size: 32
   learning_starts: 3_000
   update_every: 8
   target_every: 32
   target_tau: 0.04
-optimizer: {name: soap, lr: 1.6e-3, lr_end: 5e-5}
+optimizer: {name: soap, lr: 2e-3, lr_end: 5e-5}
 exploration: {epsilon_end: 0.005, decay_steps: 40_000, max_repeat: 30}
 replay: {capacity: 100_000, prioritized: true, alpha: 0.5, beta_start: 0.4}
 eval: {every: 100_000, episodes: 10, epsilon: 0.001}

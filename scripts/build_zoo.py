@@ -1,6 +1,6 @@
 """Trains the shipped agents, scores them, and writes them to dqn_cli/zoo.
 
-    .venv/bin/python scripts/build_zoo.py                  # all of them, in about 15 minutes on two cores
+    .venv/bin/python scripts/build_zoo.py                  # all of them, in about an hour on two cores
     .venv/bin/python scripts/build_zoo.py pong cartpole
 
 Each is the best policy of one run with seed 0, and its score is that of `dqn eval`. If the script is stopped, the same
@@ -10,6 +10,7 @@ command continues it.
 import argparse
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,10 +18,11 @@ from measure_preset import dqn
 
 from dqn_cli.runs.zoo import FOLDER, PREFIX, ShippedAgent
 
-GAMES = ("Breakout",)
+GAMES = ("BattleZone", "Boxing", "Breakout", "Freeway", "NameThisGame", "Phoenix", "Qbert")
 ARGUMENTS = {
     **{preset: f"--config {preset}" for preset in ("cartpole", "lunarlander", "pong")},
-    **{game.lower(): f"--config atari --env ALE/{game}-v5" for game in GAMES},
+    # Two games at a time, on a thread each, finish sooner than one after the other on two threads.
+    **{game.lower(): f"--config atari --env ALE/{game}-v5 --set threads=1" for game in GAMES},
 }
 EPISODES = 30
 
@@ -43,8 +45,9 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.names) - set(ARGUMENTS):
         parser.error(f"there is no agent {', '.join(sorted(unknown))}")
-    for name in options.names or ARGUMENTS:
-        print(build(name, options.out), flush=True)
+    with ThreadPoolExecutor(2) as pool:
+        for agent in pool.map(lambda name: build(name, options.out), options.names or ARGUMENTS):
+            print(agent, flush=True)
 
 
 if __name__ == "__main__":

@@ -74,7 +74,7 @@ def unrepeatable_kernels(config: Config, device: torch.device) -> list[str]:
     network = config.network
     reasons = {
         "the categorical head's projection adds in no fixed order on CUDA": network.head == "categorical",
-        "the gradient of network.pool_to adds in no fixed order on CUDA": network.pool_to is not None,
+        "the gradient of network.pool_to adds in no fixed order on CUDA": (network.pool_to or 0) > 2,
         "the gradient of network.memory adds in no fixed order on CUDA": network.memory is not None,
         "the gradient of the factored head may add in no fixed order on CUDA": network.head == "factored",
         "your torso may use CUDA kernels that are not deterministic": network.has_custom_torso,

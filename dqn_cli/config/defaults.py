@@ -74,7 +74,7 @@ def for_logged_data(given: Config, spec: EnvSpec | None) -> Layer:
 
 
 def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
-    """The preset without what this environment cannot take, so that any preset works with `--env`."""
+    """The preset without what this environment or torso cannot take, so that any preset works with `--env`."""
     unfit: dict[str, tuple[str, ...]] = {}
     network = preset.values.get("network", {})
     side = max(MIN_SIDES.get(network.get("torso"), 0), MIN_SIDES["compact"])
@@ -82,6 +82,9 @@ def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
         unfit |= _IMAGE_KEYS
     elif spec and any(image.scale != 1 / 255 for image in spec.images):
         unfit["network"] = ("center_pixels",)
+    if network.get("torso", "pooled") == "pooled" and _has_large_torso(given):
+        # It keeps more of the layout than `pooled` would, and less than the other torsos do.
+        unfit["network"] = (*unfit.get("network", ()), "pool_to")
     if not is_atari(given.env.id):
         unfit["env"] = tuple(ATARI_ONLY)
     return without(preset, unfit)

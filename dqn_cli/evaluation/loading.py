@@ -90,6 +90,7 @@ def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -
         )
     wanted, found = comparable(config)["network"], comparable(stored.config)["network"]
     written = stored.config.network.model_dump(mode="json")
+    written = {key: "null" if value is None else value for key, value in written.items()}
     if differences := [f"network.{key}: {written[key]}" for key in found if found[key] != wanted[key]]:
         raise InputError(f"{path} has another network. To use its weights, set {', '.join(differences)}.")
     if weight_shapes(config.network, spec) != {name: array.shape for name, array in stored.weights.items()}:

@@ -186,6 +186,10 @@ class AdaptiveMaxPool(nn.Module):
         return [(index * size // self.side, -(-(index + 1) * size // self.side)) for index in range(self.side)]
 
     def forward(self, maps: Tensor) -> Tensor:
+        sides = maps.shape[2:]
+        if self.side == 2 and min(sides) > 1:
+            # Two windows are always of one size, and the plain pool's gradient is repeatable on CUDA.
+            return functional.max_pool2d(maps, [(size + 1) // 2 for size in sides], [size // 2 for size in sides])
         if maps.device.type in ("cpu", "cuda") and not torch.compiler.is_exporting():
             pooled: Tensor = functional.adaptive_max_pool2d(maps, self.side)
             return pooled

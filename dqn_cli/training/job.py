@@ -132,9 +132,10 @@ def define_job(
 
 
 def _fitting(sources: Sources, trained: Config) -> Sources:
-    """Weights from before these keys existed need their old values, which the user cannot know to set."""
-    network = trained.network.model_dump(include={"scale_images", "share_only_layer"})
-    return replace(sources, presets=[Layer({"network": network}), *sources.presets])
+    """Weights from before a key existed, or was retuned, need its old value, which the user cannot know to set."""
+    added = trained.network.model_dump(include={"scale_images", "share_only_layer"})
+    retuned = {"pool_to": trained.network.pool_to} if trained.network.torso == "pooled" else {}
+    return replace(sources, presets=[Layer({"network": added}), *sources.presets, Layer({"network": retuned})])
 
 
 def _stored_config(directory: RunDirectory) -> Config | None:

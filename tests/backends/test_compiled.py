@@ -109,7 +109,12 @@ def test_a_nan_in_any_convolution_stops_the_run(layer):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "torso", "backend", "updates"),
-    [("pong", "pooled", "compiled", 13), ("pong", "impala", "threaded", 13), ("atari-100k", "pooled", "compiled", 14)],
+    [
+        ("pong", "pooled", "compiled", 13),
+        ("pong", "impala", "threaded", 13),
+        ("atari-100k", "pooled", "compiled", 14),
+        ("atari", "pooled", "compiled", 14),
+    ],
 )
 def test_a_whole_atari_run_on_two_threads_resumes_exactly(dqn, monkeypatch, preset, torso, backend, updates):
     monkeypatch.setattr(hardware, "usable_cores", lambda: 2)

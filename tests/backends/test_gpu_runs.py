@@ -148,7 +148,12 @@ def test_priorities_that_are_still_on_their_way_are_saved():
 
 @pytest.mark.parametrize(
     ("setting", "words"),
-    [("seed=0", None), ("network.head=categorical", "categorical"), ("network={torso: grid, pool_to: 2}", "pool_to")],
+    [
+        ("seed=0", None),
+        ("network.head=categorical", "categorical"),
+        ("network={torso: grid, pool_to: 2}", None),
+        ("network={torso: grid, pool_to: 3}", "pool_to"),
+    ],
 )
 def test_kernels_that_add_in_no_fixed_order_are_named(setting, words):
     config = config_of(setting)

@@ -92,3 +92,28 @@ def test_weights_from_before_a_key_existed_still_start_a_run(dqn):
     assert dqn(*train, "--run-dir", "old", *sets("network.share_only_layer=true")).status == 0
     assert dqn(*train, "--run-dir", "new", "--init-from", "old").status == 0
     np.testing.assert_equal(*(read_policy(Path(run, "last.safetensors")).weights for run in ("old", "new")))
+
+
+@pytest.mark.parametrize(
+    ("preset", "settings", "pool_to"),
+    [
+        (None, [], 2),
+        ("atari", [], 2),
+        ("pong", [], None),
+        (None, ["network.torso=nature"], None),
+        ("atari", ["network.torso=mlp"], None),
+        ("atari", ["network={torso: impala, pool_to: 2}"], 2),
+        ("beyond-the-rainbow", ["network={torso: nature, spectral_norm: false}"], 6),
+    ],
+)
+def test_the_atari_recipe_pools_to_quarters_only_with_its_own_torso(preset, settings, pool_to):
+    assert load_config(preset, ["env=ALE/Pong-v5", *settings]).network.pool_to == pool_to
+
+
+def test_weights_that_were_pooled_to_one_cell_still_start_a_run_of_the_atari_preset(dqn):
+    small = sets("env={num_envs: 1, max_episode_steps: 5}", "eval.every=0")
+    train = ("train", "--config", "atari", "--env", "PongNoFrameskip-v4", "--steps", 4, *small)
+    assert dqn(*train, "--run-dir", "new", "--init-from", "zoo:pong").status == 0
+    assert read_policy(Path("new/last.safetensors")).config.network.pool_to is None
+    refused = dqn(*train, "--run-dir", "other", "--init-from", "zoo:pong", *sets("network.pool_to=2"))
+    assert "network.pool_to: null" in refused.refusal

@@ -62,6 +62,14 @@ def test_the_pool_for_apple_gpus_and_onnx_takes_the_windows_that_the_cpu_does(si
     assert torch.equal(pool.by_slices(maps), torch.nn.functional.adaptive_max_pool2d(maps, side))
 
 
+@pytest.mark.parametrize("sides", [(5, 5), (2, 3), (4, 7), (1, 4)])
+def test_the_pool_to_quarters_has_the_adaptive_pools_values_and_gradient_even_with_ties(sides):
+    maps = torch.randint(3, (2, 3, *sides), generator=torch.Generator().manual_seed(0)).float().requires_grad_()
+    ours, theirs = AdaptiveMaxPool(2)(maps), torch.nn.functional.adaptive_max_pool2d(maps, 2)
+    assert torch.equal(ours, theirs)
+    assert torch.equal(*(torch.autograd.grad(pooled.sum(), maps)[0] for pooled in (ours, theirs)))
+
+
 def test_torchs_own_adaptive_pool_runs_only_on_devices_known_to_get_it_right(monkeypatch):
     monkeypatch.setattr(torch.nn.functional, "adaptive_max_pool2d", lambda *_, **__: pytest.fail("it was called"))
     with torch.device("meta"):

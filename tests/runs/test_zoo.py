@@ -23,9 +23,9 @@ def test_each_acts_and_is_what_its_command_would_train_today(agent):
     policy = dqn_cli.load_policy(agent.path)
     env = policy.make_env()
     assert env.action_space.contains(policy.act(env.reset(seed=0)[0]))
-    _, _, _, preset, *env_flag = agent.command.split()
+    _, _, _, preset, *flags = agent.command.replace("--env ", "--set env=").split()
     stored = read_policy(shipped_policy(agent.path))
-    assert stored.config == dqn_cli.load_config(preset, [f"env={name}" for name in env_flag[1:]])
+    assert stored.config == dqn_cli.load_config(preset, flags[1::2])
     assert (stored.config.env.id, stored.step) == (agent.env, agent.steps)
 
 
