@@ -93,6 +93,8 @@ def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
 def _orphaned_keys(given: Config) -> dict[str, tuple[str, ...]]:
     """The Atari defaults that make sense only beside a default which has been replaced."""
     orphaned: dict[str, tuple[str, ...]] = {"learner": ()}
+    if "torso" in given.network.model_fields_set:
+        orphaned["network"] = ("pool_to",)
     chosen = given.optimizer.model_dump(exclude_unset=True)
     if "lr" in chosen or chosen.get("name", "soap") != "soap" or _has_large_torso(given):
         orphaned["optimizer"] = ("lr", "lr_end")
@@ -137,7 +139,7 @@ def _has_large_torso(given: Config) -> bool:
 
 
 def _for_large_torsos(given: Config) -> dict[str, Any]:
-    """Atari's SOAP and its rate are made for 40,000 weights. On more, it is slow and the rate is too high."""
+    """Atari's SOAP and its rate are made for a small network. On a large one, it is slow and the rate is too high."""
     return {"optimizer": {"name": "adam", **_decaying(given, 3e-4)}}
 
 
