@@ -3,6 +3,7 @@
 steps: 100_000
 env: CartPole-v1
 network:
+  pool_to: null
   head: scalar
   dueling: false
   layer_norm: false

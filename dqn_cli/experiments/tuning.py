@@ -12,6 +12,7 @@ from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
 from dqn_cli.config.loading import resolve, stack
+from dqn_cli.config.stored import fixed_differences, read_stored
 from dqn_cli.config.yaml_io import Layer, single_setting, to_yaml
 from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.files import write_atomically
@@ -20,6 +21,7 @@ from dqn_cli.experiments.planning import PlannedRun, Planner
 from dqn_cli.experiments.reading import DamagedLogError, closing_score, read_table
 from dqn_cli.experiments.search_space import SearchSpace
 from dqn_cli.experiments.session import Session
+from dqn_cli.runs.directory import RunDirectory
 
 RANDOM_TRIALS = 6
 CONFIRMING_SEEDS = 3
@@ -71,6 +73,7 @@ class Tuner:
                 f"{self._out} holds a search with another config or space. Restore them, or choose a new --out."
             )
         self._study.set_user_attr("search", search)
+        self._warn_of_retuned_defaults()
         if self._base.eval.stop_at is not None:
             say("Warning: trials that reach eval.stop_at end there, and tie. To tell them apart, set it to null.")
         # Seeded by how far it has come, or a continued search would propose its first trials again.
@@ -81,6 +84,20 @@ class Tuner:
             if "index" in trial.user_attrs:
                 self._study.enqueue_trial(trial.params, {"index": trial.user_attrs["index"]})
             self._study.tell(trial.number, state=TrialState.FAIL)
+
+    def _warn_of_retuned_defaults(self) -> None:
+        first = next((trial for trial in self._study.trials if "index" in trial.user_attrs), None)
+        stored = RunDirectory(self._out / "trials/trial-0").config
+        if first is None or not stored.exists():
+            return
+        layers = [*self._space.layers(first.params), _seed(self._base.seed)]
+        today = resolve(self._planner.with_settings(layers), self._planner.probe)
+        if differences := fixed_differences(read_stored(stored), today):
+            listed = "; ".join(f"{key} would be {text}" for key, text in differences.items())
+            say(
+                f"Warning: the defaults have changed since trial 0 ({listed}). New trials and best.yaml take the new "
+                "ones. To compare like with like, choose a new --out."
+            )
 
     def trials_left(self, wanted: int) -> int:
         ended = {trial.user_attrs["index"] for trial in self._study.trials if "ended" in trial.user_attrs}

@@ -186,10 +186,10 @@ class AdaptiveMaxPool(nn.Module):
         return [(index * size // self.side, -(-(index + 1) * size // self.side)) for index in range(self.side)]
 
     def forward(self, maps: Tensor) -> Tensor:
-        sides = maps.shape[2:]
-        if self.side == 2 and min(sides) > 1:
+        if self.side == 2:
             # Two windows are always of one size, and the plain pool's gradient is repeatable on CUDA.
-            return functional.max_pool2d(maps, [(size + 1) // 2 for size in sides], [size // 2 for size in sides])
+            window, stride = zip(*(((size + 1) // 2, max(size // 2, 1)) for size in maps.shape[2:]), strict=True)
+            return functional.max_pool2d(maps, window, stride).expand(-1, -1, 2, 2)
         if maps.device.type in ("cpu", "cuda") and not torch.compiler.is_exporting():
             pooled: Tensor = functional.adaptive_max_pool2d(maps, self.side)
             return pooled

@@ -100,6 +100,7 @@ def test_weights_from_before_a_key_existed_still_start_a_run(dqn):
         (None, [], 2),
         ("atari", [], 2),
         ("pong", [], None),
+        ("classic-dueling", [], None),
         (None, ["network.torso=pooled"], None),
         (None, ["network.torso=nature"], None),
         ("atari", ["network.torso=mlp"], None),

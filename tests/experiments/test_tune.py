@@ -155,3 +155,11 @@ def test_a_trial_whose_log_is_damaged_fails_and_the_search_goes_on(dqn, monkeypa
     outcome = dqn(*TUNE, "--trials", 2)
     assert outcome.status == 0 and "evaluations.csv is damaged" in outcome.err
     assert Path("out/confirm/trial-1").is_dir()
+
+
+def test_a_search_that_began_under_other_defaults_says_so(dqn):
+    dqn(*TUNE, "--trials", 1)
+    assert "defaults have changed" not in dqn(*TUNE, "--trials", 1).err
+    stored = Path("out/trials/trial-0/config.yaml")
+    stored.write_text(stored.read_text().replace("gamma: 0.99", "gamma: 0.5"))
+    assert "learner.gamma would be 0.99, but the run has 0.5" in dqn(*TUNE, "--trials", 1).err
