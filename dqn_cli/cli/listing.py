@@ -36,7 +36,7 @@ def _list_zoo(as_json: bool) -> None:
         print_json({"runs": list(map(asdict, agents))})
         return
     rows = [[agent.path, agent.command, f"{agent.steps:,}", f"{agent.score:,.1f}"] for agent in agents]
-    show(columns([["Agent", "Trained by", "Steps", "Score"], *rows], left_aligned=2))
+    show(columns([["Agent", "Trained by", "Best at step", "Score"], *rows], left_aligned=2))
     say(f"\nWatch one with: {program('dqn')} play --checkpoint zoo:pong")
 
 

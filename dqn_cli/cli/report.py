@@ -20,12 +20,17 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write one page about a run: its score, what went wrong, its curves, a clip, and how to repeat it."""
+    from dqn_cli.runs import zoo
     from dqn_cli.runs.directory import RunDirectory, newest_run
 
     if out and out.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out {out}: the name must end in .html.")
     directory = RunDirectory(run) if run else newest_run()
     if (record := directory.read_record()) is None:
+        if str(run).lower().startswith(zoo.PREFIX):
+            raise InputError(f"A shipped agent has no logs to report on. To score it: dqn eval --checkpoint {run}")
+        if any(directory.path.glob("*/run.json")):
+            raise InputError(f"{directory.path} is a folder of runs. Name one of them; `dqn list` shows them.")
         raise InputError(f"{directory.path} holds no run, or its run.json is damaged. `dqn list` shows the runs.")
     out = out or directory.path / "report.html"
     check_writable(out, "--out")

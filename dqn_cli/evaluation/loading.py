@@ -86,7 +86,8 @@ def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -
         remark = " with other meanings" if theirs.describe() == spec.describe() else ""
         raise InputError(
             f"{path} was trained on {stored.config.env.id} ({theirs.describe()}), "
-            f"and does not fit {config.env.id} ({spec.describe()}{remark})."
+            f"and does not fit {config.env.id} ({spec.describe()}{remark}). "
+            "Choose a policy that has the same observations and actions."
         )
     wanted, found = comparable(config)["network"], comparable(stored.config)["network"]
     written = stored.config.network.model_dump(mode="json")

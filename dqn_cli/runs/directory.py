@@ -236,6 +236,8 @@ def _policy_at(path: Path) -> Path:
     if not path.exists():
         if str(path).lower().startswith(zoo.PREFIX):
             return zoo.shipped_policy(str(path))
+        if (shipped := zoo.PREFIX + str(path).lower()) in (agent.path for agent in zoo.shipped_agents()):
+            raise InputError(f"{path} does not exist. For the agent that ships with dqn, write {shipped}.")
         raise InputError(f"{path} does not exist. Give a run directory or a .safetensors policy file.")
     if not path.is_dir():
         return path

@@ -278,7 +278,7 @@ class Run:
             verdict = ", not clearly better than random play"
         else:
             verdict = ", the best so far" if is_best else ""
-        say(f"step {step:,}: evaluation {mean:,.1f} ± {std:,.1f} over {len(scores)} episodes{verdict}")
+        say(f"step {step:,}: evaluation {mean:,.1f} (std {std:,.1f}) over {len(scores)} episodes{verdict}")
         self._log_scalars(logged | self._hooks.evaluation(step, scores, mean, std))
         self._watch.look(history, has_new_score=True)
         # The speed curve is of training alone.

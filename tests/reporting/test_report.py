@@ -66,6 +66,8 @@ def test_a_live_run_gets_a_report_and_its_code_is_not_run_without_trust(dqn):
 def test_bad_input_is_refused(dqn, cartpole_run):
     assert "no run under" in dqn("report").refusal
     assert "holds no run" in dqn("report", ".").refusal
+    assert "is a folder of runs" in dqn("report", cartpole_run.parent).refusal
+    assert "has no logs" in dqn("report", "zoo:pong").refusal
     assert "must end in .html" in dqn("report", cartpole_run, "--out", cartpole_run / "run.json").refusal
 
 

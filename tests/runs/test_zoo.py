@@ -44,3 +44,8 @@ def test_a_run_can_start_from_one_and_remembers_it_by_name(dqn):
 @pytest.mark.parametrize("name", ["zoo:pnog", "zoo:", "zoo:../zoo/pong"])
 def test_an_unknown_name_is_answered_with_the_known_ones(dqn, name):
     assert "zoo:cartpole, " in dqn("eval", "--checkpoint", name).refusal
+
+
+def test_a_name_without_its_prefix_is_answered_with_the_whole_name(dqn):
+    assert "write zoo:pong" in dqn("eval", "--checkpoint", "Pong").refusal
+    assert "zoo:" not in dqn("eval", "--checkpoint", "pnog").refusal
