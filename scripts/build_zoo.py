@@ -1,6 +1,6 @@
 """Trains the shipped agents, scores them, and writes them to dqn_cli/zoo.
 
-    .venv/bin/python scripts/build_zoo.py                  # all of them, in about an hour on two cores
+    .venv/bin/python scripts/build_zoo.py                  # all of them, in about 90 minutes on two cores
     .venv/bin/python scripts/build_zoo.py pong cartpole
 
 Each is the best policy of one run with seed 0, and its score is that of `dqn eval`. If the script is stopped, the same
