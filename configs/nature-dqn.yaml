@@ -10,6 +10,7 @@ steps: 50_000_000
 env: {id: PongNoFrameskip-v4, num_envs: 16, terminal_on_life_loss: true}
 network:
   torso: nature
+  pool_to: null
   head: scalar
   hidden: [512]
   dueling: false
