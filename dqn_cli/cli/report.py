@@ -27,8 +27,8 @@ def command(
         raise InputError(f"--out {out}: the name must end in .html.")
     directory = RunDirectory(run) if run else newest_run()
     if (record := directory.read_record()) is None:
-        if str(run).lower().startswith(zoo.PREFIX):
-            raise InputError(f"A shipped agent has no logs to report on. To score it: dqn eval --checkpoint {run}")
+        if run and zoo.has_prefix(run):
+            raise InputError("A shipped agent has no logs to report on. `dqn eval` scores it.")
         if any(directory.path.glob("*/run.json")):
             raise InputError(f"{directory.path} is a folder of runs. Name one of them; `dqn list` shows them.")
         raise InputError(f"{directory.path} holds no run, or its run.json is damaged. `dqn list` shows the runs.")

@@ -234,7 +234,7 @@ def _newest_policy() -> Path:
 
 def _policy_at(path: Path) -> Path:
     if not path.exists():
-        if str(path).lower().startswith(zoo.PREFIX):
+        if zoo.has_prefix(path):
             return zoo.shipped_policy(str(path))
         if (shipped := zoo.PREFIX + str(path).lower()) in (agent.path for agent in zoo.shipped_agents()):
             raise InputError(f"{path} does not exist. For the agent that ships with dqn, write {shipped}.")

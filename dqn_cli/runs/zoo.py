@@ -26,6 +26,10 @@ def shipped_agents() -> list[ShippedAgent]:
     return [ShippedAgent(**json.loads(file.read_bytes())) for file in sorted(FOLDER.glob("*.json"))]
 
 
+def has_prefix(reference: Path) -> bool:
+    return str(reference).lower().startswith(PREFIX)
+
+
 def shipped_policy(reference: str) -> Path:
     known = [agent.path for agent in shipped_agents()]
     if reference.lower() not in known:
