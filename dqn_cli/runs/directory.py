@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BaseModel, Field
 
 from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import to_yaml
@@ -21,7 +21,7 @@ from dqn_cli.core.files import PARTIAL, remove, unshare_folder, write_atomically
 from dqn_cli.core.messages import say
 from dqn_cli.runs import zoo
 from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints, damage_in
-from dqn_cli.runs.levels import Levels
+from dqn_cli.runs.levels import Levels, Score
 from dqn_cli.runs.tables import last_row
 from dqn_cli.runs.versions import FORMAT_VERSION, Counter, Finite, Seconds, Versioned, parse_stored
 
@@ -32,6 +32,13 @@ Status = Literal["running", "finished", "reached_target", "interrupted", "failed
 ENDED = ("finished", "reached_target")
 # `dqn list` holds a lock for a moment, to see whether anyone else does.
 SECONDS_TO_WAIT_FOR_LOCK = 0.25
+
+
+class ChosenPolicy(BaseModel, frozen=True):
+    """The policy that a run ends with as its result, and its score on episodes that played no part in the choice."""
+
+    step: Counter
+    score: Score
 
 
 class Record(Versioned):
@@ -47,8 +54,12 @@ class Record(Versioned):
     """The `eval.stop_at` that an evaluation has reached."""
     first_budget: Counter | None = None
     """The `steps` that the run began with."""
+    time_budget: Seconds | None = None
+    """The `time` that the run was given in place of `steps`."""
     levels: Levels | None = None
     """Known from the first evaluation on."""
+    result: ChosenPolicy | None = None
+    """Known once the run has ended with an evaluation."""
     label: str | None = None
     data_sha256: str | None = None
     env: str
@@ -161,8 +172,9 @@ class RunDirectory:
         leftovers = sum(file.lstat().st_size for path in self._leftovers() for file in path.glob("*"))
         return shutil.disk_usage(self._nearest_existing()).free + self.checkpoints.bytes_on_disk() + leftovers
 
-    def write_config(self, config: Config) -> None:
-        write_atomically(self.config, to_yaml(config.model_dump(mode="json")).encode())
+    def write_config(self, config: Config, directives: dict[str, Any] | None = None) -> None:
+        """`directives` are top-level entries that say how the file is to be read, and are no settings themselves."""
+        write_atomically(self.config, to_yaml(config.model_dump(mode="json") | (directives or {})).encode())
 
     def write_record(self, record: Record) -> None:
         # An environment's arguments may hold NaN or Infinity, which JSON has only as text.
