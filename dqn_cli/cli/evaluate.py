@@ -46,8 +46,8 @@ def command(
 
 
 def _describe(result: "Evaluation") -> dict[str, str]:
-    count, (low, high) = len(result.returns), result.ci95
-    interval = f"95% interval {low:,.2f} to {high:,.2f}" if count > 1 else "one episode gives no interval"
+    count, ends = len(result.returns), result.ci95
+    interval = f"95% interval {ends[0]:,.2f} to {ends[1]:,.2f}" if ends else f"no interval: {result.no_interval}"
     mean_length = sum(result.lengths) / count
     rows = {
         "Environment": result.env,

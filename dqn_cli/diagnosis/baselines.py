@@ -3,14 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 
-from dqn_cli.config.atari import STANDARD_PREPROCESSING, is_atari, variation
+from dqn_cli.config.atari import STANDARD_PREPROCESSING
 from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.core.experience import Episode
 from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import for_scoring
 from dqn_cli.envs.ids import find_registration, is_vector, rom_name
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
-from dqn_cli.evaluation.statistics import random_and_human_scores
+from dqn_cli.evaluation.statistics import is_scored_as_published, random_and_human_scores
 from dqn_cli.runs.levels import Levels, Score
 
 MIN_EPISODES, ENOUGH_EPISODES, MAX_EPISODES = 5, 30, 200
@@ -29,7 +29,7 @@ def measure_levels(config: Config, cancelled: Callable[[], bool] = lambda: False
 
 def _is_standard_game(env: EnvConfig) -> bool:
     is_whole = (env.max_episode_steps or 0) >= STANDARD_PREPROCESSING["max_episode_steps"]
-    return is_atari(env.id) and is_whole and not env.wrappers and not any(variation(env).values())
+    return is_whole and is_scored_as_published(env)
 
 
 def _reward_threshold(env: EnvConfig) -> float | None:

@@ -6,14 +6,17 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
+from dqn_cli.config.atari import is_atari, variation
+from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.experience import Episode
+from dqn_cli.evaluation.intervals import t_critical_95
 
 _REFERENCE_SCORES = Path(__file__).with_name("atari_human_random.csv")
-
-
-def spread(scores: Sequence[float]) -> float:
-    """The sample standard deviation; 0 for a single score."""
-    return statistics.stdev(scores) if len(scores) > 1 else 0.0
+# Gymnasium's wrappers that change only what the agent sees.
+_OBSERVATION_WRAPPERS = (
+    *("DelayObservation", "DtypeObservation", "FlattenObservation", "FrameStackObservation", "GrayscaleObservation"),
+    *("RescaleObservation", "ReshapeObservation", "ResizeObservation", "TimeAwareObservation"),
+)
 
 
 def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
@@ -22,21 +25,18 @@ def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
     return {key: statistics.fmean(episode.info[key] for episode in episodes if key in episode.info) for key in keys}
 
 
-def interval_95(scores: Sequence[float]) -> tuple[float, float]:
-    """Student's t interval for the mean. A single score has none, and stands for both ends."""
-    return interval_around(statistics.fmean(scores), spread(scores), len(scores))
-
-
 def interval_around(mean: float, std: float, count: int) -> tuple[float, float]:
     half_width = t_critical_95(count - 1) * std / math.sqrt(count) if count > 1 else 0
     return mean - half_width, mean + half_width
 
 
-def t_critical_95(degrees: int) -> float:
-    """The t with P(|T| < t) = 0.95."""
-    from scipy.special import stdtrit
+def is_scored_as_published(env: EnvConfig) -> bool:
+    """Whether it is an Atari game whose score is the game's own, in the mode that the human and random scores are of.
 
-    return float(stdtrit(degrees, 0.975))
+    A wrapper may change the rewards or end the game early, and only a few are known not to.
+    """
+    keeps_score = all(wrapper.id in _OBSERVATION_WRAPPERS for wrapper in env.wrappers)
+    return is_atari(env.id) and keeps_score and not any(variation(env.for_evaluation()).values())
 
 
 def human_normalized(rom: str, score: float) -> float | None:

@@ -14,11 +14,16 @@ class Score(BaseModel, frozen=True):
     mean: Finite
     std: Annotated[Finite, Field(ge=0)] = 0.0
     episodes: Annotated[Counter, Field(ge=1)] = 1
+    lowest: Finite | None = None
+    highest: Finite | None = None
+    """The extremes narrow the interval. A row of evaluations.csv does not have them."""
 
     @classmethod
     def of(cls, returns: Sequence[float]) -> "Score":
         std = statistics.stdev(returns) if len(returns) > 1 else 0.0
-        return cls(mean=statistics.fmean(returns), std=std, episodes=len(returns))
+        return cls(
+            mean=statistics.fmean(returns), std=std, episodes=len(returns), lowest=min(returns), highest=max(returns)
+        )
 
     @property
     def standard_error(self) -> float:

@@ -13,8 +13,9 @@ from toy_envs import Counter
 from dqn_cli.core.seeding import Stream
 from dqn_cli.envs import factory
 from dqn_cli.evaluation import progress
+from dqn_cli.evaluation.intervals import t_critical_95
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
-from dqn_cli.evaluation.statistics import human_normalized, interval_95, spread, t_critical_95
+from dqn_cli.evaluation.statistics import human_normalized
 from dqn_cli.runs.policy_file import read_policy, write_policy
 
 
@@ -104,10 +105,7 @@ def test_critical_values_match_the_t_table(degrees, t):
     assert t_critical_95(degrees) == pytest.approx(t, abs=1e-3)
 
 
-def test_statistics_by_hand():
-    assert spread([1, 2, 3]) == 1
-    assert interval_95([1, 2, 3]) == pytest.approx((2 - 2.484, 2 + 2.484), abs=1e-3)
-    assert (spread([4]), interval_95([4])) == (0, (4, 4))
+def test_human_normalised_scores_by_hand():
     assert [human_normalized("pong", score) for score in (-20.7, 14.6)] == pytest.approx([0, 1])
     assert human_normalized("tetris", 5) is None
 
