@@ -9,9 +9,12 @@ import typer
 from dqn_cli.cli.shared import Checkpoint, TrustCode
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_overrides
-from dqn_cli.core.errors import InputError, missing_extra
-from dqn_cli.core.files import check_writable
+from dqn_cli.core.errors import missing_extra
 from dqn_cli.core.messages import say, table
+from dqn_cli.core.outputs import Kind, Output
+
+# A model's first two fields are the format's version and the producer's name.
+ONNX_MODEL = Kind("an ONNX model", rb"\A\x08[\x01-\x7f]\x12")
 
 
 def command(
@@ -25,9 +28,7 @@ def command(
     """Write a policy as an ONNX model that takes the environment's observations, and check it."""
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
         raise missing_extra("dqn export", "onnx")
-    if onnx.suffix == ".safetensors":
-        raise InputError(f"--onnx {onnx}: that is the name of a policy file. End it in .onnx.")
-    check_writable(onnx, "--onnx")
+    output = Output(onnx, "--onnx", ONNX_MODEL)
 
     from dqn_cli.evaluation.export import export_onnx
     from dqn_cli.evaluation.loading import open_policy
@@ -35,7 +36,7 @@ def command(
     with results_only():
         policy = open_policy(checkpoint, read_overrides(overrides or ()), "cpu", trust_code, with_env=False)
         say(f"Exporting {policy.path}, from step {policy.step:,}.")
-        difference = export_onnx(policy.network, onnx)
+        difference = export_onnx(policy.network, output)
     spec, network = policy.network.spec, policy.config.network
     inputs = {
         f"Input {part.name}": f"{part.space_dtype} {_shape((spec.frame_stack,) * spec.is_stacked(part) + part.shape)}"

@@ -33,7 +33,7 @@ def command(
     if fps is not None and not 0.1 <= fps <= 10_000:
         raise InputError(f"--fps should be between 0.1 and 10,000, not {fps:g}.")
 
-    from dqn_cli.evaluation.video import check_video_path
+    from dqn_cli.evaluation.video import video_output
     from dqn_cli.evaluation.window import require_display
 
     # With neither flag, a window is what `play` means.
@@ -42,8 +42,7 @@ def command(
         require_display()
     else:
         draw_off_screen()
-    if video:
-        check_video_path(video)
+    output = video_output(video) if video else None
 
     from dqn_cli.evaluation.loading import open_policy
     from dqn_cli.evaluation.watching import watch
@@ -68,7 +67,7 @@ def command(
                 episodes=episodes,
                 seed=seed,
                 render=render,
-                video=video,
+                video=output,
                 fps=fps,
                 on_episode=report,
                 cancelled=stop.is_made,

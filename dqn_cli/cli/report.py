@@ -9,8 +9,10 @@ import typer
 from dqn_cli.cli.shared import AsJson, TrustCode, draw_off_screen, print_json
 from dqn_cli.cli.streams import results_only
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.files import check_writable, write_atomically
 from dqn_cli.core.messages import say, show
+from dqn_cli.core.outputs import Kind, Output
+
+REPORT = Kind("a report of dqn's", rb"\A<!doctype html>.*: dqn report</title>", (".html", ".htm"))
 
 
 def command(
@@ -23,8 +25,6 @@ def command(
     from dqn_cli.runs import zoo
     from dqn_cli.runs.directory import RunDirectory, newest_run
 
-    if out and out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out {out}: the name must end in .html.")
     directory = RunDirectory(run) if run else newest_run()
     if (record := directory.read_record()) is None:
         if run and zoo.has_prefix(run):
@@ -33,7 +33,7 @@ def command(
             raise InputError(f"{directory.path} is a folder of runs. Name one of them; `dqn list` shows them.")
         raise InputError(f"{directory.path} holds no run, or its run.json is damaged. `dqn list` shows the runs.")
     out = out or directory.path / "report.html"
-    check_writable(out, "--out")
+    output = Output(out, "--out", REPORT)
     draw_off_screen()
 
     from dqn_cli.cli.train_text import verdict
@@ -42,7 +42,7 @@ def command(
 
     with results_only():
         report = make_report(directory, record, trust_code)
-    write_atomically(out, report.page.encode())
+    output.write(report.page.encode())
     say(f"Wrote {out}.")
     if not as_json:
         show(verdict(report.run, report.findings))

@@ -154,6 +154,21 @@ def stop_signals(owns_process: bool = True) -> Iterator[StopRequest]:
         yield request
 
 
+@contextmanager
+def raising_on_stop() -> Iterator[None]:
+    """A signal that would end the process outright raises `Stopped`, so that the block can clean up."""
+
+    def stop(number: int, frame: FrameType | None) -> NoReturn:
+        raise Stopped(128 + number)
+
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in STOP_SIGNALS:
+                if signal.getsignal(number) == signal.SIG_DFL:
+                    stack.callback(signal.signal, number, signal.signal(number, stop))
+        yield
+
+
 def _signal_main_thread(number: int) -> None:
     """In a way that wakes it from a sleep."""
     if sys.platform == "win32":

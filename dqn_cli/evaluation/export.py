@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -14,9 +13,9 @@ import torch
 from torch import Tensor, nn
 
 from dqn_cli.core.actions import ContinuousActions, DiscreteActions, FactoredActions
-from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.errors import RunError
 from dqn_cli.core.experience import Array
-from dqn_cli.core.files import write_atomically
+from dqn_cli.core.outputs import Output
 from dqn_cli.core.spec import Part
 from dqn_cli.networks.inputs import Vector
 from dqn_cli.networks.network import QNetwork
@@ -30,7 +29,7 @@ CHECKED_BATCHES = (1, 33)
 TOLERANCE = 1e-3
 
 
-def export_onnx(network: QNetwork, path: Path) -> float:
+def export_onnx(network: QNetwork, output: Output) -> float:
     """Returns the largest difference in Q-values that the check saw."""
     rng = np.random.default_rng(0)
     inputs = _model_inputs(network, *_made_up(network, 3, rng))
@@ -56,10 +55,7 @@ def export_onnx(network: QNetwork, path: Path) -> float:
         del node.metadata_props[:]
     content = model.SerializeToString()
     difference = max(_compare(network, content, *_made_up(network, size, rng)) for size in CHECKED_BATCHES)
-    try:
-        write_atomically(path, content)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+    output.write(content)
     return difference
 
 

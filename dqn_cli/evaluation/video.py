@@ -8,8 +8,7 @@ from pathlib import Path
 
 import imageio_ffmpeg
 
-from dqn_cli.core.errors import InputError, RunError
-from dqn_cli.core.files import check_writable, replacing
+from dqn_cli.core.outputs import Kind, Output
 
 _ENCODINGS = {
     ".mp4": "-f mp4 -c:v libx264 -preset veryfast -crf 20 -pix_fmt yuv420p -movflags +faststart",
@@ -18,24 +17,28 @@ _ENCODINGS = {
     # of over 50 frames a second down to 10.
     ".gif": "-f gif -fpsmax 50 -vf split[a][b];[a]palettegen=stats_mode=single[p];[b][p]paletteuse=new=1:dither=none",
 }
+_VIDEO = Kind("a video", rb"\A(....ftyp|\x1a\x45\xdf\xa3|GIF8)", tuple(_ENCODINGS))
 
 
-def check_video_path(path: Path) -> None:
-    if path.suffix.lower() not in _ENCODINGS:
-        raise InputError(f"--video {path}: the name must end in one of {', '.join(_ENCODINGS)}.")
-    check_writable(path, "--video")
+def video_output(path: Path) -> Output:
+    return Output(path, "--video", _VIDEO)
 
 
 @contextmanager
-def recording(path: Path, size: tuple[int, int], fps: float) -> Iterator[Callable[[bytes], object]]:
+def recording(video: Output, size: tuple[int, int], fps: float) -> Iterator[Callable[[bytes], object]]:
     """Yields a function that takes each frame's RGB bytes. The file appears only once it is whole."""
     source = f"-y -loglevel error -f rawvideo -pix_fmt rgb24 -s {size[0]}x{size[1]} -framerate {fps} -i pipe:0"
-    with replacing(path) as scratch, tempfile.TemporaryFile() as log:
+    with video.writing() as scratch, tempfile.TemporaryFile() as log:
         # `file:` stops ffmpeg reading a name as an option or a URL.
-        arguments = [*source.split(), *_ENCODINGS[path.suffix.lower()].split(), f"file:{scratch}"]
-        # In its own session it is spared a Ctrl-C, and can finish the file.
+        arguments = [*source.split(), *_ENCODINGS[scratch.suffix.lower()].split(), f"file:{scratch}"]
+        # In its own session it is spared a Ctrl-C, and can finish the file. With SIGXFSZ still ignored, it reports a
+        # limit on a file's size and does not die of it.
         encoder = subprocess.Popen(
-            [imageio_ffmpeg.get_ffmpeg_exe(), *arguments], stdin=subprocess.PIPE, stderr=log, start_new_session=True
+            [imageio_ffmpeg.get_ffmpeg_exe(), *arguments],
+            stdin=subprocess.PIPE,
+            stderr=log,
+            start_new_session=True,
+            restore_signals=False,
         )
         assert encoder.stdin
         # A broken pipe means that ffmpeg has failed, and its log says why.
@@ -43,4 +46,6 @@ def recording(path: Path, size: tuple[int, int], fps: float) -> Iterator[Callabl
             yield encoder.stdin.write
         if encoder.wait():
             log.seek(0)
-            raise RunError(f"Could not write {path}: {log.read().decode(errors='replace').strip()[-300:]}")
+            # Each line ends in the cause, and the first is nearest to it. A disk that is full may hold no line.
+            first_line = log.readline().decode(errors="replace").strip()
+            raise video.failure(first_line.rpartition(": ")[2] or "ffmpeg failed")

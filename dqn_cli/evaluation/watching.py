@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Any
 
 import gymnasium
@@ -15,6 +14,7 @@ from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array, Episode
 from dqn_cli.core.messages import say
+from dqn_cli.core.outputs import Output
 from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import for_scoring
 from dqn_cli.envs.gym import GymEnvs
@@ -36,7 +36,7 @@ def watch(
     episodes: int,
     seed: int,
     render: bool,
-    video: Path | None,
+    video: Output | None,
     fps: float | None,
     on_episode: Callable[[int, Episode], object],
     cancelled: Callable[[], bool],

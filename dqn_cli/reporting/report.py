@@ -20,6 +20,7 @@ from dqn_cli.diagnosis.history import History
 from dqn_cli.diagnosis.verdict import describe_levels, describe_score
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.evaluation.loading import open_policy
+from dqn_cli.evaluation.video import video_output
 from dqn_cli.evaluation.watching import watch
 from dqn_cli.reporting.charts import charts
 from dqn_cli.reporting.recipe import differing_settings
@@ -93,7 +94,7 @@ def _clip(directory: RunDirectory, config: Config, trust_code: bool) -> tuple[by
                 episodes=CLIP_EPISODES,
                 seed=0,
                 render=False,
-                video=video,
+                video=video_output(video),
                 fps=None,
                 on_episode=lambda *_: None,
                 cancelled=lambda: next(frames) >= CLIP_FRAMES,

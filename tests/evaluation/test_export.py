@@ -77,7 +77,3 @@ def test_a_model_that_differs_is_not_written(dqn, cartpole_run, monkeypatch):
 def test_a_missing_extra_prints_the_command_that_installs_it(dqn, cartpole_run, monkeypatch):
     monkeypatch.setattr(export_command, "find_spec", lambda name: name != "onnx" and importlib.util.find_spec(name))
     assert "pip install 'dqn-cli[onnx]'" in dqn("export", "--checkpoint", cartpole_run, "--onnx", "a.onnx").refusal
-
-
-def test_a_policy_file_is_not_overwritten(dqn, cartpole_run):
-    assert "End it in .onnx" in dqn("export", "--onnx", cartpole_run / "best.safetensors").refusal

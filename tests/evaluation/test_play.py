@@ -9,7 +9,7 @@ from helpers import CONTINUOUS, QUICK, choices, sets, spawn
 from dqn_cli.core.errors import RunError
 from dqn_cli.evaluation import picture
 from dqn_cli.evaluation.picture import Moment, Painter
-from dqn_cli.evaluation.video import recording
+from dqn_cli.evaluation.video import recording, video_output
 from dqn_cli.evaluation.window import Window
 
 
@@ -64,11 +64,11 @@ def test_bad_requests_are_refused(dqn, cartpole_run):
 
 
 def test_a_failed_encoding_leaves_the_old_file_alone():
-    Path("a.mp4").write_text("old")
+    Path("a.mp4").write_text("    ftyp old")
     # H.264 cannot take an odd width.
-    with pytest.raises(RunError, match="Could not write"), recording(Path("a.mp4"), (3, 3), 10) as record:
+    with pytest.raises(RunError, match="Could not write"), recording(video_output(Path("a.mp4")), (3, 3), 10) as record:
         record(bytes(27))
-    assert [(file.name, file.read_text()) for file in Path().iterdir()] == [("a.mp4", "old")]
+    assert [(file.name, file.read_text()) for file in Path().iterdir()] == [("a.mp4", "    ftyp old")]
 
 
 @pytest.mark.parametrize("num_actions", [3, 18, 500])
