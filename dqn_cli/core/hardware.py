@@ -34,17 +34,21 @@ def physical_cores() -> int:
     return psutil.cpu_count(logical=False) or usable_cores()
 
 
+def total_memory_bytes() -> int:
+    """The machine's memory, cut down to any cgroup limit. It does not vary from one moment to the next."""
+    total: int = psutil.virtual_memory().total
+    return min([total, *(limit for _, limit in _memory_limits())])
+
+
 def available_memory_bytes() -> int:
     """The memory that the machine has to spare, cut down to the room under any cgroup limit."""
     available: int = psutil.virtual_memory().available
-    for group in _cgroups("memory"):
-        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
-        if limit and limit[0].isdigit():
-            words = _words(group / "memory.stat")
-            usage = dict(zip(words[::2], words[1::2], strict=False))
-            # The group's page cache is not counted as used: the kernel gives it up on demand.
-            used = int(usage.get("anon") or usage.get("total_rss") or 0)
-            available = min(available, max(int(limit[0]) - used, 0))
+    for group, limit in _memory_limits():
+        words = _words(group / "memory.stat")
+        usage = dict(zip(words[::2], words[1::2], strict=False))
+        # The group's page cache is not counted as used: the kernel gives it up on demand.
+        used = int(usage.get("anon") or usage.get("total_rss") or 0)
+        available = min(available, max(limit - used, 0))
     return available
 
 
@@ -63,6 +67,13 @@ def processor_name() -> str:
         if line.startswith("model name"):
             return line.partition(":")[2].strip()
     return platform.processor() or platform.machine()
+
+
+def _memory_limits() -> Iterator[tuple[Path, int]]:
+    for group in _cgroups("memory"):
+        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            yield group, int(limit[0])
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

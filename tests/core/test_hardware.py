@@ -30,6 +30,7 @@ def test_version_2_limits_of_an_enclosing_cgroup_count(cgroups):
     job = {"job/memory.max": "1000", "job/memory.stat": "anon 300\nfile 600", "job/cpu.max": "50000 100000"}
     cgroups("0::/job/step", job | {"job/step/memory.max": "max", "job/step/cpu.max": "max 100000"})
     assert (hardware.available_memory_bytes(), hardware.usable_cores()) == (700, 1)
+    assert hardware.total_memory_bytes() == 1000
 
 
 def test_version_1_limits_count(cgroups):
