@@ -37,7 +37,7 @@ def command(
     draw_off_screen()
 
     from dqn_cli.cli.train_text import verdict
-    from dqn_cli.evaluation.statistics import interval_around
+    from dqn_cli.evaluation.intervals import score_interval
     from dqn_cli.reporting.report import make_report
 
     with results_only():
@@ -55,7 +55,7 @@ def command(
             "status": report.status,
             "steps": report.run.record.step,
             "score": score and score.mean,
-            "ci95": score and interval_around(score.mean, score.std, score.episodes),
+            "ci95": score and score_interval(score, levels.random).ends,
             "random_score": levels.random and levels.random.mean,
             "findings": list(map(asdict, report.findings)),
         }
