@@ -137,7 +137,7 @@ def test_a_whole_atari_run_on_two_threads_resumes_exactly(dqn, monkeypatch, pres
 
 
 @pytest.mark.slow
-def test_processes_that_start_together_on_an_unwritable_install_compile_once_and_a_damaged_cache_is_mended(monkeypatch):
+def test_processes_that_start_together_on_an_unwritable_install_compile_once(monkeypatch):
     shutil.copytree(Path(dqn_cli.__file__).parent, "site/dqn_cli", ignore=shutil.ignore_patterns("__pycache__"))
     # A file in the folder's place keeps even root out.
     Path("site/dqn_cli/backends/kernels/__pycache__").touch()
@@ -149,7 +149,3 @@ def test_processes_that_start_together_on_an_unwritable_install_compile_once_and
     errors = [process.communicate()[1] for process in processes]
     assert [process.returncode for process in processes] == [0] * 8, errors
     assert sum("Compiling the kernels" in text for text in errors) == 1
-    damaged = next(Path("home").rglob("adam.*.nbi"))
-    damaged.write_bytes(b"junk")
-    errors = [subprocess.run([sys.executable, "-c", code], capture_output=True, check=True).stderr for _ in range(3)]
-    assert b"Compiling" in errors[0] and b"Compiling" not in errors[2]

@@ -1,7 +1,7 @@
 """Declaring kernels, compiling them for this processor, and keeping the result."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
@@ -11,12 +11,14 @@ import numba
 from filelock import FileLock
 from numba.core import event
 
+from dqn_cli.core.files import write_atomically
 from dqn_cli.core.messages import say
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Kernel = Callable[[int, int], None]
 """Takes the address of its job, and which part of it to do."""
 
+_SIGNATURE = "void(int64, int64)"
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _KERNELS: list[Kernel] = []
 # The holder of the lock may have been suspended.
@@ -42,10 +44,10 @@ def helper(function: Function) -> Function:
 @cache
 def compiled_kernels() -> dict[Kernel, Any]:
     """Numba keeps them beside the source, or else in the user's cache folder, with an entry for each processor."""
-    sources = b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py")))
+    sources = _digest(Path(__file__).parent.glob("*.py"))
     for function in _KERNELS:
         # Numba notices a change only in a kernel's own file. The name is part of its key.
-        function.__qualname__ = f"{function.__name__}_{hashlib.sha256(sources).hexdigest()[:8]}"
+        function.__qualname__ = f"{function.__name__}_{sources[:8].decode()}"
     with ExitStack() as stack:
         folder = _cache_folder()
         if folder:
@@ -65,14 +67,28 @@ def _cache_folder() -> Path | None:
 
 def _compile(function: Kernel, folder: Path | None) -> Any:
     if folder:
-        # A full disk or a damaged cache must not cost a run. A real fault comes again below.
+        # A full disk must not cost a run. A real fault comes again below.
         with suppress(Exception):
-            return numba.cfunc("void(int64, int64)", cache=True, **_OPTIONS)(function)
-        # So that the next run keeps a good copy.
-        with suppress(OSError):
-            for path in folder.glob(f"*.{function.__qualname__}-*.nb[ic]"):
-                path.unlink()
-    return numba.cfunc("void(int64, int64)", **_OPTIONS)(function)
+            return _load_or_compile(function, folder)
+    return numba.cfunc(_SIGNATURE, **_OPTIONS)(function)
+
+
+def _load_or_compile(function: Kernel, folder: Path) -> Any:
+    """Numba runs whatever machine code it finds in its cache, so files that fail their checksum are deleted first."""
+    pattern, checksum = f"*.{function.__qualname__}-*.nb[ic]", folder / f"{function.__qualname__}.sha256"
+    if not (checksum.exists() and checksum.read_bytes() == _digest(folder.glob(pattern))):
+        for path in folder.glob(pattern):
+            path.unlink()
+    compiled = numba.cfunc(_SIGNATURE, cache=True, **_OPTIONS)(function)
+    if not compiled.cache_hits:
+        write_atomically(checksum, _digest(folder.glob(pattern)))
+    return compiled
+
+
+def _digest(paths: Iterable[Path]) -> bytes:
+    return (
+        hashlib.sha256(b"".join(path.name.encode() + path.read_bytes() for path in sorted(paths))).hexdigest().encode()
+    )
 
 
 class _Announcer(event.Listener):  # type: ignore[misc]
