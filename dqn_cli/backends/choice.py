@@ -1,5 +1,7 @@
 """What `backend`, `device`, `precision` and `threads` become on this machine."""
 
+import re
+
 import torch
 
 from dqn_cli.backends.compiled.backend import CompiledBackend
@@ -10,6 +12,7 @@ from dqn_cli.backends.threaded import ThreadedBackend
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import say
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.networks.network import count_parameters
 
@@ -24,15 +27,22 @@ BACKENDS: dict[str, type[EagerBackend]] = {
 MAX_AUTO_THREADS = 8
 # An estimate: below this, a CPU has done the update before a GPU's kernels are launched.
 MIN_PARAMETERS_FOR_GPU = 1_000_000
+# The CPU's faster back ends use private parts of torch. Add a release once tests/backends passes with it.
+TESTED_TORCH = ("2.11", "2.12", "2.13", "2.14")
 
 
 def choose_compute(config: Config, spec: EnvSpec) -> Compute:
-    network, device, names = config.network, _faster_device(config, spec), list(BACKENDS)
-    if config.backend != "auto":
-        candidates = names[names.index(config.backend) :]
-    else:
-        candidates = [name for name in names if name != "compiled" or not _torch_is_faster(config, device)]
-    backend = next(name for name in candidates if BACKENDS[name].supports(config, spec, device))
+    network, device = config.network, choose_device(config.device)
+    if config.device == "auto" and device.type != "cpu" and not gains_from_gpu(config, spec):
+        device = torch.device("cpu")
+    backend = _fastest_backend(config, spec, device)
+    # Graphs need no list, since each run checks them against `eager`.
+    if backend not in ("eager", "cuda_graph") and not _torch_is_tested():
+        say(
+            f"Using the slower eager back end, because {backend} was not tested with torch {torch.__version__}. "
+            f'For full speed: pip install "torch=={TESTED_TORCH[-1]}.*"'
+        )
+        backend = "eager"
     if config.precision == "auto":
         gains = network.is_large and not network.has_custom_torso and backend != "compiled"
         bfloat16 = gains and has_native_bfloat16(device)
@@ -49,22 +59,42 @@ def choose_compute(config: Config, spec: EnvSpec) -> Compute:
     return Compute(device, bfloat16, min(threads, hardware.usable_cores()), backend)
 
 
+def gains_from_gpu(config: Config, spec: EnvSpec) -> bool:
+    """Whether `device: auto` takes a GPU that is there."""
+    if config.backend == "cuda_graph" or count_parameters(config.network, spec) >= MIN_PARAMETERS_FOR_GPU:
+        return True
+    is_compiled = _torch_is_tested() and _fastest_backend(config, spec, torch.device("cpu")) == "compiled"
+    return config.network.is_large and not is_compiled
+
+
+def _fastest_backend(config: Config, spec: EnvSpec, device: torch.device) -> str:
+    names = list(BACKENDS)
+    if config.backend != "auto":
+        candidates = names[names.index(config.backend) :]
+    else:
+        candidates = [name for name in names if name != "compiled" or not _torch_is_faster(config, device)]
+    return next(name for name in candidates if BACKENDS[name].supports(config, spec, device))
+
+
+def _torch_is_tested() -> bool:
+    """A nightly build, such as 2.13.0.dev20260501, is not its release."""
+    release = re.fullmatch(r"(\d+\.\d+)\.\d+(\.post\d+)?(\+.*)?", torch.__version__)
+    return release is not None and release[1] in TESTED_TORCH
+
+
 def _torch_is_faster(config: Config, device: torch.device) -> bool:
-    """Than the compiled kernels, which have only float32, and leave the grid torso's convolutions on one thread."""
+    """Whether PyTorch beats the compiled kernels, which are float32 only and run the grid torso on one thread."""
     if config.network.torso == "nature":
         return config.precision == "auto" and has_native_bfloat16(device)
     return config.network.torso == "grid" and config.threads not in ("auto", 1)
 
 
-def _faster_device(config: Config, spec: EnvSpec) -> torch.device:
-    device, network = choose_device(config.device), config.network
-    if config.device != "auto" or device.type == "cpu" or config.backend == "cuda_graph" or network.is_large:
-        return device
-    return device if count_parameters(network, spec) >= MIN_PARAMETERS_FOR_GPU else torch.device("cpu")
-
-
 def require_cuda_for_graphs(config: Config, compute: Compute) -> None:
     """For training only. A policy that was trained on graphs is evaluated on any device."""
     if config.backend == "cuda_graph" and compute.device.type != CudaGraphBackend.DEVICE_TYPE:
-        cause = f"torch {torch.__version__} finds none" if config.device == "auto" else f"the device is {config.device}"
+        cause = (
+            f"torch {torch.__version__} finds none that it can use"
+            if config.device == "auto"
+            else f"the device is {config.device}"
+        )
         raise InputError(f"The cuda_graph back end needs a CUDA GPU, but {cause}. Use --set backend=auto.")

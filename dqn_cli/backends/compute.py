@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,11 +13,13 @@ import torch
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import say
 
 # By default, cuDNN rounds float32 to the 10 bits of TF32, and may add in any order. cuBLAS needs no
 # CUBLAS_WORKSPACE_CONFIG, as torch gives each stream a workspace of its own.
 _EXACT_CUDA_SETTINGS = (
     (torch.backends.cudnn.conv, "fp32_precision", "ieee"),  # type: ignore[attr-defined]
+    (torch.backends.cudnn.rnn, "fp32_precision", "ieee"),
     (torch.backends.cuda.matmul, "fp32_precision", "ieee"),
     (torch.backends.cudnn, "deterministic", True),
     (torch.backends.cudnn, "benchmark", False),
@@ -41,21 +45,53 @@ class Compute:
 
 
 def choose_device(name: str) -> torch.device:
-    if name == "auto":
-        name = "cuda" if torch.cuda.is_available() else "cpu"
-    device = torch.device(name)
+    """`auto` is CUDA if torch can use it."""
+    device = torch.device(name if name != "auto" else "cuda" if torch.cuda.is_available() else "cpu")
     if device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count():
         found = f"finds {torch.cuda.device_count() or 'no'} CUDA GPU(s)"
         raise InputError(f"The device is {name}, but torch {torch.__version__} {found}. Use --device auto.")
+    if device.type == "cuda" and (fault := _why_unusable(device)):
+        if name != "auto":
+            raise InputError(
+                f"The device is {name}, but {fault}. Install a torch that supports it, or use --device cpu."
+            )
+        say(f"Using the CPU, because {fault}.")
+        return torch.device("cpu")
     if device.type == "mps" and not torch.backends.mps.is_available():
         raise InputError("The device is mps, but torch finds no Apple GPU. Use --device auto.")
     return device
 
 
+def _why_unusable(gpu: torch.device) -> str | None:
+    """Torch calls a GPU available even if it has no code for it, and fails only at the first operation."""
+    try:
+        # Torch's own warning about such a GPU fills a screen.
+        with warnings.catch_warnings(action="ignore"):
+            capability, builds = torch.cuda.get_device_capability(gpu), torch.cuda.get_arch_list()
+    except RuntimeError as error:
+        reason = str(error).strip().partition("\n")[0].rstrip(".")
+        return f"CUDA did not start ({reason})"
+    # A build for AMD's GPUs names none of these.
+    targets = [match for build in builds if (match := re.fullmatch(r"(sm|compute)_(\d+)(\d)([a-z]?)", build))]
+    if not targets or any(_runs_on(target, capability) for target in targets):
+        return None
+    return (
+        f"torch {torch.__version__} was not built for this GPU, whose compute capability is "
+        f"{capability[0]}.{capability[1]} (it has {', '.join(builds)})"
+    )
+
+
+def _runs_on(target: re.Match[str], capability: tuple[int, int]) -> bool:
+    """Machine code (sm_80) runs on later GPUs of its generation, PTX (compute_80) on all later ones, sm_90a on one."""
+    kind, major, minor, suffix = target.groups()
+    built_for = (int(major), int(minor))
+    if suffix == "a":
+        return capability == built_for
+    return capability >= built_for and (capability[0] == built_for[0] or (kind == "compute" and not suffix))
+
+
 def has_native_bfloat16(device: torch.device) -> bool:
-    """Emulated bfloat16 works too, but is several times slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.get_device_capability(device) >= (8, 0)
+    """Emulated bfloat16 is several times slower than float32. GPUs are left out: it has never been run on one."""
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

@@ -36,26 +36,81 @@ JOB = (
 
 @pytest.fixture
 def _a_gpu_is_seen(monkeypatch):
+    show_gpu(monkeypatch, (9, 0), ["sm_75", "sm_90"])
+
+
+def show_gpu(monkeypatch, capability, builds):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: builds)
 
 
 @pytest.mark.usefixtures("_a_gpu_is_seen")
 @pytest.mark.parametrize(
     ("spec", "settings", "expected"),
     [
-        (VECTOR, (), ("cpu", "compiled")),
-        (VECTOR, ("network.hidden=[1024, 1024]",), ("cuda", "eager")),
-        (VECTOR, ("device=cuda",), ("cuda", "eager")),
-        (VECTOR, ("backend=cuda_graph",), ("cuda", "cuda_graph")),
-        (PIXELS, ("network.torso=pooled",), ("cuda", "eager")),
-        (PIXELS, ("network.torso=impala", "backend=cuda_graph"), ("cuda", "cuda_graph")),
+        (VECTOR, (), ("cpu", "compiled", "fp32")),
+        (VECTOR, ("network.hidden=[1024, 1024]",), ("cuda", "eager", "fp32")),
+        (VECTOR, ("device=cuda",), ("cuda", "eager", "fp32")),
+        (VECTOR, ("backend=cuda_graph",), ("cuda", "cuda_graph", "fp32")),
+        (PIXELS, ("network.torso=pooled",), ("cpu", "compiled", "fp32")),
+        (PIXELS, ("network.torso=pooled", "device=cuda"), ("cuda", "eager", "fp32")),
+        (PIXELS, ("network={torso: pooled, memory: gru}",), ("cuda", "eager", "fp32")),
+        (PIXELS, ("env=ALE/Pong-v5", "network={torso: nature, hidden: [512]}"), ("cuda", "eager", "fp32")),
+        (PIXELS, ("network={torso: impala, hidden: [16]}",), ("cuda", "eager", "fp32")),
+        (PIXELS, ("network.torso=impala", "precision=bf16"), ("cuda", "eager", "bf16")),
+        (PIXELS, ("network.torso=impala", "backend=cuda_graph"), ("cuda", "cuda_graph", "fp32")),
     ],
 )
-def test_auto_keeps_small_mlps_on_the_cpu_and_never_takes_graphs(spec, settings, expected):
+def test_auto_takes_a_gpu_only_for_large_work_in_float32_and_without_graphs(spec, settings, expected):
     chosen = choose_compute(config_of(*settings), spec)
-    assert (chosen.device.type, chosen.backend) == expected
+    assert (chosen.device.type, chosen.backend, chosen.precision) == expected
+
+
+@pytest.mark.usefixtures("_a_gpu_is_seen")
+@pytest.mark.parametrize("preset", ["pong", "atari", "atari-100k"])
+def test_the_measured_presets_stay_on_the_cpu_beside_a_gpu(preset):
+    chosen = choose_compute(dqn_cli.load_config(preset), PIXELS)
+    assert (chosen.device.type, chosen.backend, chosen.precision) == ("cpu", "compiled", "fp32")
+
+
+@pytest.mark.parametrize(
+    ("capability", "builds", "device"),
+    [
+        ((6, 1), ["sm_75", "sm_80", "sm_120", "compute_120"], "cpu"),
+        ((12, 0), ["sm_50", "sm_90"], "cpu"),
+        ((8, 0), ["sm_75", "sm_86"], "cpu"),
+        ((10, 3), ["sm_100a", "compute_90a"], "cpu"),
+        ((6, 1), ["sm_60", "sm_70"], "cuda"),
+        ((8, 9), ["sm_80", "sm_90"], "cuda"),
+        ((12, 0), ["sm_90", "compute_90"], "cuda"),
+        ((9, 4), ["gfx90a", "gfx942"], "cuda"),
+    ],
+)
+def test_auto_takes_only_a_gpu_that_torch_was_built_for(monkeypatch, capsys, capability, builds, device):
+    show_gpu(monkeypatch, capability, builds)
+    assert choose_compute(config_of("network.torso=impala"), PIXELS).device.type == device
+    lines = capsys.readouterr().err.splitlines()
+    assert [f"{capability[0]}.{capability[1]}" in line for line in lines] == [True] * (device == "cpu")
+
+
+def test_with_an_unsupported_gpu_auto_trains_on_the_cpu_and_cuda_is_refused(dqn, monkeypatch):
+    show_gpu(monkeypatch, (6, 1), ["sm_75"])
+    command = ("train", "--steps", 8, "--run-dir", "run", *sets(*JOB, "backend=eager", "network.hidden=[1024, 1024]"))
+    assert "compute capability is 6.1" in dqn(*command, "--device", "cuda").refusal
+    assert dqn(*command).status == 0
+    assert json.loads(Path("run/run.json").read_text())["device"] == "cpu"
+
+
+@pytest.mark.usefixtures("_a_gpu_is_seen")
+def test_auto_takes_the_cpu_where_cuda_does_not_start(monkeypatch, capsys):
+    def fail(device):
+        raise RuntimeError("The NVIDIA driver on your system is too old.\nPlease update it.")
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", fail)
+    assert choose_compute(config_of("network.torso=impala"), PIXELS).device.type == "cpu"
+    assert "driver on your system is too old" in capsys.readouterr().err
 
 
 @pytest.mark.usefixtures("_a_gpu_is_seen")
@@ -171,7 +226,8 @@ def test_a_resume_on_such_kernels_says_that_it_is_not_exact(dqn, monkeypatch):
 
 def cuda_settings():
     cudnn = torch.backends.cudnn
-    return cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision, cudnn.deterministic, cudnn.benchmark
+    precisions = (each.fp32_precision for each in (cudnn.conv, cudnn.rnn, torch.backends.cuda.matmul))
+    return *precisions, cudnn.deterministic, cudnn.benchmark
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -197,7 +253,7 @@ def test_a_run_turns_tf32_off_and_gives_the_caller_their_settings_back(monkeypat
             dqn_cli.train(config, callbacks=[Spy()])
     else:
         dqn_cli.train(config, callbacks=[Spy()])
-    assert (seen, cuda_settings()) == ({("ieee", "ieee", True, False)}, before)
+    assert (seen, cuda_settings()) == ({("ieee", "ieee", "ieee", True, False)}, before)
     # Torch's older switch raises if the newer ones are left at odds with it.
     assert torch.backends.cudnn.allow_tf32
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from dqn_cli.backends.compiled.convolutions import image_features
+from dqn_cli.backends.compiled.convolutions import can_convolve, image_features
 from dqn_cli.backends.compiled.tape import Tape
 from dqn_cli.backends.compute import Compute
 from dqn_cli.backends.eager import DrawnNoise, EagerBackend, Objective, Sample, upload, upload_noise
@@ -20,6 +20,7 @@ from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.learning.loss import Loss
 from dqn_cli.networks.network import QNetwork
+from dqn_cli.networks.torsos import Torso
 
 SPARSE_TORSOS = ("pooled", "compact", "data_efficient", "nature")
 TORSOS = ("mlp", "grid", *SPARSE_TORSOS)
@@ -59,6 +60,9 @@ class CompiledBackend(EagerBackend):
                 has_background or network.torso == "pooled"
             ):
                 return False
+            with torch.device("meta"):
+                if spec.images and not can_convolve(Torso(network, spec, max_shift=0)):
+                    return False
         is_listed = network.torso in TORSOS and network.head in HEADS and config.learner.loss in LOSSES
         switches = network.model_dump(exclude_defaults=True) | config.learner.model_dump(exclude_defaults=True)
         can_run = device.type == "cpu" and config.precision != "bf16" and can_compile()

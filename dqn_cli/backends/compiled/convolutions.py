@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,19 @@ from dqn_cli.backends.kernels.memory import words
 from dqn_cli.backends.kernels.simd import LANES
 from dqn_cli.networks.inputs import Pixels
 from dqn_cli.networks.noise import Noise
-from dqn_cli.networks.torsos import AdaptiveMaxPool, CellBias, Flatten
+from dqn_cli.networks.torsos import AdaptiveMaxPool, CellBias, Flatten, Torso
 
 # Each part sums the gradients of its own images. Their number is fixed, since it decides the order of the sums.
 GRADIENT_PARTS = 4
+# The first stage compares a row of its patch with the background in one vector of bytes.
+MAX_FIRST_KERNEL = 16
+# The layers that one stage can stand for. Their subclasses may compute something else.
+_STAGES = {
+    (nn.Conv2d, *bias, *ending)
+    for bias in ((), (CellBias,))
+    for pool in (nn.MaxPool2d, AdaptiveMaxPool)
+    for ending in ((nn.ReLU,), (nn.ReLU, pool), (pool, nn.ReLU))
+}
 
 
 @dataclass
@@ -108,18 +118,51 @@ def image_features(pixels: Pixels, body: nn.Module, stacks: Tensor, noise: Noise
     return features
 
 
+def can_convolve(torso: Torso) -> bool:
+    """Whether the kernels were made for every layer that the torso's images go through."""
+    images = [encoder for encoder in torso.encoders if isinstance(encoder, Pixels)]
+    try:
+        for pixels, body in zip(images, torso.bodies, strict=False):
+            _blocks(body, pixels.shape[1:])
+    except NotImplementedError:
+        return False
+    return True
+
+
 def _blocks(body: nn.Module, sides: Sequence[int]) -> list[_Block]:
+    if type(body) is not nn.Sequential or type(body[-1]) is not Flatten:
+        raise NotImplementedError(f"The kernels take only a sequence of layers that ends with Flatten, not {body}.")
+    layers = list(body)[:-1]
+    starts = [index for index, layer in enumerate(layers) if index == 0 or type(layer) is nn.Conv2d]
     blocks: list[_Block] = []
-    for layer in body.children():
-        if isinstance(layer, nn.Conv2d):
-            blocks.append(_Block(layer, blocks[-1].sides if blocks else sides))
-        elif isinstance(layer, CellBias):
-            blocks[-1].cell_bias = layer
-        elif isinstance(layer, nn.MaxPool2d | AdaptiveMaxPool):
-            blocks[-1].pool = layer
-        else:
-            assert isinstance(layer, nn.ReLU | Flatten), "the back end's allow-list names only torsos made of these"
+    for start, end in pairwise([*starts, len(layers)]):
+        stage: dict[type, Any] = {type(layer): layer for layer in layers[start:end]}
+        if tuple(map(type, layers[start:end])) not in _STAGES or not _is_plain(stage[nn.Conv2d]):
+            raise NotImplementedError(f"The kernels were not made for {layers[start:end]}.")
+        pool = stage.get(nn.MaxPool2d, stage.get(AdaptiveMaxPool))
+        block = _Block(stage[nn.Conv2d], blocks[-1].sides if blocks else sides, stage.get(CellBias), pool)
+        if not blocks and (block.padding or pool or block.kernel > MAX_FIRST_KERNEL):
+            raise NotImplementedError(f"The kernels were not made to begin with {layers[start:end]}.")
+        if isinstance(pool, nn.MaxPool2d) and not _tiles(pool, block.conv_sides):
+            raise NotImplementedError(f"The kernels were not made for {pool}.")
+        blocks.append(block)
     return blocks
+
+
+def _is_plain(layer: nn.Conv2d) -> bool:
+    if isinstance(layer.padding, str) or layer.padding_mode != "zeros" or layer.bias is None:
+        return False
+    is_square = all(rows == columns for rows, columns in (layer.kernel_size, layer.stride, layer.padding))
+    return is_square and layer.groups == 1 and layer.dilation == (1, 1) and layer.padding < layer.kernel_size
+
+
+def _tiles(pool: nn.MaxPool2d, sides: Sequence[int]) -> bool:
+    """Whether every cell is in exactly one of the pool's windows."""
+    size, stride, padding, dilation = (
+        np.broadcast_to(each, 2) for each in (pool.kernel_size, pool.stride, pool.padding, pool.dilation)
+    )
+    leaves_none_out = pool.ceil_mode or not any(sides % size)
+    return leaves_none_out and all(stride == size) and not any(padding) and all(dilation == 1)
 
 
 def _whole_vectors(count: int) -> int:
