@@ -18,14 +18,12 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array, State, Step
 from dqn_cli.core.spec import EnvSpec, Part
 from dqn_cli.envs.action_log import ActionLog
-from dqn_cli.envs.ids import rom_name
+from dqn_cli.envs.ids import MULTIPLAYER_ROMS, rom_name
 
 FRAMES_PER_SECOND = 60
 # A seeded reset reloads the ROM, which costs about 200 steps, so a new log is begun only at the end of a game that
 # has made the old one this long. It trades training time against the time that a resume spends replaying.
 RESEED_AFTER_STEPS = 2_000
-# ALE lists these, but loading one ends the process: they have no one-player mode.
-_MULTIPLAYER_ONLY = frozenset({"combat", "joust", "maze_craze", "warlords"})
 
 
 class AtariEnvs:
@@ -155,7 +153,7 @@ def make_single_game(config: EnvConfig) -> gymnasium.Env[Any, Any]:
 
 def _playable_rom(config: EnvConfig) -> str:
     rom = rom_name(config.id)
-    if rom in _MULTIPLAYER_ONLY or roms.get_rom_path(rom) is None:
+    if rom in MULTIPLAYER_ROMS or roms.get_rom_path(rom) is None:
         raise InputError(f"{config.id} has no one-player mode in ALE. Choose another game.")
     return rom
 

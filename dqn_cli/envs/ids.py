@@ -1,6 +1,7 @@
 """Looking an id up, and finding the one that was meant."""
 
 import re
+import sys
 import warnings
 from difflib import get_close_matches
 from importlib.metadata import entry_points
@@ -18,6 +19,8 @@ from dqn_cli.core.errors import InputError
 
 gymnasium.register_envs(ale_py)
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+# ALE has these ROMs, but no ids for them: loading one ends the process.
+MULTIPLAYER_ROMS = frozenset({"combat", "joust", "maze_craze", "warlords"})
 # Gymnasium's registry keeps only the last of two files that register the same id.
 _registered_by: WeakKeyDictionary[ModuleType, dict[str, Registration]] = WeakKeyDictionary()
 
@@ -34,6 +37,8 @@ def find_registration(env_id: str) -> Registration:
         if is_file and name in own:
             return own[name]
         if is_file and name not in gymnasium.registry:
+            if cause := _cause(name):
+                raise InputError(f"There is no environment {name}. {cause}")
             if name.isidentifier() or not own:
                 return _of_class(env_id)
             raise InputError(f"{source} does not register {name}. Its ids are: {', '.join(own)}.")
@@ -41,7 +46,7 @@ def find_registration(env_id: str) -> Registration:
         _register_plugin(name.partition("/")[0])
     registration = gymnasium.registry.get(name)
     if registration is None:
-        raise InputError(f"There is no environment {name}. {_advice(name)}")
+        raise InputError(f"There is no environment {name}. {_cause(name) or _advice(name)}")
     if _runs_on_ale(registration) and not is_atari(env_id):
         raise InputError(f"{env_id} is not one of the two supported styles of Atari id. {_advice(name)}")
     return registration
@@ -90,6 +95,22 @@ def _stem(env_id: str) -> str:
     """The id without namespace, version, Atari variant, case or punctuation."""
     name = re.sub(r"noframeskip|deterministic|-ram|-v\d+$", "", env_id.rpartition("/")[2].lower())
     return re.sub(r"[\W_]", "", name)
+
+
+def _cause(name: str) -> str | None:
+    """Why Gymnasium does not have an id that exists elsewhere."""
+    # The old package has ids of a user's only if their code has imported it. Up to 0.23, they are in `env_specs`.
+    old = getattr(getattr(sys.modules.get("gym"), "envs", None), "registry", {})
+    old_ids = getattr(old, "env_specs", old)
+    if name in old_ids and not str(old_ids[name].entry_point).startswith(("gym.", "ale_py")):
+        return (
+            "It is registered only with the old package, gym, and dqn uses Gymnasium. Use a version that registers "
+            "with gymnasium, or wrap it with shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0 in a function of "
+            "your own, and name that as ./file.py:function."
+        )
+    if _stem(name) in map(_stem, MULTIPLAYER_ROMS):
+        return "That game is for two players or more, and ALE has no one-player mode of it. Choose another game."
+    return None
 
 
 def _advice(name: str) -> str:
