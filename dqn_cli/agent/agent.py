@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from dqn_cli.agent import logged
 from dqn_cli.agent.exploration import Explorer, Greedy, make_explorer
+from dqn_cli.agent.final_masks import FinalMasks
 from dqn_cli.agent.learner import LatePriorities, Learner, Watcher
 from dqn_cli.agent.memory import Memory
 from dqn_cli.agent.plugins.exploration import RuleExplorer
@@ -12,14 +13,18 @@ from dqn_cli.agent.plugins.sampling import PluginSampler
 from dqn_cli.agent.plugins.state import load_states, saved_states
 from dqn_cli.agent.probe import STATES, probe
 from dqn_cli.agent.self_check import checked_learner
+from dqn_cli.agent.support import GrowingSupport
 from dqn_cli.backends.compute import Compute, unrepeatable_kernels
 from dqn_cli.config.schema import Config
-from dqn_cli.core.experience import Array, Log, State, Step
+from dqn_cli.core.experience import Array, State, Step
+from dqn_cli.core.global_generators import seeded_globals
+from dqn_cli.core.logs import Log
 from dqn_cli.core.messages import say
 from dqn_cli.core.ranks import Ranks
 from dqn_cli.core.schedules import Every, Exponential, Linear
 from dqn_cli.core.seeding import Stream, generator
 from dqn_cli.core.spec import EnvSpec
+from dqn_cli.networks.heads import CategoricalHead
 from dqn_cli.networks.network import QNetwork, build_network
 from dqn_cli.networks.values import ActionValues
 from dqn_cli.replay.buffer import Replay
@@ -57,6 +62,8 @@ class Agent:
         if initial_weights:
             # These weights were learnt against the statistics that came with them.
             self.learner.calibration.freeze(network.parts_missing_from(initial_weights))
+        can_grow = isinstance(network.head, CategoricalHead) and network.head.can_grow
+        self._support = GrowingSupport(config, self.learner, ranks) if can_grow else None
         plugins = list(self.learner.extra_losses.terms) if self.learner.extra_losses else []
         rng = generator(seed, Stream.EXPLORATION, *ranks.seed_index)
         self._memory = Memory(network, config.env.num_envs)
@@ -66,6 +73,7 @@ class Agent:
         of_replay = logged.sized_for(config, log) if log and config.is_offline else config
         self._own_sampler = PluginSampler(of_replay, rng) if config.replay.sampler else None
         self.replay = (SequenceReplay if network.memory else Replay)(of_replay, spec, rng, self._own_sampler)
+        self._final_masks = FinalMasks(spec, config.env.num_envs) if spec.is_masked and not config.is_offline else None
         self._log = log
         self._kept = (
             logged.Kept(config, spec, log, self.replay, ranks) if log and config.data.use != "prefill" else None
@@ -106,6 +114,8 @@ class Agent:
 
     def act(self, observations: Array, step: int) -> Array:
         self.learner.calibration.observe(observations)
+        if self._final_masks:
+            self._final_masks.remember(observations)
         if not isinstance(self.replay, SequenceReplay):
             return self.explorer.act(self.learner.greedy, observations, step)
         self.replay.remember(self._memory.states)
@@ -125,7 +135,7 @@ class Agent:
 
     def observe(self, actions: Array, outcome: Step) -> None:
         self._take_late_priorities()
-        self.replay.add(actions, outcome)
+        self.replay.add(actions, self._final_masks.fill_in(outcome) if self._final_masks else outcome)
         self._end_episodes(outcome.restarted)
 
     def truncate(self, envs: NDArray[np.bool_], observations: Array) -> None:
@@ -176,6 +186,8 @@ class Agent:
                 drawn = self._kept.sample(steps, beta, n_step)
             else:
                 drawn = self.replay.sample(self._config.learner.batch_size, beta, len(steps), n_step)
+            if self._support and self._support.is_due(len(steps)):
+                self._support.widen(drawn.split(len(steps))[0], *self._reward_range())
             priorities = self.learner.update(drawn, steps, self.watcher)
             # Only now, when the device has these updates to get on with.
             self._take_late_priorities()
@@ -203,16 +215,21 @@ class Agent:
         values["lr"] = self.learner.optimizer.learning_rate.at(step)
         return values | ({"beta": self._beta.at(step)} if self._config.replay.prioritized else {})
 
+    @seeded_globals(0)
     def diagnostics(self) -> dict[str, float]:
         """What the findings go by, beyond the usual curves."""
-        rewards = (*self.replay.reward_range(), *self._first_replay.reward_range())
         health: dict[str, float] = {}
         if self.updates:
             health = probe(
                 self.learner.online, self.replay.sample_observations(STATES), self.replay.sample_states(STATES)
             )
         health |= self._kept.held_out.measure(self.learner) if self._kept and self._kept.held_out else {}
-        return health | {"lowest_reward": min(rewards), "highest_reward": max(rewards)}
+        lowest, highest = self._reward_range()
+        return health | {"lowest_reward": lowest, "highest_reward": highest}
+
+    def _reward_range(self) -> tuple[float, float]:
+        rewards = (*self.replay.reward_range(), *self._first_replay.reward_range())
+        return min(rewards), max(rewards)
 
     def weights(self) -> dict[str, Array]:
         """The policy's. Raises unless all that a checkpoint would save is finite."""
@@ -224,6 +241,8 @@ class Agent:
         state: State = {"learner": self.learner.state_dict(), "explorer": self.explorer.state_dict()}
         if self._config.network.memory:
             state["memory"] = self._memory.states
+        if self._final_masks:
+            state["final_masks"] = self._final_masks.state_dict()
         if self._plugins:
             state["plugins"] = saved_states(self._plugins)
         if self._kept:
@@ -240,6 +259,8 @@ class Agent:
         self.explorer.load_state_dict(state["explorer"])
         if self._config.network.memory:
             self._memory.states[:] = state["memory"]
+        if self._final_masks and "final_masks" in state:
+            self._final_masks.load_state_dict(state["final_masks"])
         load_states(self._plugins, state.get("plugins", {}))
         if self._kept:
             self._kept.replay.sampler.load_state_dict(state["log_sampler"])

@@ -11,6 +11,7 @@ from dqn_cli.core.experience import Array
 
 # Each combination is an output of the network, and has to be tried to be learnt.
 MAX_COMBINATIONS = 4_096
+_NOT_A_MASK = "that is not an array of 0 and 1, nor of 0 and minus infinity"
 
 
 @dataclass(frozen=True)
@@ -153,6 +154,37 @@ def _from_zero(action: Any, sizes: tuple[int, ...], starts: tuple[int, ...]) -> 
     return np.asarray(entries, np.int64)
 
 
+def mask_values(actions: Actions, mask: Any, layout: str) -> tuple[Array, str]:
+    """One mask's numbers in a row, and their layout."""
+    assert not isinstance(actions, ContinuousActions), "continuous actions have no mask"
+    try:
+        if len(actions.sizes) > 1 and isinstance(mask, tuple | list) and tuple(map(np.size, mask)) == actions.sizes:
+            return np.concatenate([np.ravel(entry) for entry in mask]), "per_entry"
+        return np.ravel(mask), layout
+    except (TypeError, ValueError):
+        raise ValueError(_NOT_A_MASK) from None
+
+
+def mask_flags(values: Array, is_additive: bool | None = None) -> Array:
+    """For masks along the last axis. In one of flags, a positive number allows. In an additive one, 0 allows and a
+    negative number bars. All zeros could be either: unless `is_additive` says, floats are taken to be additive.
+    """
+    if values.dtype.kind not in "biufO":
+        raise ValueError(_NOT_A_MASK)
+    if values.dtype.kind in "biu" and not is_additive and values.min(initial=0) >= 0:
+        return np.asarray(values != 0)
+    try:
+        numbers = values.astype(float)
+    except (TypeError, ValueError):
+        raise ValueError(_NOT_A_MASK) from None
+    positive, zero, negative = numbers > 0, numbers == 0, numbers < 0
+    has_positive, has_zero, has_negative = (each.any(axis=-1, keepdims=True) for each in (positive, zero, negative))
+    if np.isnan(numbers).any() or (has_positive & has_zero & has_negative).any():
+        raise ValueError(_NOT_A_MASK)
+    zeros_allow = values.dtype.kind == "f" if is_additive is None else is_additive
+    return np.asarray(np.where(has_positive, positive, zero & (has_negative | zeros_allow)))
+
+
 def flat_mask(actions: Actions, mask: Any, layout: str = "auto") -> Array:
     """Whether each action is allowed. The ValueError for a wrong one completes the words "an action mask".
 
@@ -160,12 +192,8 @@ def flat_mask(actions: Actions, mask: Any, layout: str = "auto") -> Array:
     """
     assert not isinstance(actions, ContinuousActions), "continuous actions have no mask"
     sizes = actions.sizes
-    try:
-        if len(sizes) > 1 and isinstance(mask, tuple | list) and tuple(map(np.size, mask)) == sizes:
-            mask, layout = np.concatenate([np.ravel(entry) for entry in mask]), "per_entry"
-        allowed: Array = np.asarray(mask, float).ravel() != 0
-    except (TypeError, ValueError):
-        raise ValueError("that is not an array of 0 and 1") from None
+    values, layout = mask_values(actions, mask, layout)
+    allowed = mask_flags(values)
     if isinstance(actions, FactoredActions):
         if len(allowed) != actions.count:
             raise ValueError(

@@ -32,6 +32,8 @@ class Step:
     idle: NDArray[np.bool_] | None = None
     """A vector environment may spend a step on each reset. It then ignores the action, pays nothing, and gives its
     new episode's first observation. Until then, `observations` held its last episode's final one."""
+    lacks_mask: NDArray[np.bool_] | None = None
+    """With masks: where the episode ended and none was given. `next_observations` then allows every action."""
 
     @property
     def ended(self) -> NDArray[np.bool_]:

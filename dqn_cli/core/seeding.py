@@ -21,6 +21,7 @@ class Stream(IntEnum):
     SAMPLER_WEIGHTS = 10
     DEMONSTRATIONS = 11
     RECORDING = 12
+    GLOBAL_GENERATORS = 13
 
 
 def generator(seed: int, stream: Stream, *index: int) -> np.random.Generator:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Literal
@@ -129,6 +129,9 @@ class EnvSpec:
     @property
     def images(self) -> tuple[Part, ...]:
         return tuple(part for part in self.parts if part.kind == "image")
+
+    def with_mask(self) -> "EnvSpec":
+        return replace(self, parts=(*self.observed_parts, Part("mask", (self.actions.count,), "uint8", "int8")))
 
     def join(self, arrays: Sequence[Array]) -> Array:
         """One frame, from an array for each part."""

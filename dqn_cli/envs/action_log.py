@@ -14,13 +14,17 @@ from dqn_cli.core.seeding import later_env_seed
 class ActionLog:
     def __init__(self, first_seed: int, restarts: int = 0) -> None:
         self._first_seed = first_seed
-        self._restarts = restarts
+        self.restarts = restarts
         self.actions: list[Any] = []
         self.total_reward = 0.0
 
     @property
     def seed(self) -> int:
-        return later_env_seed(self._first_seed, self._restarts) if self._restarts else self._first_seed
+        return self.earlier_seed(0)
+
+    def earlier_seed(self, restarts_ago: int) -> int:
+        index = self.restarts - restarts_ago
+        return later_env_seed(self._first_seed, index) if index else self._first_seed
 
     def add(self, action: int | list[float] | Array, reward: float) -> None:
         self.actions.append(action)
@@ -28,12 +32,12 @@ class ActionLog:
 
     def successor(self) -> "ActionLog":
         """An empty log, with the environment's next seed."""
-        return ActionLog(self._first_seed, self._restarts + 1)
+        return ActionLog(self._first_seed, self.restarts + 1)
 
     def state_dict(self) -> State:
         return {
             "first_seed": self._first_seed,
-            "restarts": self._restarts,
+            "restarts": self.restarts,
             "actions": np.array(self.actions),
             "total_reward": self.total_reward,
         }

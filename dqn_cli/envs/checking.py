@@ -12,10 +12,9 @@ import numpy as np
 from gymnasium.spaces import Box, MultiBinary, Space
 
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.core.errors import DqnError
+from dqn_cli.core.errors import DqnError, InputError
 from dqn_cli.core.experience import Array, Episode, Step
 from dqn_cli.envs.base import Envs
-from dqn_cli.envs.cautions import env_cautions
 from dqn_cli.envs.factory import make_one, no_time_limit, step_limit
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import is_vector
@@ -23,7 +22,7 @@ from dqn_cli.envs.making import make_env
 from dqn_cli.envs.preprocessing import Env, StepResult, Wrapper
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.envs.spaces import leaves
-from dqn_cli.envs.vector import VectorEnvs
+from dqn_cli.envs.vector import VectorEnvs, require_autoreset_mode
 
 Result = TypeVar("Result", bound=tuple[Any, ...])
 
@@ -71,7 +70,10 @@ def check_env(config: EnvConfig, evaluates: bool) -> Report:
                 make_one(config).close()
             except DqnError as error:
                 report.problems.append(str(error))
-    report.warnings += env_cautions(config)
+    try:
+        require_autoreset_mode(config)
+    except InputError as error:
+        report.problems.append(str(error))
     for part in envs.spec.parts:
         if part.kind == "vector" and len(part.shape) > 3:
             report.warnings.append(

@@ -1,24 +1,29 @@
 """From an environment's config to running environments."""
 
 import math
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
 from dqn_cli.config.atari import atari_defaults, is_atari, shows_ram, variation
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.actions import ContinuousActions
 from dqn_cli.core.errors import InputError
+from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.atari import AtariEnvs
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration, is_vector
 from dqn_cli.envs.making import make_copies, make_env, see_edits
+from dqn_cli.envs.masks import offers_mask
 from dqn_cli.envs.spaces import spec_of
 from dqn_cli.envs.vector import VectorEnvs
 from dqn_cli.envs.workers import WorkerEnvs
 
-# Evaluation has to end even where episodes do not. This is the Atari cap: half an hour of play.
-FALLBACK_EPISODE_STEPS = 27_000
+# Evaluation has to end even where episodes do not. With no time limit, one that lasts the first number of steps is
+# taken to be endless, and is scored on the second, which is the Atari cap.
+LONGEST_EPISODE, ENDLESS_SCORED_STEPS = 1_000_000, 27_000
 
 
 def is_native_atari(config: EnvConfig) -> bool:
@@ -29,34 +34,46 @@ def is_native_atari(config: EnvConfig) -> bool:
     return is_atari(config.id) and is_plain and not needs_gymnasium
 
 
-def make_envs(config: EnvConfig, count: int, threads: int = 1) -> Envs:
-    """Copies of an environment that has been probed."""
+def make_envs(config: EnvConfig, count: int, threads: int = 1, seed: int = 0) -> Envs:
+    """Copies of an environment that has been probed. The `seed` is for their constructors."""
     if is_native_atari(config):
         return AtariEnvs(config, count, threads)
     if is_vector(config):
-        return VectorEnvs(config, count)
+        with seeded_globals(seed):
+            return VectorEnvs(config, count)
     if config.workers:
-        return WorkerEnvs(config, count)
-    return GymEnvs(make_copies(config, count), config)
+        return WorkerEnvs(config, count, seed)
+    return GymEnvs(make_copies(config, count, seed), config)
 
 
-def make_one(config: EnvConfig) -> Envs:
+def make_one(config: EnvConfig, seed: int = 0) -> Envs:
     """One environment, in this process."""
-    return make_envs(config.model_copy(update={"workers": 0}), 1)
+    return make_envs(config.model_copy(update={"workers": 0}), 1, seed=seed)
 
 
 def probe_spec(config: EnvConfig) -> EnvSpec:
-    """All work on an environment begins with this, so it is here that edits to the user's files take effect."""
+    """All work on an environment begins with this, so it is here that edits to the user's files take effect.
+
+    Where `env.action_mask` is null, the spec is masked if the environment offers a mask.
+    """
     if not config.exists:
         raise InputError(
             "This run has only a log, and no environment to be scored or played in. Name one with --set env.id=ID."
         )
     see_edits(config)
-    if is_native_atari(config) or is_vector(config):
+    if is_native_atari(config):
         with closing(make_envs(config, 1)) as envs:
             return envs.spec
-    with closing(make_env(config)) as env:
-        return spec_of(env, config)
+    if is_vector(config):
+        with closing(VectorEnvs(config, 1)) as vector:
+            return _masked_if_offered(vector.spec, config, vector.offers_mask)
+    with closing(make_env(config.model_copy(update={"action_mask": config.action_mask is not False}))) as env:
+        return _masked_if_offered(spec_of(env, config), config, lambda: offers_mask(env))
+
+
+def _masked_if_offered(spec: EnvSpec, config: EnvConfig, is_offered: Callable[[], bool]) -> EnvSpec:
+    is_open = config.action_mask is None and not isinstance(spec.actions, ContinuousActions)
+    return spec.with_mask() if is_open and is_offered() else spec
 
 
 def step_limit(config: EnvConfig) -> int | None:
@@ -66,15 +83,15 @@ def step_limit(config: EnvConfig) -> int | None:
 
 def no_time_limit(config: EnvConfig) -> str:
     return (
-        f"{config.id} has no time limit, so evaluation plays each episode for up to {FALLBACK_EPISODE_STEPS:,} steps. "
-        "Set env.max_episode_steps."
+        f"{config.id} has no time limit, so evaluation plays each episode for up to {LONGEST_EPISODE:,} steps. "
+        "If they never end, set env.max_episode_steps."
     )
 
 
 def for_scoring(config: EnvConfig) -> EnvConfig:
     """With the evaluation's kwargs, and a stated limit, so that episodes are sure to end."""
-    # A vector environment would take the fallback in place of a limit of its own. Its rollout applies it.
-    limit = step_limit(config) or (None if is_vector(config) else FALLBACK_EPISODE_STEPS)
+    # A vector environment would take ours in place of a limit of its own. Its rollout applies it.
+    limit = step_limit(config) or (None if is_vector(config) else LONGEST_EPISODE)
     return config.for_evaluation().model_copy(update={"max_episode_steps": limit})
 
 
@@ -90,4 +107,5 @@ def protocol(config: EnvConfig) -> dict[str, Any]:
     keys |= {key for key in optional if getattr(config, key)}
     # Where the other layout fits, it is how masks have always been read.
     keys |= {"mask_layout"} if config.action_mask and config.mask_layout == "per_entry" else set()
-    return for_scoring(config).model_dump(mode="json", include=keys)
+    played = config.for_evaluation().model_copy(update={"max_episode_steps": step_limit(config)})
+    return played.model_dump(mode="json", include=keys)

@@ -16,6 +16,7 @@ from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.schema import EnvConfig, Wrapper
 from dqn_cli.core import kept_code, user_code
 from dqn_cli.core.errors import InputError, RunError, missing_extra
+from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.envs.atari import make_single_game
 from dqn_cli.envs.faults import OLD_API, place
 from dqn_cli.envs.ids import find_registration
@@ -57,11 +58,17 @@ def make_env(config: EnvConfig, render: bool = False, registration: Registration
     return LastActionAndReward(env, config.clip_rewards) if config.last_action_and_reward else env
 
 
-def make_copies(config: EnvConfig, count: int, registration: Registration | None = None) -> list[Env]:
-    """For an environment that could be made once. A simulator may take only one connection."""
+def make_copies(config: EnvConfig, count: int, seed: int, registration: Registration | None = None) -> list[Env]:
+    """For an environment that could be made once. A simulator may take only one connection.
+
+    A constructor may draw from the global generators. Each copy's are seeded with `seed` plus its index.
+    """
+    envs = []
     with ExitStack() as made:
         try:
-            envs = [made.enter_context(closing(make_env(config, registration=registration))) for _ in range(count)]
+            for index in range(count):
+                with seeded_globals(seed + index):
+                    envs.append(made.enter_context(closing(make_env(config, registration=registration))))
         except Exception as error:
             cause = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}{place(error)}."
             raise RunError(
@@ -86,7 +93,7 @@ def make_vector(config: EnvConfig, count: int) -> VectorEnv[Any, Any, Any]:
         # Gymnasium would let a registered `num_envs` win over ours.
         own = {name: value for name, value in registration.kwargs.items() if name != "num_envs"}
         with warnings.catch_warnings():
-            # `env_cautions` says it once.
+            # `require_autoreset_mode` says it.
             warnings.filterwarnings("ignore", ".*is missing AutoresetMode")
             env = gymnasium.make_vec(replace(registration, kwargs=own), count, "vector_entry_point", **kwargs)
     except (TypeError, ValueError, AssertionError, ImportError, gymnasium.error.Error) as error:

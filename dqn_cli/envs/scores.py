@@ -21,14 +21,15 @@ class Scorekeeper:
         self.lengths += 1 if step.idle is None else ~step.idle
         if step.infos is not None:
             np.copyto(self._infos, step.infos, where=~np.isnan(step.infos))
-        episodes = []
-        for env in np.flatnonzero(step.ended):
-            reported = zip(self._info_keys, self._infos[env].tolist(), strict=True)
-            info = {key: value for key, value in reported if not np.isnan(value)}
-            episodes.append(Episode(float(self.scores[env]), int(self.lengths[env]), not step.terminated[env], info))
+        episodes = [self.so_far(env, capped=not step.terminated[env]) for env in np.flatnonzero(step.ended).tolist()]
         if episodes:
             self.forget(step.ended)
         return episodes
+
+    def so_far(self, env: int, capped: bool = True) -> Episode:
+        reported = zip(self._info_keys, self._infos[env].tolist(), strict=True)
+        info = {key: value for key, value in reported if not np.isnan(value)}
+        return Episode(float(self.scores[env]), int(self.lengths[env]), capped, info)
 
     def forget(self, envs: NDArray[np.bool_]) -> None:
         self.scores[envs] = self.lengths[envs] = 0

@@ -41,11 +41,10 @@ def spec_of(env: gymnasium.Env[Any, Any], config: EnvConfig) -> EnvSpec:
     parts = tuple(observation_parts(env.observation_space, config))
     if not parts:
         raise InputError(f"{config.id} has nothing in its observations. Give it an observation_space with values.")
-    if config.action_mask:
-        if isinstance(actions, ContinuousActions):
-            raise InputError(f"env.action_mask is for discrete actions, and those of {config.id} are continuous.")
-        parts += (Part("mask", (actions.count,), "uint8", "int8"),)
-    return EnvSpec(parts, config.frame_stack, actions)
+    if config.action_mask and isinstance(actions, ContinuousActions):
+        raise InputError(f"env.action_mask is for discrete actions, and those of {config.id} are continuous.")
+    spec = EnvSpec(parts, config.frame_stack, actions)
+    return spec.with_mask() if config.action_mask else spec
 
 
 def branches(space: Space[Any]) -> Iterable[tuple[str | int, Space[Any]]]:

@@ -1,7 +1,7 @@
 """A Gymnasium `VectorEnv`, behind the `Envs` interface. It is never looped over, so a thousand copies cost little."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +11,17 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.actions import ContinuousActions
 from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.experience import Array, State, Step
+from dqn_cli.core.global_generators import GlobalStates, preserving_globals, seeded_globals
 from dqn_cli.core.seeding import later_env_seed
 from dqn_cli.envs.action_log import ActionLog
+from dqn_cli.envs.ids import is_vector
 from dqn_cli.envs.making import make_vector
-from dqn_cli.envs.masks import mask_in
+from dqn_cli.envs.mask_reader import MaskReader
+from dqn_cli.envs.masks import find_mask, late_mask, mask_attribute, mask_in
 from dqn_cli.envs.spaces import spec_of
-from dqn_cli.envs.vector_masks import flat_masks
 
 # Its copies are seeded together, so a resume has to replay the whole run. Beyond these, that would take too long, and
 # the log too much room in each checkpoint.
@@ -46,12 +49,26 @@ class VectorEnvs:
         self._actions = self.spec.actions.blank(count)
         self._log: ActionLog | None = None
         self._successor_seed = 0
+        self._globals = GlobalStates()
+        self._masks = MaskReader(self.spec, config)
+        self._mask_attribute: str | None = None
+        self._watches_for_mask = config.action_mask is None and not isinstance(self.spec.actions, ContinuousActions)
+
+    def offers_mask(self) -> bool:
+        """A faulty environment is reported where it is played."""
+        with suppress(Exception), seeded_globals(0):
+            observations, info = self._env.reset(seed=0)
+            return find_mask(self._env, mask_attribute(self._env), observations, info) is not None
+        return False
 
     def reset(self, seeds: Sequence[int]) -> Array:
         """Only the first seed is used."""
         self._log, self._successor_seed = ActionLog(seeds[0]), later_env_seed(seeds[0], 1)
         self._idle = np.zeros(self._count, np.bool_)
-        observations, info = self._results(self._env.reset(seed=seeds[0]), "reset", 2)
+        self._globals.seed(seeds[0])
+        with preserving_globals(), self._globals:
+            observations, info = self._results(self._env.reset(seed=seeds[0]), "reset", 2)
+        self._mask_attribute = mask_attribute(self._env) if self.spec.is_masked else None
         self.observations = np.zeros((self._count, *self.spec.observation_shape), self.spec.frame_dtype)
         self.observations[:, -1] = self._frames(observations, info, has_ended=self._idle)
         return self.observations
@@ -60,7 +77,8 @@ class VectorEnvs:
         self._actions = actions
 
     def recv(self) -> Step:
-        results = self._env.step(self.spec.actions.decode_rows(self._actions))
+        with preserving_globals(), self._globals:
+            results = self._env.step(self.spec.actions.decode_rows(self._actions))
         observations, *outcome, info = self._results(results, "step", 5)
         rewards, terminated, truncated = self._outcome(outcome)
         ended, idle = terminated | truncated, self._idle
@@ -82,9 +100,12 @@ class VectorEnvs:
                 next_observations[ended, -1] = self._final_frames(info, ended)
                 if infos is not None and isinstance(info.get("final_info"), Mapping):
                     infos[ended] = np.asarray(self._infos(info["final_info"]))[ended]
+        lacks_mask = self._masks.allow_all_where_unknown(next_observations) if self.spec.is_masked else None
         self._add_to_log(float(rewards.sum()))
         outcomes = rewards, terminated, truncated, np.zeros(self._count, np.bool_), infos
-        return Step(next_observations, self.observations, *outcomes, idle if self._resets_next_step else None)
+        return Step(
+            next_observations, self.observations, *outcomes, idle if self._resets_next_step else None, lacks_mask
+        )
 
     def state_dict(self) -> State:
         logs = [self._log.state_dict()] if self._log else []
@@ -141,7 +162,10 @@ class VectorEnvs:
         self._watch(observations, self._env.single_observation_space, (self._count,))
         arrays = self._parts(observations, self._count)
         if self.spec.is_masked:
-            arrays.append(self._masks(_mask_of(observations, info), has_ended))
+            given = find_mask(self._env, self._mask_attribute, observations, info)
+            arrays.append(self._masks.read_rows(given, has_ended))
+        elif self._watches_for_mask and not has_ended.any() and self._mask_in(None, info) is not None:
+            raise late_mask(self._config.id)
         return self.spec.join_rows(arrays)
 
     def _final_frames(self, info: Mapping[str, Any], ended: NDArray[np.bool_]) -> Array:
@@ -159,10 +183,10 @@ class VectorEnvs:
         else:
             arrays = self._parts(finals, self._count, rows)
         if self.spec.is_masked:
-            given = _mask_of(finals, info.get("final_info"))
+            given = self._mask_in(finals, info.get("final_info"))
             if given is None and is_one_by_one:
-                given = np.fromiter((_mask_of(final, None) for final in finals), object)
-            masks = self._masks(given, has_ended=np.ones(self._count, np.bool_))
+                given = np.fromiter((self._mask_in(final, None) for final in finals), object)
+            masks = self._masks.read_rows(given, has_ended=np.ones(self._count, np.bool_))
             arrays.append(masks[rows])
         return self.spec.join_rows(arrays)
 
@@ -181,15 +205,8 @@ class VectorEnvs:
             raise RunError(f"{self._config.id} gave an observation {error}.") from None
         return arrays
 
-    def _masks(self, given: Any, has_ended: NDArray[np.bool_]) -> Array:
-        if given is None:
-            if has_ended.all():
-                return np.ones((self._count, self.spec.actions.count), np.bool_)
-            raise RunError(f'{self._config.id} gave no info["action_mask"], which reset and step must both give.')
-        try:
-            return flat_masks(self.spec.actions, given, self._config.mask_layout, has_ended)
-        except ValueError as error:
-            raise RunError(f"{self._config.id} gave an action mask {error}.") from None
+    def _mask_in(self, observations: Any, info: Any) -> Any:
+        return mask_in(observations, info, self._env.single_action_space)
 
     def _infos(self, info: Mapping[str, Any]) -> Array | None:
         """Under `_key`, Gymnasium marks the copies that have reported `key`."""
@@ -207,12 +224,21 @@ class VectorEnvs:
         return np.where(np.isfinite(columns), columns, np.nan)
 
 
-def _mask_of(observation: Any, info: Any) -> Any:
-    return found[1] if (found := mask_in(observation, info)) else None
+def require_autoreset_mode(config: EnvConfig) -> None:
+    """For a new run. Playing cannot always tell the modes apart, and the wrong one gives false transitions."""
+    if not is_vector(config):
+        return
+    with closing(make_vector(config, 1)) as vector:
+        if "autoreset_mode" not in vector.metadata:
+            raise InputError(
+                f'{config.id} does not say when a copy resets. Set metadata = {{"autoreset_mode": '
+                "gymnasium.vector.AutoresetMode.NEXT_STEP} if that is in the step after its episode ends, or SAME_STEP "
+                "if it resets at once."
+            )
 
 
 def _autoreset_mode(metadata: Mapping[str, Any], env_id: str) -> AutoresetMode:
-    """Where it is not stated, it is Gymnasium's default."""
+    """Where it is not stated, as older runs allowed, it is Gymnasium's default."""
     mode = metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
     for known in (AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP):
         if mode in (known, known.value):

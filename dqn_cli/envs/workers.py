@@ -38,7 +38,7 @@ class WorkerEnvs:
 
     observations: Array
 
-    def __init__(self, config: EnvConfig, count: int) -> None:
+    def __init__(self, config: EnvConfig, count: int, seed: int = 0) -> None:
         shares = np.array_split(np.arange(count), min(config.workers, count))
         self._shares = [slice(share[0], share[-1] + 1) for share in shares]
         self._id = config.id
@@ -55,7 +55,7 @@ class WorkerEnvs:
             with _stop_signals_held():
                 for share in shares:
                     ours, theirs = context.Pipe()
-                    arguments = (theirs, config, len(share), from_caller, kept_code.sources)
+                    arguments = (theirs, config, len(share), seed + int(share[0]), from_caller, kept_code.sources)
                     process = context.Process(target=_serve, args=arguments)
                     self._pipes.append(ours)
                     with theirs:
@@ -145,7 +145,9 @@ def _stop_signals_held() -> Iterator[None]:
 
 
 @kept_code.in_force()
-def _serve(pipe: Connection, config: EnvConfig, count: int, from_caller: bytes, sources: dict[Path, bytes]) -> None:
+def _serve(
+    pipe: Connection, config: EnvConfig, count: int, seed: int, from_caller: bytes, sources: dict[Path, bytes]
+) -> None:
     kept_code.sources.update(sources)
     # Ctrl-C and schedulers signal the whole group, and the trainer needs its workers in order to save.
     for number in STOP_SIGNALS:
@@ -156,7 +158,7 @@ def _serve(pipe: Connection, config: EnvConfig, count: int, from_caller: bytes, 
         # It comes from the trainer's memory, never from a file.
         registration, held = pickle.loads(from_caller)
         held_code.objects.update(held)
-        with closing(GymEnvs(make_copies(config, count, registration), config)) as envs:
+        with closing(GymEnvs(make_copies(config, count, seed, registration), config)) as envs:
             reply: Any = envs.spec
             while (request := _exchange(pipe, reply)) is not None:
                 reply = _answer(envs, *request)

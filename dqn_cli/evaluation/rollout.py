@@ -11,13 +11,15 @@ from dqn_cli.agent.memory import Actor
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core import kept_code
 from dqn_cli.core.experience import Array, Episode
+from dqn_cli.core.global_generators import GlobalStates, preserving_globals
 from dqn_cli.core.schedules import Linear
 from dqn_cli.core.seeding import Stream, env_seed, generator
 from dqn_cli.envs.base import Envs
-from dqn_cli.envs.factory import FALLBACK_EPISODE_STEPS, for_scoring, is_native_atari, make_envs, make_one
+from dqn_cli.envs.factory import for_scoring, is_native_atari, make_envs, make_one
 from dqn_cli.envs.ids import is_vector
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.envs.workers import WorkerEnvs
+from dqn_cli.evaluation.overtime import Overtime
 from dqn_cli.evaluation.progress import EvaluationProgress
 from dqn_cli.networks.network import QNetwork
 
@@ -43,9 +45,15 @@ class Game:
         self.number = number
         env.reset([env_seed(rng, seeds.stream)])
         self.scorekeeper = Scorekeeper(1, info_keys)
-        self._explorer = EpsilonGreedy(Linear(epsilon, epsilon, 0), env.spec, rng)
+        self._explorer = EpsilonGreedy(Linear(epsilon, epsilon, 0), env.spec, rng) if epsilon else None
+
+    @property
+    def length(self) -> int:
+        return int(self.scorekeeper.lengths[0])
 
     def choose(self, greedy_action: Array) -> Array:
+        if self._explorer is None:
+            return greedy_action[None]
         return _explored(self._explorer, greedy_action[None], self.env.observations)
 
     def recv(self) -> Episode | None:
@@ -78,61 +86,114 @@ def play_episodes(
     with kept_code.in_force(), ExitStack() as stack:
         progress = stack.enter_context(closing(EvaluationProgress(config, len(numbers)))) if greedy else None
         played = for_scoring(config)
+        # Users' code, from constructors to policies, may draw from the global generators.
+        seed = int(generator(seeds.seed, Stream.GLOBAL_GENERATORS, seeds.stream, seeds.round).integers(2**62))
         envs: Sequence[Envs]
         if is_vector(config):
-            envs = [stack.enter_context(closing(make_envs(played, count)))]
+            envs = [stack.enter_context(closing(make_envs(played, count, seed=seed)))]
         elif config.workers and not is_native_atari(config):
             count = min(count, config.workers)
-            envs = stack.enter_context(closing(WorkerEnvs(played.model_copy(update={"workers": count}), count))).each()
+            workers = WorkerEnvs(played.model_copy(update={"workers": count}), count, seed)
+            envs = stack.enter_context(closing(workers)).each()
         else:
-            envs = [stack.enter_context(closing(make_one(played))) for _ in range(count)]
+            envs = [stack.enter_context(closing(make_one(played, seed + row))) for row in range(count)]
         actor = Actor(greedy or (lambda observations: envs[0].spec.actions.blank(len(observations))), count)
-        turns = (_in_rounds if is_vector(config) else _side_by_side)(envs, actor, played, numbers, epsilon, seeds)
-        while not cancelled() and (turn := next(turns, None)):
-            steps, ended, longest = turn
-            if progress:
-                progress.advance(steps, len(ended), longest)
+        overtime = Overtime(config, seeds.seed if seeds.stream == Stream.TRAINING_EVALUATION else None)
+        play = _in_rounds if is_vector(config) else _side_by_side
+        turns, own_globals = play(envs, actor, played, numbers, epsilon, seeds, overtime), GlobalStates(seed + count)
+        while True:
+            with preserving_globals(), own_globals:
+                ended = _until_an_end(turns, progress, cancelled)
+            if not ended:
+                return
             yield from ended
 
 
+def _until_an_end(
+    turns: Played, progress: EvaluationProgress | None, cancelled: Callable[[], bool]
+) -> list[tuple[int, Episode]]:
+    """Empty once all are played, or it is cancelled."""
+    while not cancelled() and (turn := next(turns, None)):
+        steps, ended, longest = turn
+        if progress:
+            progress.advance(steps, len(ended), longest)
+        if ended:
+            return ended
+    return []
+
+
 def _side_by_side(
-    envs: Sequence[Envs], actor: Actor, config: EnvConfig, numbers: range, epsilon: float, seeds: Seeds
+    envs: Sequence[Envs],
+    actor: Actor,
+    config: EnvConfig,
+    numbers: range,
+    epsilon: float,
+    seeds: Seeds,
+    overtime: Overtime,
 ) -> Played:
     """The environments are separate, not one vector, so that a long last episode does not keep the others running."""
     unplayed = iter(numbers)
     games = {row: Game(env, epsilon, seeds, next(unplayed), config.log_info) for row, env in enumerate(envs)}
+    # The games in overtime, as they stood when it began. Only the first plays on, as all may be endless.
+    marks: dict[int, Episode] = {}
     while games:
-        actions = actor.act(np.concatenate([game.env.observations for game in games.values()]), list(games))
-        for game, action in zip(games.values(), actions, strict=True):
+        waiting = list(marks)[1:]
+        playing = {row: game for row, game in games.items() if row not in waiting}
+        actions = actor.act(np.concatenate([game.env.observations for game in playing.values()]), list(playing))
+        for game, action in zip(playing.values(), actions, strict=True):
             game.env.send(game.choose(action))
-        ended = [(row, game.number, episode) for row, game in games.items() if (episode := game.recv())]
+        ended = {}
+        for row, game in playing.items():
+            if not (episode := game.recv()):
+                if overtime.begins_at(game.length):
+                    marks[row] = game.scorekeeper.so_far(0)
+            elif overtime.is_cut_off(episode):
+                overtime.give_up()
+            else:
+                ended[row] = episode
+        ended = (marks if overtime.is_endless else {}) | ended
         # The first game is the oldest.
-        longest = int(next(iter(games.values())).scorekeeper.lengths[0])
-        yield len(games), [(number, episode) for _, number, episode in ended], longest
-        for row, _, _ in ended:
+        longest = next(iter(games.values())).length
+        yield len(playing), [(games[row].number, episode) for row, episode in ended.items()], longest
+        for row in ended:
             del games[row]
+            marks.pop(row, None)
             actor.forget([row])
             if (number := next(unplayed, None)) is not None:
                 games[row] = Game(envs[row], epsilon, seeds, number, config.log_info)
 
 
 def _in_rounds(
-    envs: Sequence[Envs], actor: Actor, config: EnvConfig, numbers: range, epsilon: float, seeds: Seeds
+    envs: Sequence[Envs],
+    actor: Actor,
+    config: EnvConfig,
+    numbers: range,
+    epsilon: float,
+    seeds: Seeds,
+    overtime: Overtime,
 ) -> Played:
     """A vector environment is reset as a whole for each round, and only each copy's first episode counts."""
     [vector], count = envs, min(len(numbers), config.num_envs)
-    limit = config.max_episode_steps or FALLBACK_EPISODE_STEPS
     for first in numbers[::count]:
         rng, scorekeeper = seeds.generator(first), Scorekeeper(count, config.log_info)
         vector.reset([env_seed(rng, seeds.stream)])
         actor.forget()
         explorer = EpsilonGreedy(Linear(epsilon, epsilon, 0), vector.spec, rng)
         counts, steps = first + np.arange(count) < numbers.stop, 0
+        marks: dict[int, Episode] = {}
         while counts.any():
             vector.send(_explored(explorer, actor.act(vector.observations), vector.observations))
-            step, steps = vector.recv(), steps + 1
-            if steps >= limit:
+            step, steps, playing = vector.recv(), steps + 1, int(counts.sum())
+            if steps == config.max_episode_steps:
                 step = replace(step, truncated=np.ones(count, np.bool_))
-            ended = zip(np.flatnonzero(step.ended).tolist(), scorekeeper.add(step), strict=True)
-            yield int(counts.sum()), [(first + row, episode) for row, episode in ended if counts[row]], steps
+            episodes = zip(np.flatnonzero(step.ended).tolist(), scorekeeper.add(step), strict=True)
+            ended = [(first + row, episode) for row, episode in episodes if counts[row]]
             counts &= ~step.ended
+            if overtime.begins_at(steps):
+                marks = {row: scorekeeper.so_far(row) for row in range(count)}
+            if counts.any() and overtime.runs_out_at(steps):
+                overtime.give_up()
+            if marks and overtime.is_endless:
+                ended += [(first + row, marks[row]) for row in np.flatnonzero(counts).tolist()]
+                counts[:] = False
+            yield playing, ended, steps

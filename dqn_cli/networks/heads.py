@@ -19,6 +19,8 @@ FIXED_FRACTIONS = 32
 # Keeps the exponential on L's diagonal finite, and never so small that mu stops learning.
 LOG_DIAGONAL_LIMIT = 5
 VALUE_TO_ADVANTAGE = 16
+# How far below its neighbour's the logit of an atom starts, where a wider support adds it.
+UNSEEN_LOGIT = 8
 
 
 class Head(nn.Module):
@@ -46,15 +48,33 @@ class ScalarHead(Head):
 
 
 class CategoricalHead(Head):
-    """C51: probabilities on fixed atoms (Bellemare et al., 2017)."""
+    """C51: probabilities on evenly spaced atoms (Bellemare et al., 2017).
+
+    An end of the support that the config leaves open starts next to `origin`, and training moves it outwards.
+    """
 
     support: Tensor
 
     def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: DiscreteActions) -> None:
         super().__init__(scales_values=False)
-        assert config.atoms and config.v_min is not None and config.v_max is not None, "the config is resolved"
+        assert config.atoms, "the config is resolved"
         self.outputs = ActionOutputs(config, widths, actions.count, config.atoms)
-        self.register_buffer("support", torch.linspace(config.v_min, config.v_max, config.atoms), persistent=False)
+        self.can_grow = config.v_min is None or config.v_max is None
+        self.origin = min(max(0, config.v_min or 0), np.inf if config.v_max is None else config.v_max)
+        gap = max(abs(self.origin) / 1_000, 1e-12)
+        low = self.origin - gap if config.v_min is None else config.v_min
+        high = self.origin + gap if config.v_max is None else config.v_max
+        self.register_buffer("support", torch.linspace(low, high, config.atoms), persistent=self.can_grow)
+
+    @torch.no_grad()
+    def move_support(self, low: float, high: float) -> None:
+        """In place. The distributions stay about the same: a new atom takes the logits of the old ones around it."""
+        old, new = self.support.cpu().double(), torch.linspace(low, high, len(self.support), dtype=torch.float64)
+        nearest, spacing = new.clamp(old[0], old[-1]), new[1] - new[0]
+        shares = (1 - (nearest[:, None] - old).abs() / spacing).clamp(min=0)
+        offsets = -UNSEEN_LOGIT * ((new - nearest).abs() / spacing).clamp(max=1)
+        self.outputs.mix_atoms((shares / shares.sum(dim=1, keepdim=True)).to(self.support), offsets.to(self.support))
+        self.support.copy_(new)
 
     def forward(self, features: Tensor, noise: Noise) -> DiscreteValues:
         log_probabilities = self.outputs(features, noise).log_softmax(dim=2)

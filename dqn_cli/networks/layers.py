@@ -91,7 +91,7 @@ class ActionOutputs(nn.Module):
     def __init__(self, config: NetworkConfig, widths: Sequence[int], actions: int, atoms: int) -> None:
         super().__init__()
         self._atoms = atoms
-        self._dueling = config.dueling
+        self._dueling, self._scale = config.dueling, config.output_scale
         rows = (1, actions) if config.dueling and config.separate_streams else (actions + config.dueling,)
         self.streams = nn.ModuleList(Stream(config, widths, count * atoms) for count in rows)
 
@@ -101,3 +101,12 @@ class ActionOutputs(nn.Module):
             1, (-1, self._atoms)
         )
         return dueling(outputs[:, :1], outputs[:, 1:]) if self._dueling else outputs
+
+    def mix_atoms(self, shares: Tensor, offsets: Tensor) -> None:
+        """Changes the weights in place, so that each action's atoms become `shares @ atoms + offsets`."""
+        for stream in self.streams:
+            assert isinstance(stream, Stream)
+            for parameter in stream.output.parameters():
+                by_atom = parameter.view(len(parameter) // self._atoms, self._atoms, -1)
+                by_atom.copy_(shares @ by_atom)
+            stream.output.bias.view(-1, self._atoms).add_(offsets / self._scale)

@@ -1,7 +1,6 @@
 """The Q-network: a torso, hidden layers, perhaps a recurrent one, and a head."""
 
 import copy
-import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,6 +11,7 @@ from torch import Tensor, nn
 
 from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.core.experience import Array, SequenceBatch
+from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.networks import heads
 from dqn_cli.networks.custom_head import CustomHead
@@ -31,7 +31,6 @@ HEADS: dict[str, Callable[..., heads.Head]] = {
     "factored": heads.FactoredHead,
     "naf": heads.NafHead,
 }
-_GLOBAL_GENERATOR = threading.Lock()
 
 
 class QNetwork(nn.Module):
@@ -132,9 +131,10 @@ def _stored_name(name: str) -> str:
 
 @contextmanager
 def seeded_torch(rng: np.random.Generator) -> Iterator[None]:
-    """Layers draw their first weights from torch's global generator, which is put back as it was."""
-    with _GLOBAL_GENERATOR, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+    """Layers draw their first weights from torch's global generator, and a user's may draw from the others too."""
+    seed = int(rng.integers(2**63))
+    with seeded_globals(seed):
+        torch.default_generator.manual_seed(seed)
         yield
 
 

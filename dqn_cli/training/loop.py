@@ -1,10 +1,11 @@
 """The one training loop. It names no algorithm: that is the agent's business. Each rank has one."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from dqn_cli.agent.agent import Agent
 from dqn_cli.backends.compute import Compute, restoring_torch_threads
@@ -12,6 +13,7 @@ from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array, Episode, State
+from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.seeding import Stream, env_seed, generator
 from dqn_cli.data.log import read_log, spec_of_run
@@ -38,12 +40,14 @@ class Loop:
         self.mean_reward = 0.0
         """Of the last step."""
         self._ranks = ranks
+        self._runs_user_code = config.network.has_user_code or any(key != "callbacks" for key, _ in config.plugins())
         self._scorekeeper = Scorekeeper(config.env.num_envs, config.env.log_info)
         cores = hardware.usable_cores()
         with ExitStack() as stack:
             stack.enter_context(restoring_torch_threads())
             if not config.is_offline:
-                self.envs = stack.enter_context(closing(make_envs(config.env, config.env.num_envs, cores)))
+                envs = make_envs(config.env, config.env.num_envs, cores, self._global_seed())
+                self.envs = stack.enter_context(closing(envs))
             spec = spec_of_run(config) if config.is_offline else self.envs.spec
             log = read_log(config, spec) if config.data.path else None
             agent = Agent(config, spec, compute.within(cores), initial_weights, ranks, log)
@@ -56,12 +60,13 @@ class Loop:
 
     def advance(self) -> list[Episode]:
         """Takes one step in every environment, learns while they step, and returns the episodes that ended."""
-        if self.config.is_offline:
+        with self._seeded_user_code():
+            if self.config.is_offline:
+                self._learn()
+                return []
+            actions = self.agent.act(self.envs.observations, self.step)
+            self.envs.send(actions)
             self._learn()
-            return []
-        actions = self.agent.act(self.envs.observations, self.step)
-        self.envs.send(actions)
-        self._learn()
         self.awaits_envs = True
         outcome = self.envs.recv()
         self.awaits_envs = False
@@ -70,7 +75,18 @@ class Loop:
         return self._scorekeeper.add(outcome)
 
     def learn_from_demonstrations(self) -> None:
-        self.agent.learn_from_demonstrations()
+        with self._seeded_user_code():
+            self.agent.learn_from_demonstrations()
+
+    def _seeded_user_code(self) -> AbstractContextManager[None]:
+        """Seeded afresh at each step, so there is nothing to save, and nothing that an evaluation could move."""
+        if not self._runs_user_code:
+            return nullcontext()
+        return _seeded_on(self.agent.learner.compute.device, self._global_seed(self.agent.updates))
+
+    def _global_seed(self, *index: int) -> int:
+        rng = generator(self.config.seed, Stream.GLOBAL_GENERATORS, self._ranks.rank, self.step, *index)
+        return int(rng.integers(2**62))
 
     def _learn(self) -> None:
         first, self.step = self.step + 1, self.step + self.stride
@@ -142,6 +158,15 @@ class Loop:
         if not state["envs"]["logs"]:
             return ["a vector environment cannot be replayed from so far back, so its episodes were truncated"]
         return [f"{strayed.sum()} environment(s) did not replay to the same state, and their episodes were truncated"]
+
+
+@contextmanager
+def _seeded_on(device: torch.device, seed: int) -> Iterator[None]:
+    """A GPU has a generator of its own."""
+    with seeded_globals(seed):
+        if device.type != "cpu":
+            torch.get_device_module(device).manual_seed(seed)
+        yield
 
 
 @contextmanager

@@ -44,11 +44,26 @@ class RunState(BaseModel):
     callbacks: dict[str, Any] = {}
 
 
+class _EarlierEpisodes(BaseModel):
+    actions: Any
+    lengths: Any
+
+
 class _ActionLog(BaseModel):
     first_seed: Counter
     restarts: Counter
     actions: Any
     total_reward: Finite
+    earlier: _EarlierEpisodes | None = None
+
+    @model_validator(mode="after")
+    def _has_its_earlier_episodes(self) -> Self:
+        if self.earlier:
+            lengths = self.earlier.lengths
+            are_counts = isinstance(lengths, np.ndarray) and lengths.dtype.kind == "i" and (lengths >= 0).all()
+            if not (are_counts and len(lengths) <= self.restarts and lengths.sum() == len(self.earlier.actions)):
+                raise ValueError("the earlier episodes do not add up")
+        return self
 
 
 def check_like(stored: Any, fresh: Any, where: str = "state") -> None:
@@ -78,6 +93,7 @@ def check_envs(stored: State, spec: EnvSpec, count: int) -> None:
         actions = [np.concatenate(each) if len(each) else each for each in actions]
     else:
         has_form = len(logs) == count
+        actions += [log.earlier.actions for log in logs if log.earlier]
     if not (has_form and all(_are_actions(each, spec) for each in actions)):
         raise ValueError("state.envs.logs is not what this run would have saved")
 

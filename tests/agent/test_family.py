@@ -298,7 +298,7 @@ def test_every_head_resumes_exactly_evaluates_and_plays(dqn, env, settings):
         ("Pendulum-v1", "network.head=quantile", "quantile needs discrete actions"),
         ("Pendulum-v1", "env.action_mask=true", "is for discrete actions"),
         ("CartPole-v1", "network.head=naf", "naf needs continuous actions"),
-        ("CartPole-v1", "network={head: categorical, v_min: 200}", "must be below network.v_max"),
+        ("CartPole-v1", "network={head: categorical, v_min: 200, v_max: 100}", "must be below network.v_max"),
         ("CartPole-v1", "network={head: categorical, atoms: 1}", "needs 2 or more"),
         ("CartPole-v1", "network.torso=nature", "nature needs images"),
         ("CartPole-v1", "network.center_pixels=true", "needs images"),

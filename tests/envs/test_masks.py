@@ -4,14 +4,12 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
-from helpers import QUICK, config_of, sets
+from helpers import QUICK, sets
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dqn_cli
 from dqn_cli.core.actions import DiscreteActions, flat_mask
-from dqn_cli.envs import checking
-from dqn_cli.envs.cautions import env_cautions
 
 SHORT = (*QUICK, "steps=64", "eval={episodes: 2, epsilon: 0.5}", "backend=eager")
 
@@ -80,28 +78,6 @@ def test_a_mask_is_obeyed_wherever_it_is_kept(dqn, kept_in, keys):
     assert dqn("eval", "--checkpoint", "run", "--json").json["mean"] == 5
     env = dqn_cli.load_policy("run").make_env()
     np.testing.assert_array_equal(env.reset(seed=0)[1]["action_mask"], env.unwrapped.open)
-
-
-@pytest.mark.parametrize(
-    ("env", "place"),
-    [
-        ("Taxi-v4", 'info["action_mask"]'),
-        ("{id: Doors-v0, kwargs: {kept_in: method}}", "action_masks()"),
-        ("{id: Doors-v0, observation_keys: [clock], kwargs: {kept_in: observation}}", 'observation["action_mask"]'),
-    ],
-)
-def test_a_mask_that_goes_unused_is_mentioned(env, place):
-    assert f"in {place}, which goes unused" in env_cautions(config_of(f"env={env}").env)[0]
-    assert not env_cautions(config_of(f"env={env}", "env.action_mask=true").env)
-
-
-def test_train_mentions_taxis_mask(dqn):
-    assert "set env.action_mask: true" in dqn("train", "--env", "Taxi-v4", *sets(*SHORT, "eval.every=0")).err
-
-
-def test_check_mentions_taxis_mask(dqn, monkeypatch):
-    monkeypatch.setattr(checking, "MAX_STEPS", 10)
-    assert "set env.action_mask: true" in dqn("check", "--env", "Taxi-v4").out
 
 
 @pytest.mark.parametrize(

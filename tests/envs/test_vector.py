@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from helpers import EXAMPLES, QUICK, config_of, finish, loop_of, q_values_of, read_csv, sets
 
-from dqn_cli.envs import vector
+from dqn_cli.envs import checking, vector
 
 MODES = ("NextStep", "SameStep")
 WALKERS = f"{EXAMPLES / 'walkers.py'}:Walkers"
@@ -99,10 +99,12 @@ def test_each_copy_keeps_its_own_mask_also_at_a_time_limit(mode, place):
                 np.testing.assert_array_equal(masks, np.eye(9)[(allowed @ [3, 1]).astype(int)])
 
 
-def test_an_unstated_mode_is_mentioned(dqn):
-    assert (
-        "does not say when a copy resets" in dqn("check", *sets("env={id: Coins-v0, kwargs: {states_mode: false}}")).out
-    )
+@pytest.mark.parametrize("command", ["check", "train"])
+def test_an_unstated_mode_is_refused(dqn, command, monkeypatch):
+    monkeypatch.setattr(checking, "MAX_STEPS", 10)
+    outcome = dqn(command, *sets("env={id: Coins-v0, kwargs: {states_mode: false}}", "steps=8"))
+    assert (outcome.status != 0, "autoreset_mode" in outcome.out + outcome.err) == (True, True)
+    assert not list(Path().rglob("*.safetensors"))
 
 
 def test_a_function_that_returns_a_vector_environment_is_told_to_name_its_class(dqn):
