@@ -9,11 +9,9 @@ import typer
 
 from dqn_cli.cli.shared import AsJson, print_json
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.files import check_writable, write_atomically
 from dqn_cli.core.messages import say, show
-
-SUFFIXES = {"--plot": (".png", ".pdf", ".svg"), "--table": (".md", ".tex")}
-_FILES_OF_A_RUN = ("episodes.csv", "evaluations.csv", "run.json", "config.yaml", "best.safetensors", "last.safetensors")
+from dqn_cli.core.outputs import Output
+from dqn_cli.experiments.output_kinds import KINDS
 
 
 class Against(StrEnum):
@@ -40,8 +38,7 @@ def command(
 ) -> None:
     """Group runs by their labels and by what differs in their configs, and sum up their closing evaluations."""
     given = {"--plot": plot, "--table": table, "--scores": scores, "--csv": csv_file}
-    outputs = {flag: path for flag, path in given.items() if path}
-    _check_names(outputs)
+    outputs = _checked({flag: path for flag, path in given.items() if path})
 
     from dqn_cli.experiments import markup, tables
     from dqn_cli.experiments.comparing import compare
@@ -52,19 +49,17 @@ def command(
         say(f"Warning: {warning}")
     if not summaries and (table or scores or not plot):
         raise InputError("No run has finished with an evaluation, so there is no table. --plot draws unfinished ones.")
-    for flag, path in outputs.items():
-        check_writable(path, flag)
     if plot:
         from dqn_cli.experiments.plots import draw
 
-        draw(comparison, plot, curve, against == Against.time)
+        draw(comparison, outputs["--plot"], curve, against == Against.time)
     if table:
         write = markup.as_latex if table.suffix.lower() == ".tex" else markup.as_markdown
-        write_atomically(table, write(tables.for_paper(comparison, summaries)).encode())
+        outputs["--table"].write(write(tables.for_paper(comparison, summaries)).encode())
     if scores:
-        write_atomically(scores, tables.scores_as_csv(comparison).encode())
+        outputs["--scores"].write(tables.scores_as_csv(comparison).encode())
     if csv_file:
-        write_atomically(csv_file, tables.summaries_as_csv(summaries).encode())
+        outputs["--csv"].write(tables.summaries_as_csv(summaries).encode())
     for path in filter(None, (plot, table, scores)):
         say(f"Wrote {path}.")
     if as_json:
@@ -73,12 +68,9 @@ def command(
         show(tables.for_terminal(comparison, summaries))
 
 
-def _check_names(outputs: dict[str, Path]) -> None:
+def _checked(paths: dict[str, Path]) -> dict[str, Output]:
     flags: dict[str, str] = {}
-    for flag, path in outputs.items():
-        if flag in SUFFIXES and path.suffix.lower() not in SUFFIXES[flag]:
-            raise InputError(f"{flag} {path}: the name must end in one of {', '.join(SUFFIXES[flag])}.")
-        if path.name.lower() in _FILES_OF_A_RUN and (path.parent / "run.json").exists():
-            raise InputError(f"{flag} {path} is a run's own log or file. Choose another name.")
+    for flag, path in paths.items():
         if (first := flags.setdefault(os.path.realpath(path), flag)) != flag:
             raise InputError(f"{first} and {flag} both name {path}. Give each a file of its own.")
+    return {flag: Output(path, flag, KINDS[flag]) for flag, path in paths.items()}

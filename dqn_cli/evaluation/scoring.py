@@ -9,6 +9,7 @@ from dqn_cli.agent.exploration import Greedy
 from dqn_cli.backends.choice import BACKENDS, choose_compute
 from dqn_cli.backends.compute import restoring_torch_threads
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.redaction import redact
 from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import probe_spec, protocol
 from dqn_cli.envs.ids import rom_name
@@ -69,7 +70,9 @@ def _random_of_run(policy: OpenPolicy) -> Score | None:
     """A policy lies in its run's directory, or two folders down in one of its checkpoints."""
     for folder in policy.path.absolute().parents[:3]:
         if (record := RunDirectory(folder).read_record()) and record.levels:
-            is_same = (record.env, record.protocol) == (policy.config.env.id, protocol(policy.config.env))
+            is_same = redact((record.env, record.protocol)) == redact(
+                (policy.config.env.id, protocol(policy.config.env))
+            )
             return record.levels.random if is_same else None
     return None
 
@@ -95,7 +98,7 @@ def score(player: Player, count: int, seed: int) -> Evaluation:
     interval = score_interval(summary, player.random or (Score(mean=published[0]) if published else None))
     return Evaluation(
         checkpoint=player.name,
-        env=env.id,
+        env=redact(env.id),
         step=player.step,
         returns=scores,
         lengths=tuple(episode.length for episode in episodes),
@@ -105,6 +108,6 @@ def score(player: Player, count: int, seed: int) -> Evaluation:
         no_interval=interval.why_none,
         capped=sum(episode.capped for episode in episodes),
         human_normalized=human_normalized(game, summary.mean) if game else None,
-        protocol=protocol(env) | {"epsilon": epsilon, "seed": seed},
+        protocol=redact(protocol(env)) | {"epsilon": epsilon, "seed": seed},
         info=dict.fromkeys(env.log_info) | mean_info(episodes),
     )

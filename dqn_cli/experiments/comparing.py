@@ -9,14 +9,13 @@ import numpy as np
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
-from dqn_cli.evaluation.statistics import human_normalized
+from dqn_cli.core.redaction import public_path, redact
+from dqn_cli.evaluation.statistics import human_normalized, is_scored_as_published
 from dqn_cli.experiments import statistics
 from dqn_cli.experiments.grouping import group_runs
 from dqn_cli.experiments.published import SuiteResult, suite_result
-from dqn_cli.experiments.statistics import Estimate, estimate
-from dqn_cli.experiments.stored_runs import StoredRun, by_game, environment_names, find_runs
-
-ENOUGH_SEEDS = 5
+from dqn_cli.experiments.statistics import ENOUGH_SEEDS, REPEATED_SEED, Estimate, Statistic, estimate, has_enough_runs
+from dqn_cli.experiments.stored_runs import StoredRun, by_game, environment_names, failure_score, find_runs
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,7 @@ class Summary:
     name: str
     scores: dict[str, Array]
     """The raw closing scores in each environment, by its name. The aggregates are of normalised ones."""
+    environment_means: dict[str, Estimate]
     mean: Estimate
     median: Estimate
     iqm: Estimate
@@ -76,18 +76,30 @@ class Comparison:
         scored = {name: scores for name, runs in self.groups.items() if (scores := closing_scores(runs))}
         first = next(iter(scored.values()), {})
         for name, scores in scored.items():
-            games = self.normalized_scores(name)
+            runs = [run for run in self.groups[name] if run.score is not None]
             shared = [] if scores is first else [game for game in scores if game in first]
             pairs = ([each[game] for game in shared] for each in (scores, first))
+            is_independent = not (_repeats_a_seed(runs) or _repeats_a_seed(self.groups[next(iter(scored))]))
+            chance = statistics.probability_of_improvement(*pairs) if shared else None
             yield Summary(
                 name,
                 {self.environments[game]: each for game, each in scores.items()},
-                estimate(games, statistics.mean),
-                estimate(games, statistics.median),
-                estimate(games, statistics.interquartile_mean),
-                statistics.probability_of_improvement(*pairs) if shared else None,
-                suite_result([run for run in self.groups[name] if run.score is not None]),
+                {
+                    self.environments[game]: _estimate(each, [scores[game]], statistics.mean, [failure_score(each)])
+                    for game, each in by_game(runs).items()
+                },
+                self._aggregate(runs, statistics.mean),
+                self._aggregate(runs, statistics.median),
+                self._aggregate(runs, statistics.interquartile_mean),
+                chance if is_independent or not chance else Estimate(chance.value, None, REPEATED_SEED),
+                suite_result(runs, has_intervals=not _repeats_a_seed(runs)),
             )
+
+    def _aggregate(self, runs: Sequence[StoredRun], statistic: Statistic) -> Estimate:
+        games = [self.normalized(game, scores) for game, scores in closing_scores(runs).items()]
+        # On a normalised scale a failure scores 0: as random play does, or the worst of the runs compared.
+        failures = [0.0 if self.normalization else failure_score(each) for each in by_game(runs).values()]
+        return _estimate(runs, games, statistic, failures)
 
     @cached_property
     def _ranges(self) -> dict[str, tuple[float, float]]:
@@ -100,9 +112,22 @@ def closing_scores(runs: Sequence[StoredRun]) -> dict[str, Array]:
     return {game: np.array([run.score for run in each]) for game, each in scored.items()}
 
 
+def _estimate(
+    runs: Sequence[StoredRun], games: Sequence[Array], statistic: Statistic, failures: Sequence[float | None]
+) -> Estimate:
+    if _repeats_a_seed(runs):
+        return Estimate(float(statistic(games)), None, REPEATED_SEED)
+    return estimate(games, statistic, failures)
+
+
+def _repeats_a_seed(runs: Sequence[StoredRun]) -> bool:
+    seeds = [(run.game, run.config.seed) for run in runs if run.score is not None]
+    return len(set(seeds)) < len(seeds)
+
+
 def compare(folders: Sequence[Path]) -> Comparison:
     runs, warnings = find_runs(folders)
-    across_atari = all(run.is_atari for run in runs) and len(by_game(runs)) > 1
+    across_atari = all(is_scored_as_published(run.config.env) for run in runs) and len(by_game(runs)) > 1
     if across_atari and (unrated := {run.config.env.id for run in runs if human_normalized(run.game, 0) is None}):
         warnings.append(f"There is no human score for {', '.join(sorted(unrated))}, whose runs are left out.")
         runs = [run for run in runs if run.config.env.id not in unrated]
@@ -113,11 +138,11 @@ def compare(folders: Sequence[Path]) -> Comparison:
     warnings += [*grouping.warnings, *_run_warnings(runs, normalization), *_group_warnings(grouping.groups)]
     if normalization is MIN_MAX and len(grouping.groups) == 1:
         warnings.append("With one group, min-max normalised aggregates say nothing. Go by each environment's score.")
-    return Comparison(grouping.groups, environment_names(runs), normalization, warnings)
+    return Comparison(grouping.groups, environment_names(runs), normalization, redact(warnings))
 
 
 def _run_warnings(runs: Sequence[StoredRun], normalization: Normalization | None) -> Iterator[str]:
-    if unscored := [str(run.directory.path) for run in runs if run.score is None]:
+    if unscored := [public_path(run.directory.path) for run in runs if run.score is None]:
         listed = ", ".join(unscored[:3]) + ", ..." * (len(unscored) > 3)
         yield f"{len(unscored)} run(s) are unfinished or unevaluated, and are left out of the table: {listed}"
     # Atari games share a protocol and a budget. Other environments each have their own.
@@ -140,12 +165,12 @@ def _mixed_protocol(runs: Sequence[StoredRun], with_env: bool) -> list[str]:
 
 
 def _group_warnings(groups: dict[str, list[StoredRun]]) -> Iterator[str]:
-    scored = {name: by_game(run for run in runs if run.score is not None) for name, runs in groups.items()}
-    seeds = [(name, [run.config.seed for run in each]) for name, games in scored.items() for each in games.values()]
-    if seeds and (fewest := min(len(set(each)) for _, each in seeds)) < ENOUGH_SEEDS:
-        yield f"Too few seeds: as few as {fewest} in a group. With under {ENOUGH_SEEDS}, the intervals are too narrow."
-    if repeated := sorted({name for name, each in seeds if len(set(each)) < len(each)}):
-        yield f"A seed is repeated in {'; '.join(repeated)}, so its runs are not independent."
+    scored = {name: closing_scores(runs) for name, runs in groups.items()}
+    if few := [list(games.values()) for games in scored.values() if games and not has_enough_runs([*games.values()])]:
+        fewest = min(len(scores) for games in few for scores in games)
+        yield f"Too few seeds: as few as {fewest} in a group. With {ENOUGH_SEEDS}, each figure would have an interval."
+    if repeated := sorted(name for name, runs in groups.items() if _repeats_a_seed(runs)):
+        yield f"A seed is repeated in {'; '.join(repeated)}, so its runs are not independent, and give no interval."
     covered = {frozenset(games) for games in scored.values() if games}
     if len(covered) > 1 and any(len(games) > 1 for games in covered):
         yield "The groups do not all cover the same games, so their aggregates cannot be compared."

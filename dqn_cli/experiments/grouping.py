@@ -4,9 +4,10 @@ import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dqn_cli.config.code import env_code
+from dqn_cli.core.redaction import redact
 from dqn_cli.experiments.stored_runs import StoredRun, by_game
 from dqn_cli.runs.directory import RunDirectory
 
@@ -15,10 +16,26 @@ _INCIDENTAL = (
     *("seed", "label", "tracking", "backend", "device", "threads", "checkpoint."),
     *("env.workers", "env.log_info", "eval.every", "eval.starts", "eval.at_win_rate"),
 )
-_BY_ENVIRONMENT = "by environment"
 MAX_KEYS_IN_A_NAME = 3
 
-Settings = dict[str, str]
+
+@dataclass(frozen=True)
+class Setting:
+    """Runs are grouped by its value, and named by a text that has no secret or folder in it."""
+
+    value: str
+    text: str = field(compare=False)
+
+    @classmethod
+    def of(cls, value: object, shown: object = None) -> "Setting":
+        pair = (value, value if shown is None else shown)
+        return cls(*(each if isinstance(each, str) else json.dumps(each, sort_keys=True) for each in pair))
+
+    def __str__(self) -> str:
+        return self.text
+
+
+Settings = dict[str, Setting]
 
 
 @dataclass(frozen=True)
@@ -44,18 +61,18 @@ def group_runs(runs: Sequence[StoredRun]) -> Grouping:
         if keys := [key for key in _varying([each[0] for each in games]) if key not in in_a_game]:
             warnings.append(f"Runs are pooled whose settings differ only between environments, in {_some(keys)}.")
             for run in family:
-                settings[run.directory] |= dict.fromkeys(keys, _BY_ENVIRONMENT)
+                settings[run.directory] |= dict.fromkeys(keys, Setting.of("by environment"))
 
     descriptions: dict[RunDirectory, str] = {}
     for same_label in _split(runs, lambda run: run.config.label):
         found = _describe([settings[run.directory] for run in same_label], [run.record.preset for run in same_label])
         descriptions |= {run.directory: each for run, each in zip(same_label, found, strict=True)}
     groups: dict[str, list[StoredRun]] = {}
-    for alike in _split(runs, lambda run: (run.config.label, descriptions[run.directory])):
+    for alike in _split(runs, lambda run: (run.config.label, *settings[run.directory].values())):
         label, description = alike[0].config.label, descriptions[alike[0].directory]
         name = f"{label} ({description})" if label and description else label or description
         if not name and len(alike) == len(runs):
-            name = ("all games" if only_atari else "all environments") if is_pooled else alike[0].config.env.id
+            name = ("all games" if only_atari else "all environments") if is_pooled else redact(alike[0].config.env.id)
         name, versions = name or "base", _by_code(alike)
         if len(versions) > 1:
             warnings.append(f"The runs of {name} were trained with different code, so they are kept apart.")
@@ -72,17 +89,23 @@ def _split(runs: Iterable[StoredRun], key: Callable[[StoredRun], Hashable]) -> l
 
 
 def _settings(run: StoredRun, is_pooled: bool) -> Settings:
-    flat = {"ranks": str(run.record.ranks), "init_from": json.dumps(run.record.init_from is not None)}
-    for section, values in run.config.model_dump(mode="json").items():
-        for key, value in values.items() if isinstance(values, dict) else [("", values)]:
-            flat[f"{section}.{key}".rstrip(".")] = (
-                value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-            )
+    record, values = run.record, run.config.model_dump(mode="json")
+    flat = {"ranks": Setting.of(record.ranks), "init_from": Setting.of(record.init_from is not None)}
+    # A run that went on without its replay is not the run that it would have been, had it begun with this budget.
+    is_refilled = (record.first_budget or run.config.steps) < run.config.steps and not run.config.checkpoint.keep_replay
+    flat["extended_from"] = Setting.of(record.first_budget if is_refilled else None)
+    for section, shown in redact(values).items():
+        if isinstance(shown, dict):
+            flat |= {f"{section}.{key}": Setting.of(values[section][key], shown[key]) for key in shown}
+        else:
+            flat[section] = Setting.of(values[section], shown)
     # By name. Their code's hash tells two of one name apart, wherever the files lie.
-    plugins = run.config.plugins()
-    flat |= {key: "+".join(str(plugin) for other, plugin in plugins if other == key) for key, _ in plugins}
+    for key in {key for key, _ in run.config.plugins()}:
+        plugins = [plugin for other, plugin in run.config.plugins() if other == key]
+        public = [plugin.model_copy(update={"kwargs": redact(plugin.kwargs)}) for plugin in plugins]
+        flat[key] = Setting.of("+".join(map(str, plugins)), "+".join(map(str, public)))
     # By its steps, wherever its file lies.
-    flat["data.path"] = (run.record.data_sha256 or "null")[:8]
+    flat["data.path"] = Setting.of((record.data_sha256 or "null")[:8])
     ignored = (*_INCIDENTAL, *(["env.id"] if is_pooled else []))
     return {key: value for key, value in flat.items() if not key.startswith(ignored)}
 

@@ -4,23 +4,24 @@ import math
 import textwrap
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
-from dqn_cli.core.files import replacing
 from dqn_cli.core.messages import printable
+from dqn_cli.core.outputs import Output
 from dqn_cli.experiments import statistics
 from dqn_cli.experiments.comparing import HUMAN, Comparison
 from dqn_cli.experiments.curves import SCORES, Curves, on_one_grid, read_curves
+from dqn_cli.experiments.output_kinds import PLOT_MARK
 from dqn_cli.experiments.stored_runs import StoredRun, by_game
 
 BAND_RESAMPLES = 2_000
@@ -28,6 +29,7 @@ PROFILE_POINTS = 201
 # Okabe and Ito's colours, which stay apart for colour-blind readers. The dashes keep them apart in print.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 DASHES = ("-", "--", "-.", ":")
+BAND: Any = {"alpha": 0.15, "linewidth": 0}
 # Text stays text, fonts are embedded as publishers ask, and a `$` in a name is no formula.
 STYLE: Any = {
     "pdf.fonttype": 42,
@@ -40,7 +42,7 @@ STYLE: Any = {
 }
 
 
-def draw(comparison: Comparison, path: Path, curve: str, against_time: bool) -> None:
+def draw(comparison: Comparison, output: Output, curve: str, against_time: bool) -> None:
     """`curve` is `profile`, one of `SCORES`, or the name of a logged scalar."""
     with rc_context(STYLE), warnings.catch_warnings():
         # Matplotlib draws a box for a character that its font lacks, and would also print a line of source for each.
@@ -49,8 +51,10 @@ def draw(comparison: Comparison, path: Path, curve: str, against_time: bool) -> 
             figure = _profile(comparison)
         else:
             figure = _learning_curves(comparison, read_curves(comparison.groups, curve, against_time), against_time)
-        with replacing(path) as scratch:
-            figure.savefig(scratch, format=path.suffix[1:].lower(), bbox_inches="tight")
+        with output.writing() as scratch:
+            figure.savefig(
+                scratch, format=scratch.suffix[1:].lower(), bbox_inches="tight", metadata={"Creator": PLOT_MARK}
+            )
 
 
 def _learning_curves(comparison: Comparison, curves: Curves, against_time: bool) -> Figure:
@@ -70,14 +74,15 @@ def _learning_curves(comparison: Comparison, curves: Curves, against_time: bool)
                     for key, each in by_game(members).items()
                 }
                 arrays = [stack if game else comparison.normalized(key, stack) for key, stack in stacks.items()]
-                _draw_line(axes, grid, arrays, statistics.interquartile_mean, _style(comparison, name))
+                _draw_curve(axes, grid, arrays, _style(comparison, name))
         axes.set_xlim(left=0)
         axes.xaxis.set_major_locator(MaxNLocator("auto" if len(panels) == 1 else 4, steps=[1, 2, 2.5, 5, 10]))
         if not against_time:
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     quantity = f"{curves.name} score".capitalize() if curves.name in SCORES else _wrapped(curves.name, 32)
-    has_bands = any(axes.collections for axes in panels)
-    _label(panels, "Minutes" if against_time else "Agent steps", quantity + "\n(IQM and 95% interval)" * has_bands)
+    kinds = {isinstance(each, LineCollection) for axes in panels for each in axes.collections}
+    beside = " or ".join("each run" if is_runs else "95% interval" for is_runs in sorted(kinds))
+    _label(panels, "Minutes" if against_time else "Agent steps", quantity + f"\n(IQM and {beside})" * bool(beside))
     return figure
 
 
@@ -99,8 +104,10 @@ def _profile(comparison: Comparison) -> Figure:
     corners = np.quantile(every_score, np.linspace(0, 1, PROFILE_POINTS), method="nearest")
     thresholds = np.unique([corners[0] - margin, *corners, corners[-1] + margin])
     for name, games in scores.items():
-        above = [each > thresholds[:, None] for each in games]
-        _draw_line(axes, thresholds, above, statistics.mean, _style(comparison, name), is_stepped=True)
+        style, share = _style(comparison, name), statistics.mean([each > thresholds[:, None] for each in games])
+        axes.plot(thresholds, share, drawstyle="steps-post", **style)
+        low, high = statistics.share_interval_95(share, list(map(len, games)))
+        axes.fill_between(thresholds, low, high, step="post", color=style["color"], **BAND)
     normalization = comparison.normalization
     if normalization is HUMAN and thresholds[-1] > 8:
         # A few games are far beyond the human score, and would squeeze the rest against the axis.
@@ -110,7 +117,7 @@ def _profile(comparison: Comparison) -> Figure:
     axes.set_title(_wrapped(names[0], 60) if len(names) == 1 else f"{len(names)} environments")
     axes.set(xlim=thresholds[[0, -1]], ylim=(-0.02, 1.02))
     score = f"{normalization.name} score" if normalization else "Score"
-    _label([axes], score, "Share of runs above the score" + "\n(with 95% interval)" * bool(axes.collections))
+    _label([axes], score, "Share of runs above the score\n(with 95% interval)")
     return figure
 
 
@@ -141,20 +148,16 @@ def _style(comparison: Comparison, group: str) -> dict[str, Any]:
     return {"color": COLOURS[index % len(COLOURS)], "linestyle": DASHES[index % len(DASHES)]}
 
 
-def _draw_line(
-    axes: Axes,
-    grid: Array,
-    games: list[Array],
-    statistic: statistics.Statistic,
-    style: dict[str, Any],
-    is_stepped: bool = False,
-) -> None:
-    drawstyle = "steps-post" if is_stepped else "default"
-    axes.plot(grid, statistic(games), marker="" if len(grid) > 1 else "o", drawstyle=drawstyle, **style)
-    if any(values.shape[-1] > 1 for values in games):
-        low, high = statistics.interval_95(games, statistic, BAND_RESAMPLES)
-        step: Any = "post" if is_stepped else None
-        axes.fill_between(grid, low, high, step=step, color=style["color"], alpha=0.15, linewidth=0)
+def _draw_curve(axes: Axes, grid: Array, games: list[Array], style: dict[str, Any]) -> None:
+    """With too few runs for a band, one environment's are drawn faintly instead."""
+    iqm = statistics.interquartile_mean
+    axes.plot(grid, iqm(games), marker="" if len(grid) > 1 else "o", **style)
+    if statistics.has_enough_runs(games):
+        low, high = statistics.interval_95(games, iqm, BAND_RESAMPLES)
+        axes.fill_between(grid, low, high, color=style["color"], **BAND)
+    elif len(games) == 1 and games[0].shape[-1] > 1:
+        runs = [np.stack([grid, values], axis=1) for values in games[0].T]
+        axes.add_collection(LineCollection(runs, color=style["color"], alpha=0.3, linewidth=0.6))
 
 
 def _label(panels: Sequence[Axes], x: str, y: str) -> None:

@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from dqn_cli.core.experience import Array
-from dqn_cli.evaluation.statistics import human_normalized
+from dqn_cli.evaluation.statistics import human_normalized, is_scored_as_published
 from dqn_cli.experiments import statistics
-from dqn_cli.experiments.statistics import Estimate, Statistic, estimate
-from dqn_cli.experiments.stored_runs import StoredRun, by_game, game_of
+from dqn_cli.experiments.statistics import REPEATED_SEED, Estimate, Statistic, estimate
+from dqn_cli.experiments.stored_runs import StoredRun, by_game, failure_score, game_of
 from dqn_cli.experiments.suites import SUITES, Suite
 
 _FIGURES = Path(__file__).with_name("published.csv")
@@ -27,6 +27,11 @@ class Published:
     agent: str
     figures: dict[str, float]
     source: str
+    caveat: str
+    """What sets it apart from the figure that its name would suggest. It may be empty."""
+
+    def __str__(self) -> str:
+        return f"{self.agent} ({self.caveat})" if self.caveat else self.agent
 
 
 @dataclass(frozen=True)
@@ -38,9 +43,9 @@ class SuiteResult:
     """What the figures are, and why none is published if none is."""
 
 
-def suite_result(scored: Sequence[StoredRun]) -> SuiteResult | None:
+def suite_result(scored: Sequence[StoredRun], has_intervals: bool) -> SuiteResult | None:
     """Of the suites that these finished runs cover, the largest whose protocol they keep, or else the largest."""
-    games = by_game(scored)
+    games = by_game(run for run in scored if not run.is_atari or is_scored_as_published(run.config.env))
     complete = [
         (suite, [games[game_of(env_id)] for env_id in suite.ids.values()])
         for suite in SUITES.values()
@@ -50,6 +55,8 @@ def suite_result(scored: Sequence[StoredRun]) -> SuiteResult | None:
         return None
     suite, runs = max(complete, key=lambda pair: (not _departures(*pair), len(pair[1])))
     figures, meaning = _figures(suite, runs)
+    if not has_intervals:
+        figures = {name: Estimate(each.value, None, REPEATED_SEED) for name, each in figures.items()}
     if departures := _departures(suite, runs):
         why = f"No published result is shown, as the runs depart from the suite's protocol in {', '.join(departures)}."
         return SuiteResult(suite.name, figures, [], f"{meaning} {why}")
@@ -68,11 +75,16 @@ def _departures(suite: Suite, runs: Sequence[Sequence[StoredRun]]) -> list[str]:
 
 def _figures(suite: Suite, runs: Sequence[Sequence[StoredRun]]) -> tuple[dict[str, Estimate], str]:
     if not runs[0][0].is_atari:
-        raw = {each[0].game: estimate([np.array([run.score for run in each])], statistics.mean) for each in runs}
+        raw = {
+            each[0].game: estimate([np.array([run.score for run in each])], statistics.mean, [failure_score(each)])
+            for each in runs
+        }
         return raw, "These are mean scores, since the suite has no standard aggregate."
     games = [np.array([human_normalized(run.game, run.score or 0.0) for run in each]) for each in runs]
+    failures = [0.0] * len(games)
     if not suite.weights:
-        return {name: estimate(games, each) for name, each in _AGGREGATES.items()}, "The scores are human-normalised."
+        aggregates = {name: estimate(games, each, failures) for name, each in _AGGREGATES.items()}
+        return aggregates, "The scores are human-normalised."
 
     def estimated_median(games: Sequence[Array]) -> Array:
         logs = [np.log10(1 + np.maximum(100 * scores.mean(axis=-1), 0)) for scores in games]
@@ -82,7 +94,7 @@ def _figures(suite: Suite, runs: Sequence[Sequence[StoredRun]]) -> tuple[dict[st
         "This estimates the median of all 57 games, in percent of human (Aitchison et al., 2023), "
         "and is unreliable near random play."
     )
-    return {"estimated_median": estimate(games, estimated_median)}, meaning
+    return {"estimated_median": estimate(games, estimated_median, failures)}, meaning
 
 
 def _published(suite: Suite, runs: Sequence[Sequence[StoredRun]]) -> tuple[list[Published], str]:
@@ -92,7 +104,7 @@ def _published(suite: Suite, runs: Sequence[Sequence[StoredRun]]) -> tuple[list[
     published: dict[str, Published] = {}
     # A row with no steps is of a suite whose protocol sets them.
     for row in (row for row in rows if not row["steps"] or budgets == {int(row["steps"])}):
-        result = published.setdefault(row["agent"], Published(row["agent"], {}, row["source"]))
+        result = published.setdefault(row["agent"], Published(row["agent"], {}, row["source"], row["caveat"]))
         result.figures[row["figure"]] = float(row["value"])
     if published or not rows:
         return list(published.values()), ""

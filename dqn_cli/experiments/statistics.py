@@ -6,11 +6,22 @@ from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import betaincinv, stdtrit
 
 from dqn_cli.core.experience import Array
+from dqn_cli.evaluation.intervals import ROUNDING, unseen_share
 
 RESAMPLES = 10_000
+# The range of five runs holds their median 94% of the time, and nothing made of fewer is sure to hold it 90%.
+ENOUGH_SEEDS = 5
+ENOUGH_RUNS_IN_ALL = 15
+TOO_FEW_RUNS = (
+    f"there are too few seeds. It takes {ENOUGH_SEEDS} in each environment, "
+    f"or 2 in each and {ENOUGH_RUNS_IN_ALL} runs in all"
+)
+TOO_FEW_FOR_A_MEDIAN = f"there are too few seeds. A median takes {ENOUGH_SEEDS} in each environment"
+REPEATED_SEED = "a seed is repeated, so the runs are not independent"
+TIED = "the runs that decide it scored the same, which does not rule out a rare other score"
 
 Statistic = Callable[[Sequence[Array]], Array]
 """Takes an array for each environment, whose last axis is its runs."""
@@ -19,9 +30,8 @@ Statistic = Callable[[Sequence[Array]], Array]
 @dataclass(frozen=True)
 class Estimate:
     value: float
-    ci95: tuple[float, float]
-    has_interval: bool
-    """With one run in each environment, nothing shows how far runs differ."""
+    ci95: tuple[float, float] | None
+    why_none: str | None = None
 
 
 def mean(games: Sequence[Array]) -> Array:
@@ -43,18 +53,53 @@ def interquartile_mean(games: Sequence[Array]) -> Array:
     return np.asarray(scores[..., cut : scores.shape[-1] - cut].mean(axis=-1))
 
 
-def estimate(games: Sequence[Array], statistic: Statistic) -> Estimate:
-    low, high = mean_interval_95(games) if statistic is mean else interval_95(games, statistic)
-    return Estimate(float(statistic(games)), (float(low), float(high)), any(len(scores) > 1 for scores in games))
+def has_enough_runs(games: Sequence[Array]) -> bool:
+    counts: list[int] = [scores.shape[-1] for scores in games]
+    return min(counts) >= (2 if sum(counts) >= ENOUGH_RUNS_IN_ALL else ENOUGH_SEEDS)
+
+
+def estimate(
+    games: Sequence[Array], statistic: Statistic, failures: Sequence[float | None] = (), resamples: int = RESAMPLES
+) -> Estimate:
+    """`failures` are what a run that learnt nothing would score in each environment, where that is known."""
+    value, is_pooled = float(statistic(games)), len(games) > 1
+    if not has_enough_runs(games):
+        return Estimate(value, None, TOO_FEW_RUNS)
+    if statistic is mean:
+        low, high = _beyond_extremes(games)
+    elif statistic is median and is_pooled:
+        if min(map(len, games)) < ENOUGH_SEEDS:
+            return Estimate(value, None, TOO_FEW_FOR_A_MEDIAN)
+        # A median of noisy means is biased, which a bootstrap does not show. That of their intervals' ends does.
+        low, high = np.median([_beyond_extremes([scores]) for scores in games], axis=0)
+    else:
+        low, high = map(float, interval_95(games, statistic, resamples))
+    if high - low <= ROUNDING * abs(value):
+        return Estimate(value, None, TIED)
+    # In one environment, a few failures move neither the median nor the IQM.
+    if any(each is not None for each in failures) and (is_pooled or statistic is mean):
+        low = min(low, _with_unseen_failures(games, statistic, failures, resamples))
+    return Estimate(value, (float(min(low, value)), float(max(high, value))))
 
 
 def interval_95(games: Sequence[Array], statistic: Statistic, resamples: int = RESAMPLES) -> tuple[Array, Array]:
     """Resamples each environment's runs by themselves. It is seeded, so the same scores give the same interval."""
     rng = np.random.default_rng(0)
-    resampled = statistic(
-        [scores[..., rng.integers(scores.shape[-1], size=(resamples, scores.shape[-1]))] for scores in games]
-    )
-    return _expanded_percentiles(resampled, games)
+    draws = [scores[..., rng.integers(scores.shape[-1], size=(resamples, scores.shape[-1]))] for scores in games]
+    runs = sum(scores.shape[-1] for scores in games)
+    degrees = runs - len(games)
+    # The plain 2.5% and 97.5% percentiles are far too close together for a handful of runs. They are moved outwards by
+    # as much as Student's t would be (Hesterberg's expanded interval), which fades as runs are added.
+    reach = math.sqrt(runs / degrees) * stdtrit(degrees, 0.975)
+    ends, tail = [], NormalDist().cdf(-reach)
+    is_pooled = len(games) > 1
+    for each in (statistic, _middle_half) if is_pooled and statistic is interquartile_mean else (statistic,):
+        resampled = each(draws)
+        ends += list(np.quantile(resampled, [tail, 1 - tail], axis=-1))
+        if is_pooled:
+            # With two or three runs in each environment, no resample lies as far out as those percentiles should.
+            ends += [each(games) + sign * reach * resampled.std(axis=-1) for sign in (-1, 1)]
+    return np.min(ends, axis=0), np.max(ends, axis=0)
 
 
 def mean_interval_95(games: Sequence[Array]) -> tuple[Array, Array]:
@@ -89,30 +134,45 @@ def mean_interval_95(games: Sequence[Array]) -> tuple[Array, Array]:
 
 def probability_of_improvement(games: Sequence[Array], baseline: Sequence[Array]) -> Estimate:
     """The chance that a run beats one of the baseline's, in an environment drawn at random. A tie counts half."""
-    rng = np.random.default_rng(0)
-    chances, resampled = [], []
-    for ours, theirs in zip(games, baseline, strict=True):
-        wins = (np.sign(ours[:, None] - theirs) + 1) / 2
-        # How often each run is drawn, which takes far less memory than every resampled pair.
-        rows, columns = (rng.multinomial(runs, np.full(runs, 1 / runs), RESAMPLES) for runs in wins.shape)
-        chances.append(wins.mean())
-        resampled.append((rows @ wins * columns).sum(axis=1) / wins.size)
-    both = [*games, *baseline]
-    low, high = _expanded_percentiles(np.mean(resampled, axis=0), both)
-    return Estimate(float(np.mean(chances)), (float(low), float(high)), any(len(scores) > 1 for scores in both))
+    pairs = list(zip(games, baseline, strict=True))
+    chance = np.mean([np.mean((np.sign(ours[:, None] - theirs) + 1) / 2) for ours, theirs in pairs])
+    # It varies no more than a share of as many trials as the smaller group has runs (Birnbaum and Klose, 1957).
+    low, high = share_interval_95(chance, [min(len(ours), len(theirs)) for ours, theirs in pairs])
+    return Estimate(float(chance), (float(low), float(high)))
 
 
-def share_above(games: Sequence[Array], thresholds: Array) -> Array:
-    """The performance profile: the share of runs above each threshold. Each environment counts the same."""
-    return mean([scores > thresholds[:, None] for scores in games])
+def share_interval_95(share: Array, trials: Sequence[int]) -> tuple[Array, Array]:
+    """Clopper and Pearson's interval, for the mean of several shares with these numbers of trials."""
+    count = len(trials) ** 2 / sum(1 / each for each in trials)
+    wins, losses = count * share, count * (1 - share)
+    low, high = betaincinv(wins, losses + 1, 0.025), betaincinv(wins + 1, losses, 0.975)
+    return np.where(wins > 0, low, 0.0), np.where(losses > 0, high, 1.0)
 
 
-def _expanded_percentiles(resampled: Array, games: Sequence[Array]) -> tuple[Array, Array]:
-    """The plain 2.5% and 97.5% percentiles are far too close together for a handful of runs. They are moved outwards
-    by as much as Student's t would be (Hesterberg's expanded interval), which fades as runs are added.
-    """
-    runs = sum(scores.shape[-1] for scores in games)
-    degrees = runs - len(games)
-    tail = NormalDist().cdf(-math.sqrt(runs / degrees) * stdtrit(degrees, 0.975)) if degrees else 0
-    low, high = np.quantile(resampled, [tail, 1 - tail], axis=-1)
-    return low, high
+def _beyond_extremes(games: Sequence[Array]) -> tuple[float, float]:
+    """The mean's interval, with each end moved out by as much as one more run at an extreme would move the mean."""
+    low, high = mean_interval_95(games)
+    shifts = np.concatenate([(scores - scores.mean()) / (len(scores) + 1) for scores in games]) / len(games)
+    return float(low + shifts.min()), float(high + shifts.max())
+
+
+def _with_unseen_failures(
+    games: Sequence[Array], statistic: Statistic, failures: Sequence[float | None], resamples: int
+) -> float:
+    """A lower end that allows for failures which were too rare for these runs to be sure to show them."""
+    runs, rng = sum(map(len, games)), np.random.default_rng(0)
+    pairs = [(each, each.min() if worst is None else worst) for each, worst in zip(games, failures, strict=True)]
+    if statistic in (mean, median):
+        return float(statistic([each - unseen_share(runs) * (each - worst) for each, worst in pairs]))
+    # Each resample has one failure on average.
+    draws = [
+        np.where(rng.random(shape := (resamples, len(each))) < 1 / runs, worst, rng.choice(each, shape))
+        for each, worst in pairs
+    ]
+    return float(np.quantile(statistic(draws), 0.025))
+
+
+def _middle_half(games: Sequence[Array]) -> Array:
+    """The IQM with no rounding of its quarters. Where environments differ much, the rounding biases it."""
+    scores = np.sort(np.concatenate(games, axis=-1), axis=-1)
+    return np.asarray(scores @ np.diff(np.linspace(-0.5, 1.5, scores.shape[-1] + 1).clip(0, 1)))

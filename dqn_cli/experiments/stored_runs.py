@@ -11,6 +11,7 @@ from dqn_cli.config.code import all_code
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import InputError
+from dqn_cli.core.redaction import redact
 from dqn_cli.core.user_code import file_of
 from dqn_cli.envs.ids import rom_name
 from dqn_cli.experiments.reading import DamagedLogError, closing_score
@@ -34,6 +35,11 @@ class StoredRun:
     def is_atari(self) -> bool:
         return is_atari(self.config.env.id)
 
+    @property
+    def random_score(self) -> float | None:
+        levels = self.record.levels
+        return levels.random.mean if levels and levels.random else None
+
 
 def game_of(env_id: str) -> str:
     """What tells environments apart. An Atari game has several ids, which differ only in their protocol."""
@@ -47,11 +53,18 @@ def by_game(runs: Iterable[StoredRun]) -> dict[str, list[StoredRun]]:
     return dict(games)
 
 
+def failure_score(runs: Iterable[StoredRun]) -> float | None:
+    """What a run that learnt nothing would score in these runs' environment, if they noted it."""
+    return min((run.random_score for run in runs if run.random_score is not None), default=None)
+
+
 def environment_names(runs: Sequence[StoredRun]) -> dict[str, str]:
-    """For each game, its id. A Python file loses its folder, unless that is needed to tell two apart."""
+    """For each game, its id with no secret or folder in it. Two that would then be alike are numbered."""
     ids = {game: " or ".join(sorted({run.config.env.id for run in each})) for game, each in by_game(runs).items()}
-    short = {game: Path(name).name if file_of(name) else name for game, name in ids.items()}
-    return short if len(set(short.values())) == len(short) else ids
+    short = {game: redact(Path(name).name if file_of(name) else name) for game, name in ids.items()}
+    if len(set(short.values())) == len(short):
+        return short
+    return {game: f"{name} ({number})" for number, (game, name) in enumerate(short.items(), 1)}
 
 
 def find_runs(folders: Sequence[Path]) -> tuple[list[StoredRun], list[str]]:

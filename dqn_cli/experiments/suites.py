@@ -96,9 +96,9 @@ SUITES = {
         _sticky("atari10", _ATARI_10, _ATARI_10),
         Suite(
             "atari100k",
-            "26 Atari games without sticky actions, for 100,000 steps",
+            "26 Atari games without sticky actions, for 100,000 steps, each scored on 100 episodes",
             {game: f"{game}NoFrameskip-v4" for game in _ATARI_100K.split()},
-            _STICKY | {"env.sticky_actions": 0.0, "env.noop_max": 30, "steps": 100_000},
+            _STICKY | {"env.sticky_actions": 0.0, "env.noop_max": 30, "steps": 100_000, "eval.episodes": 100},
         ),
         _sticky("atari57", (_ATARI_100K + _REST_OF_ATARI_57).split(), {}),
         Suite(

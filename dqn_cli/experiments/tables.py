@@ -9,13 +9,12 @@ import numpy as np
 
 from dqn_cli.core.experience import Array
 from dqn_cli.core.messages import columns, printable
-from dqn_cli.experiments import statistics
+from dqn_cli.core.redaction import public_path
 from dqn_cli.experiments.comparing import HUMAN, Comparison, Summary
 from dqn_cli.experiments.markup import Cell, Table, as_csv
 from dqn_cli.experiments.published import SuiteResult
 from dqn_cli.experiments.statistics import Estimate
 
-MEAN_CAVEAT = "The mean's interval allows for skew, but not for a rare failure or windfall that none of the runs had."
 _FIGURE_NAMES = {"mean": "Mean", "median": "Median", "iqm": "IQM", "estimated_median": "Estimated median"}
 
 
@@ -28,10 +27,10 @@ def for_terminal(comparison: Comparison, summaries: Sequence[Summary]) -> str:
             f"{normalization}",
         ]
     parts.append(_aggregates_as_text(summaries, normalization.name if normalization else "Group"))
-    parts += [MEAN_CAVEAT] * any(each.mean.has_interval for each in summaries)
     if chances := [[each.name, *_with_interval(each.improvement, 2)] for each in summaries if each.improvement]:
         parts.append(columns([[f"Improves on {summaries[0].name}", "Probability", "95% interval"], *chances]))
-    return "\n\n".join(parts + [_suite_as_text(each.name, each.suite) for each in summaries if each.suite])
+    parts += [_suite_as_text(each.name, each.suite) for each in summaries if each.suite]
+    return "\n\n".join(parts + _missing_intervals(summaries, ("mean", "iqm", "probability_of_improvement")))
 
 
 def for_paper(comparison: Comparison, summaries: Sequence[Summary]) -> Table:
@@ -57,13 +56,18 @@ def for_paper(comparison: Comparison, summaries: Sequence[Summary]) -> Table:
             estimates = [result.figures["estimated_median"] if result else None for result in results]
             sections.append((f"{name}, in percent of human", [_estimate_row("Estimated median", estimates)]))
     warnings = [f"Warning: {warning}" for warning in comparison.warnings]
-    return Table(["Environment", *(each.name for each in summaries)], sections, [*notes, MEAN_CAVEAT, *warnings])
+    notes += _missing_intervals(summaries, ("mean", "median", "iqm", "probability_of_improvement"))
+    return Table(["Environment", *(each.name for each in summaries)], sections, [*notes, *warnings])
 
 
 def summaries_as_csv(summaries: Sequence[Summary]) -> str:
     header = ["name", "runs", "mean", "mean_low", "mean_high", "iqm", "iqm_low", "iqm_high"]
+
+    def cells(estimate: Estimate) -> list[str | float]:
+        return [estimate.value, *(estimate.ci95 or ("", ""))]
+
     rows: Iterator[list[str | float]] = (
-        [each.name, each.runs, each.mean.value, *each.mean.ci95, each.iqm.value, *each.iqm.ci95] for each in summaries
+        [each.name, each.runs, *cells(each.mean), *cells(each.iqm)] for each in summaries
     )
     return as_csv([header, *rows])
 
@@ -74,7 +78,7 @@ def scores_as_csv(comparison: Comparison) -> str:
         for run in runs:
             if run.score is not None:
                 scores = (run.score, float(comparison.normalized(run.game, np.array(run.score))))
-                environment, folder = comparison.environments[run.game], str(run.directory.path)
+                environment, folder = comparison.environments[run.game], public_path(run.directory.path)
                 rows.append([name, environment, run.config.seed, *scores, run.record.step, folder])
     return as_csv(rows)
 
@@ -102,8 +106,9 @@ def _group_as_json(summary: Summary) -> dict[str, Any]:
         "iqm": summary.iqm.value,
         "ci95": summary.iqm.ci95,
         **fields("probability_of_improvement", summary.improvement),
+        "no_interval": _reasons(summary),
         "environments": {
-            name: {**fields("mean", statistics.estimate([scores], statistics.mean)), "scores": scores.tolist()}
+            name: {**fields("mean", summary.environment_means[name]), "scores": scores.tolist()}
             for name, scores in summary.scores.items()
         },
         "suite": suite
@@ -117,8 +122,22 @@ def _group_as_json(summary: Summary) -> dict[str, Any]:
     }
 
 
+def _reasons(summary: Summary) -> dict[str, str]:
+    """Why each figure that has no interval has none, by its name in the JSON."""
+    estimates = {"mean": summary.mean, "median": summary.median, "iqm": summary.iqm}
+    chance = {"probability_of_improvement": summary.improvement} if summary.improvement else {}
+    of_suite = {f"suite.{name}": each for name, each in summary.suite.figures.items()} if summary.suite else {}
+    of_games = {f"environments.{name}": each for name, each in summary.environment_means.items()}
+    return {name: each.why_none for name, each in (estimates | chance | of_suite | of_games).items() if each.why_none}
+
+
+def _missing_intervals(summaries: Sequence[Summary], shown: tuple[str, ...]) -> list[str]:
+    reasons = (why for each in summaries for name, why in _reasons(each).items() if name.startswith((*shown, "suite.")))
+    return [f"A figure has no interval where {why}." for why in dict.fromkeys(reasons)]
+
+
 def _aggregates_as_text(summaries: Sequence[Summary], heading: str) -> str:
-    digits = _digits(end for each in summaries for end in each.iqm.ci95)
+    digits = digits_for(end for each in summaries for end in each.iqm.ci95 or [each.iqm.value])
     rows = [
         [each.name, str(each.runs), *_with_interval(each.mean, digits), *_with_interval(each.iqm, digits)]
         for each in summaries
@@ -127,12 +146,12 @@ def _aggregates_as_text(summaries: Sequence[Summary], heading: str) -> str:
 
 
 def _suite_as_text(group: str, suite: SuiteResult) -> str:
-    digits = {name: _digits([estimate.value]) for name, estimate in suite.figures.items()}
+    digits = {name: digits_for([estimate.value]) for name, estimate in suite.figures.items()}
     ours = [_with_interval(estimate, digits[name]) for name, estimate in suite.figures.items()]
     rows = [[f"Suite {suite.name}", *(_FIGURE_NAMES.get(name, name) for name in suite.figures)]]
     rows += [[group, *(value for value, _ in ours)], ["  95% interval", *(interval for _, interval in ours)]]
     for each in suite.published:
-        rows.append([each.agent, *(f"{each.figures[name]:,g}" if name in each.figures else "" for name in digits)])
+        rows.append([str(each), *(f"{each.figures[name]:,g}" if name in each.figures else "" for name in digits)])
     credits = [
         f"{', '.join(each.agent for each in suite.published if each.source == source)}: {source}."
         for source in dict.fromkeys(each.source for each in suite.published)
@@ -143,8 +162,8 @@ def _suite_as_text(group: str, suite: SuiteResult) -> str:
 def _environment_rows(summaries: Sequence[Summary]) -> list[list[Cell]]:
     def row(name: str, groups: list[Array | None]) -> list[Cell]:
         means = [None if scores is None else float(scores.mean()) for scores in groups]
-        digits = _digits(filter(None, means))
-        spreads = ["" if each is None or len(each) < 2 else f"± {_number(each.std(ddof=1), digits)}" for each in groups]
+        digits = digits_for(filter(None, means))
+        spreads = ["" if each is None or len(each) < 2 else f"± {number(each.std(ddof=1), digits)}" for each in groups]
         return _row(name, means, spreads, digits)
 
     names = dict.fromkeys(name for each in summaries for name in each.scores)
@@ -154,9 +173,9 @@ def _environment_rows(summaries: Sequence[Summary]) -> list[list[Cell]]:
 def _estimate_row(
     name: str, estimates: Sequence[Estimate | None], digits: int | None = None, marks_best: bool = True
 ) -> list[Cell]:
-    digits = _digits(each.value for each in estimates if each) if digits is None else digits
+    digits = digits_for(each.value for each in estimates if each) if digits is None else digits
     intervals = [
-        f"[{_number(each.ci95[0], digits)}, {_number(each.ci95[1], digits)}]" if each and each.has_interval else ""
+        f"[{number(each.ci95[0], digits)}, {number(each.ci95[1], digits)}]" if each and each.ci95 else ""
         for each in estimates
     ]
     return _row(name, [each.value if each else None for each in estimates], intervals, digits, marks_best)
@@ -167,22 +186,22 @@ def _row(
 ) -> list[Cell]:
     """All that show the highest number are bold, if there is more than one number."""
     present = [value for value in values if value is not None]
-    best = _number(max(present), digits) if marks_best and len(present) > 1 else None
-    texts = ["–" if value is None else _number(value, digits) for value in values]
+    best = number(max(present), digits) if marks_best and len(present) > 1 else None
+    texts = ["–" if value is None else number(value, digits) for value in values]
     return [Cell(name), *(Cell(text, detail, text == best) for text, detail in zip(texts, details, strict=True))]
 
 
 def _with_interval(estimate: Estimate, digits: int) -> list[str]:
-    interval = " to ".join(_number(end, digits) for end in estimate.ci95)
-    return [_number(estimate.value, digits), interval if estimate.has_interval else "none"]
+    interval = " to ".join(number(end, digits) for end in estimate.ci95 or ())
+    return [number(estimate.value, digits), interval or "none"]
 
 
-def _digits(values: Iterable[float]) -> int:
+def digits_for(values: Iterable[float]) -> int:
     """Decimals for about four figures, and for three below 1."""
     largest = max(map(abs, values), default=0) or 1
     magnitude = math.floor(math.log10(largest))
     return min(max(3 - magnitude - (magnitude < 0), 0), 12)
 
 
-def _number(value: float, digits: int) -> str:
+def number(value: float, digits: int) -> str:
     return f"{value:z,.{digits}f}"

@@ -87,7 +87,7 @@ def test_runs_that_all_tie_have_a_finite_score(dqn):
     write_runs("a", [500, 500])
     write_runs("b", [-500], ACROBOT)
     outcome = dqn("compare", ".", "--json")
-    assert outcome.json["groups"][0]["mean_ci95"] == [0.5, 0.5]
+    assert outcome.json["groups"][0]["mean"] == 0.5
     assert "With one group" in outcome.err
 
 

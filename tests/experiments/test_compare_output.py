@@ -51,7 +51,7 @@ def test_the_markdown_table_has_a_row_for_each_environment_and_the_best_in_bold(
         "| Acrobot-v1 | **-200.0** ± 141.4 | -400.0 ± 141.4 |",
         "| *Min-max normalised, with 95% intervals* |  |  |",
     ]
-    assert "| IQM | 0.375 [0.250, 0.625] | **0.500** [0.250, 0.750] |" in text
+    assert "| IQM | 0.375 | **0.500** |" in text and "too few seeds" in text
     assert "| P(improvement) | – | 0.56 [" in text and "0 is the worst of the runs compared" in text
 
 
@@ -157,8 +157,32 @@ def test_an_unknown_or_ambiguous_scalar_is_refused_with_the_choices(dqn, cartpol
     )
 
 
+@pytest.mark.parametrize(
+    ("flag", "name"),
+    [("--table", "t.md"), ("--table", "t.tex"), ("--scores", "s.csv"), ("--csv", "a.csv")]
+    + [("--plot", f"p.{suffix}") for suffix in ("png", "pdf", "svg")],
+)
+def test_an_output_replaces_an_earlier_one_and_no_file_of_the_users(dqn, flag, name):
+    write_runs("a", [1])
+    assert [dqn("compare", "a", flag, name).status for _ in range(2)] == [0, 0]
+    Path(name).write_text(mine := "name,runs\nMade with Matplotlib,1\n")
+    assert "exists already" in dqn("compare", "a", flag, name).refusal
+    assert Path(name).read_text() == mine
+
+
+def test_no_output_holds_a_secret_or_a_folder(dqn):
+    for name in ("abc123", "xyz789"):
+        write_runs(name[0], [1], f"env.kwargs={{api_key: {name}, prices: {Path(name[0], 'p.csv').absolute()}}}")
+    files = {"--table": "t.md", "--scores": "s.csv", "--csv": "a.csv", "--plot": "p.svg"}
+    outcome = dqn("compare", Path.cwd(), "--json", *(word for pair in files.items() for word in pair))
+    everything = outcome.out + "".join(Path(name).read_text("utf-8") for name in files.values())
+    assert len(outcome.json["groups"]) == 2
+    assert not any(text in everything for text in ("abc123", "xyz789", Path.cwd().name))
+
+
 def test_outputs_that_would_lose_something_are_refused(dqn):
     write_runs("a", [1])
     assert ".md, .tex" in dqn("compare", "a", "--table", "t.csv").refusal
+    assert dqn("compare", "a", "--scores", "a/0/config.yaml").refusal
     assert "run's own" in dqn("compare", "a", "--scores", "a/0/run.json").refusal
     assert "both name" in dqn("compare", "a", "--scores", "t.csv", "--csv", "a/../t.csv").refusal

@@ -125,11 +125,30 @@ def test_the_largest_complete_suite_is_taken(dqn):
 
 
 def test_atari_100k_has_the_three_aggregates(dqn):
-    write_suite("atari100k", 0.4, "steps=100000")
+    write_suite("atari100k", 0.4, "steps=100000", "eval.episodes=100")
     suite = suite_in(dqn)
     assert suite["figures"] == pytest.approx({"mean": 0.4, "median": 0.4, "iqm": 0.4})
     medians = {each["agent"]: each["figures"]["median"] for each in suite["published"]}
     assert medians == {"DER": 0.16, "DrQ(ε)": 0.31, "SPR": 0.40, "SR-SPR": 0.68, "BBF": 0.88}
+
+
+def test_atari_100k_is_scored_on_100_episodes_or_held_against_nothing(dqn):
+    assert {config.eval.episodes for config in configs_of("atari100k", "atari-100k")} == {100}
+    write_suite("atari100k", 0.4, "steps=100000", "eval.episodes=10")
+    suite = suite_in(dqn)
+    assert suite["published"] == [] and "eval.episodes" in suite["note"]
+
+
+def test_dopamines_figures_are_named_for_what_they_are(dqn):
+    write_suite("atari5", 0.4, "steps=2500000")
+    (row,) = (line for line in dqn("compare", "runs").out.splitlines() if line.endswith("39.4"))
+    assert all(word in row for word in ("Rainbow", "Dopamine", "reduced", "training"))
+
+
+def test_scores_of_changed_rewards_are_set_against_no_human(dqn):
+    write_suite("atari5", 0.5, "steps=500000", "env.wrappers=[{id: ClipReward, kwargs: {max_reward: 1}}]")
+    result = dqn("compare", "runs", "--json").json
+    assert (result["human_normalized"], result["groups"][0]["suite"]) == (False, None)
 
 
 def test_the_control_suite_is_held_against_each_tasks_published_score(dqn):
