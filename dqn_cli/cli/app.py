@@ -18,6 +18,7 @@ from dqn_cli.core.errors import DqnError, InputError, RunError
 from dqn_cli.core.exits import describe_exit
 from dqn_cli.core.messages import say
 from dqn_cli.core.signals import Stopped
+from dqn_cli.core.telemetry import turn_off_telemetry
 
 
 def _guarded(command: Callable[..., None]) -> Callable[..., None]:
@@ -79,6 +80,7 @@ def main() -> None:
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
     os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+    turn_off_telemetry()
     with guarded_streams():
         try:
             app(prog_name="dqn")

@@ -35,7 +35,7 @@ def command(
 
     with results_only():
         policy = open_policy(checkpoint, read_overrides(overrides or ()), "cpu", trust_code, with_env=False)
-        say(f"Exporting {policy.path}, from step {policy.step:,}.")
+        say(f"Exporting {policy}.")
         difference = export_onnx(policy.network, output)
     spec, network = policy.network.spec, policy.config.network
     inputs = {

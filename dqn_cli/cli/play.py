@@ -59,7 +59,7 @@ def command(
 
     with results_only():
         policy = open_policy(checkpoint, read_overrides(overrides or ()), device="cpu", trust_code=trust_code)
-        say(f"Playing {policy.path}, from step {policy.step:,}.")
+        say(f"Playing {policy}.")
         with stop_signals() as stop:
             stop.defer()
             watch(

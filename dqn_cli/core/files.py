@@ -27,8 +27,10 @@ def replacing(path: Path) -> Iterator[Path]:
         scratch.unlink(missing_ok=True)
 
 
-def write_atomically(path: Path, content: bytes | bytearray) -> None:
+def write_atomically(path: Path, content: bytes | bytearray, private: bool = False) -> None:
+    """Only its owner may read a private file."""
     with replacing(path) as scratch:
+        scratch.touch(0o600 if private else 0o666)
         scratch.write_bytes(content)
 
 

@@ -9,6 +9,8 @@ from typing import Any
 
 from tqdm import tqdm
 
+from dqn_cli.core.redaction import redact
+
 # Control characters, line separators, the marks that reorder text, and what is no character at all.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -57,7 +59,9 @@ def figure(value: float) -> str:
 
 def describe_protocol(protocol: dict[str, Any]) -> str:
     words = {True: "on", False: "off"}
-    settings = {key: value for key, value in protocol.items() if value != {} and (key, value) != ("frame_stack", 1)}
+    settings = {
+        key: value for key, value in redact(protocol).items() if value != {} and (key, value) != ("frame_stack", 1)
+    }
     return ", ".join(f"{key} {words[value] if isinstance(value, bool) else value}" for key, value in settings.items())
 
 

@@ -21,7 +21,8 @@ from dqn_cli.core.signals import Stopped, raising_on_stop
 _SUFFIXES_OF_INPUTS = (".npz", ".safetensors", ".yaml", ".yml", ".py")
 # What a run may write, whether or not it has done so yet.
 _ENTRY_OF_A_RUN = re.compile(
-    r"config\.yaml|run\.json|\.lock|(episodes|evaluations)(\.new)?\.csv|\w+-id\.txt|checkpoints|tensorboard|wandb", re.I
+    r"config\.yaml|run\.json|\.(lock|init-from|mlflow-store)|(episodes|evaluations)(\.new)?\.csv|\w+-id\.txt|checkpoints|tensorboard|wandb",
+    re.I,
 )
 _STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EIO)
 _BYTES_AT_EACH_END = 2**16
@@ -107,7 +108,7 @@ class Output:
     def _wrong_name(self) -> str | None:
         suffix, wanted = self.path.suffix.lower(), self._kind.suffixes
         if wanted and suffix not in wanted:
-            return f"the name must end in {'one of ' * (len(wanted) > 1)}{', '.join(wanted)}."
+            return f"the name must end in {' or '.join(wanted) if len(wanted) < 3 else 'one of ' + ', '.join(wanted)}."
         if not wanted and suffix in _SUFFIXES_OF_INPUTS:
             return f"{suffix} is the suffix of another kind of file than {self._kind.name}. Choose another name."
         return None

@@ -74,6 +74,10 @@ def hide_secrets(value: Value) -> Value:
     return hidden
 
 
+def has_secrets(value: Any) -> bool:
+    return bool(redacted_keys(hide_secrets(value)))
+
+
 def redact_message(message: str, settings: Any) -> str:
     """For text that may quote a secret of these settings without its name, as an environment's error may."""
     pairs = zip(_leaves(settings), _leaves(hide_secrets(settings)), strict=True)
@@ -85,7 +89,9 @@ def redact_message(message: str, settings: Any) -> str:
 
 def public_path(path: Path) -> str:
     """From the working folder where that names no user, and else only its last name."""
-    here, path = Path.cwd(), path.absolute()
+    if len(path.parts) == 1:
+        return str(path)
+    here, path = Path.cwd(), Path(os.path.abspath(path))  # noqa: PTH100 (it must not follow links)
     if path.is_relative_to(here) and here not in Path(os.path.expanduser("~")).parents:  # noqa: PTH111
         return path.relative_to(here).as_posix()
     return _without_folders(str(path))

@@ -31,6 +31,8 @@ TOLERANCE = 1e-3
 
 def export_onnx(network: QNetwork, output: Output) -> float:
     """Returns the largest difference in Q-values that the check saw."""
+    # Windows has a channel of its own, which ORT_DISABLE_TELEMETRY does not close.
+    onnxruntime.disable_telemetry_events()
     rng = np.random.default_rng(0)
     inputs = _model_inputs(network, *_made_up(network, 3, rng))
     example = tuple(map(torch.from_numpy, inputs.values()))

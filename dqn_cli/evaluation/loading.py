@@ -17,12 +17,15 @@ from dqn_cli.core import held_code, user_code
 from dqn_cli.core.actions import ContinuousActions, DiscreteActions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
+from dqn_cli.core.redaction import could_be, redact
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.envs.ids import rom_name
 from dqn_cli.networks.network import QNetwork, build_network, weight_shapes
+from dqn_cli.runs import zoo
 from dqn_cli.runs.directory import find_policy
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy
+from dqn_cli.runs.private_settings import require_private
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,13 @@ class OpenPolicy:
     config: Config
     """The stored config, with the user's changes to the environment."""
     network: QNetwork
+
+    @property
+    def name(self) -> str:
+        return zoo.name_of(self.path)
+
+    def __str__(self) -> str:
+        return f"{self.name}, from step {self.step:,}"
 
 
 def open_policy(
@@ -52,6 +62,7 @@ def open_policy(
     config = for_evaluation(stored.config, stack([*workers, *changes]), device)
     code = playing_code(config) if with_env else network_code(config)
     require_trust(not_named_in(stack(changes), code), path, trust_code)
+    require_private(config.model_dump(mode="json", include={"env", "network"} if with_env else {"network"}), path)
     user_code.see_edits(code)
     warn_of_changes(stored, code)
     if with_env:
@@ -60,7 +71,9 @@ def open_policy(
             raise InputError(f"{path} plays {stored.config.env.id}, and {config.env.id} is another game.")
     else:
         check_fit(path, stored, config, stored.spec)
-    network = build_network(config.network, stored.spec, np.random.default_rng(0), choose_device(config.device))
+    # Under `auto`, the back end that plays it moves it to a GPU if that pays.
+    first_device = choose_device("cpu" if config.device == "auto" else config.device)
+    network = build_network(config.network, stored.spec, np.random.default_rng(0), first_device)
     network.load_weights(stored.weights)
     return OpenPolicy(path, stored.step, config, network)
 
@@ -90,9 +103,9 @@ def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -
             "Choose a policy that has the same observations and actions."
         )
     wanted, found = comparable(config)["network"], comparable(stored.config)["network"]
-    written = stored.config.network.model_dump(mode="json")
+    written = redact(stored.config.network.model_dump(mode="json"))
     written = {key: "null" if value is None else value for key, value in written.items()}
-    if differences := [f"network.{key}: {written[key]}" for key in found if found[key] != wanted[key]]:
+    if differences := [f"network.{key}: {written[key]}" for key in found if not could_be(found[key], wanted[key])]:
         raise InputError(f"{path} has another network. To use its weights, set {', '.join(differences)}.")
     if weight_shapes(config.network, spec) != {name: array.shape for name, array in stored.weights.items()}:
         cause = f"does not fit {' and '.join(own)} as it is now" if (own := network_code(config)) else "is damaged"

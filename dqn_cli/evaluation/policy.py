@@ -18,6 +18,7 @@ from dqn_cli.envs.making import make_env, see_edits
 from dqn_cli.envs.preprocessing import StackFrames
 from dqn_cli.evaluation.loading import OpenPolicy
 from dqn_cli.networks.values import QuadraticValues
+from dqn_cli.runs.private_settings import require_private
 
 
 class Policy:
@@ -28,6 +29,7 @@ class Policy:
 
     def __init__(self, opened: OpenPolicy, check_env_code: Callable[[], object]) -> None:
         self._config = opened.config
+        self._path = opened.path
         self._network = opened.network
         self._spec = opened.network.spec
         self._check_env_code = check_env_code
@@ -81,6 +83,7 @@ class Policy:
     def make_env(self) -> gymnasium.Env[Any, Any]:
         """The environment that `dqn eval` would use, with the preprocessing that the policy was trained on."""
         self._check_env_code()
+        require_private(self._config.model_dump(mode="json", include={"env"}), self._path)
         see_edits(self._config.env)
         config = for_scoring(self._config.env)
         return StackFrames(make_env(config), config.frame_stack) if config.frame_stack > 1 else make_env(config)

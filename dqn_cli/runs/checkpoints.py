@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import secrets
 import shutil
@@ -16,7 +17,7 @@ from pydantic import Field
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import State
 from dqn_cli.core.files import PARTIAL, remove, rename, sync, unused_name
-from dqn_cli.runs.policy_file import StoredPolicy, read_policy, write_policy
+from dqn_cli.runs.policy_file import StoredPolicy, policy_bytes, read_policy, write_policy
 from dqn_cli.runs.state_files import ARRAYS_FILE, STRUCTURE_FILE, read_state, write_state
 from dqn_cli.runs.versions import FORMAT_VERSION, Versioned, parse_stored
 
@@ -55,8 +56,9 @@ class Checkpoint:
         return read_policy(self.path / POLICY_FILE)
 
     def best_policy(self) -> bytes | None:
+        """Written anew, since one from before format 3 may hold secrets."""
         path = self.path / BEST_POLICY_FILE
-        return path.read_bytes() if path.exists() else None
+        return policy_bytes(read_policy(path)) if path.exists() else None
 
     @property
     def ranks(self) -> int:
@@ -70,8 +72,12 @@ class Checkpoint:
 
 
 class Checkpoints:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, folder: os.PathLike[str]) -> None:
+        self._folder = folder
+
+    @property
+    def path(self) -> Path:
+        return Path(self._folder)
 
     def newest_first(self) -> list[Checkpoint]:
         names = (re.fullmatch(r"step-(\d+)(\.replaced)?", path.name) for path in self.path.glob("step-*"))
@@ -104,7 +110,8 @@ class Checkpoints:
         """`add_ranks` returns once the other ranks have called `write_rank_state` on the folder that it is given."""
         final = self.path / f"step-{policy.step}"
         scratch, replaced = self.path / f".{final.name}{PARTIAL}", self.path / f"{final.name}.replaced"
-        scratch.mkdir(parents=True)
+        self.path.mkdir(exist_ok=True)
+        scratch.mkdir()
         try:
             write_state(scratch, state)
             add_ranks(scratch)
@@ -124,7 +131,7 @@ class Checkpoints:
             remove(scratch)
         sync(self.path)
         sync(self.path.parent)
-        _discard(replaced)
+        _discard(self.path / replaced.name)
         for old in self.newest_first()[keep:]:
             _discard(old.path)
 

@@ -5,8 +5,9 @@ import os
 import re
 import secrets
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -17,21 +18,25 @@ from pydantic import AfterValidator, BaseModel, Field
 from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import to_yaml
 from dqn_cli.core.errors import InputError, LockedError
+from dqn_cli.core.experience import State
 from dqn_cli.core.files import PARTIAL, remove, unshare_folder, write_atomically
 from dqn_cli.core.messages import say
+from dqn_cli.core.redaction import has_secrets, public_path, redact
 from dqn_cli.runs import zoo
 from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints, damage_in
+from dqn_cli.runs.held_folder import LOCK_FILE, HeldFolder
 from dqn_cli.runs.levels import Levels, Score
+from dqn_cli.runs.policy_file import StoredPolicy, policy_bytes
+from dqn_cli.runs.private_settings import CONFIG_FILE
 from dqn_cli.runs.tables import last_row
 from dqn_cli.runs.versions import FORMAT_VERSION, Counter, Finite, Seconds, Versioned, parse_stored
 
 RUNS_FOLDER = Path("runs")
-LOCK_FILE = ".lock"
+# A run that is killed before its first checkpoint needs the whole path of its first weights, which run.json lacks.
+INIT_FROM_FILE = ".init-from"
 
 Status = Literal["running", "finished", "reached_target", "interrupted", "failed"]
 ENDED = ("finished", "reached_target")
-# `dqn list` holds a lock for a moment, to see whether anyone else does.
-SECONDS_TO_WAIT_FOR_LOCK = 0.25
 
 
 class ChosenPolicy(BaseModel, frozen=True):
@@ -42,7 +47,7 @@ class ChosenPolicy(BaseModel, frozen=True):
 
 
 class Record(Versioned):
-    """What run.json holds."""
+    """What run.json holds. It may be handed on, so it has no secret and no path."""
 
     format_version: int = FORMAT_VERSION
     status: Status
@@ -60,10 +65,10 @@ class Record(Versioned):
     """Known from the first evaluation on."""
     result: ChosenPolicy | None = None
     """Known once the run has ended with an evaluation."""
-    label: str | None = None
+    label: Annotated[str | None, AfterValidator(redact)] = None
     data_sha256: str | None = None
-    env: str
-    protocol: dict[str, Any]
+    env: Annotated[str, AfterValidator(redact)]
+    protocol: Annotated[dict[str, Any], AfterValidator(redact)]
     preset: str | None
     init_from: str | None
     backend: str | None = None
@@ -76,26 +81,77 @@ class Record(Versioned):
     hardware: dict[str, Any]
 
 
+@dataclass(frozen=True)
+class _Entry:
+    """A path that follows its run."""
+
+    directory: "RunDirectory"
+    name: str
+
+    def __fspath__(self) -> str:
+        return str(self.directory.path / self.name)
+
+
 class RunDirectory:
+    """While it is locked, its paths follow the folder wherever that goes, so they are not to be kept."""
+
     def __init__(self, path: Path, flag: str = "--run-dir") -> None:
-        self.path = path
+        self._path = path
+        self._held: HeldFolder | None = None
         self.flag = flag
         """The option by which the user chose it, for messages."""
-        self.config = path / "config.yaml"
-        self.record = path / "run.json"
-        self.episodes = path / "episodes.csv"
-        self.evaluations = path / "evaluations.csv"
-        self.tensorboard = path / "tensorboard"
-        self.best_policy = path / "best.safetensors"
-        self.last_policy = path / "last.safetensors"
-        self.checkpoints = Checkpoints(path / "checkpoints")
+        self.checkpoints = Checkpoints(_Entry(self, "checkpoints"))
+
+    @property
+    def path(self) -> Path:
+        return self._held.path if self._held else self._path
+
+    @property
+    def config(self) -> Path:
+        return self.path / CONFIG_FILE
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def episodes(self) -> Path:
+        return self.path / "episodes.csv"
+
+    @property
+    def evaluations(self) -> Path:
+        return self.path / "evaluations.csv"
+
+    @property
+    def tensorboard(self) -> Path:
+        return self.path / "tensorboard"
+
+    @property
+    def best_policy(self) -> Path:
+        return self.path / "best.safetensors"
+
+    @property
+    def last_policy(self) -> Path:
+        return self.path / "last.safetensors"
+
+    @property
+    def has_lost_checkpoints(self) -> bool:
+        """Whether its folder has been deleted since the last one was saved."""
+        return bool(self._held and self._held.was_emptied)
+
+    def entry(self, path: Path) -> os.PathLike[str]:
+        """One of its paths, in a form that may be kept."""
+        return _Entry(self, path.name)
 
     def read_record(self) -> Record | None:
         """None where there is no run.json of ours, or it is damaged."""
         try:
-            return parse_stored(self.record, self.record.read_bytes(), Record)
+            record = parse_stored(self.record, self.record.read_bytes(), Record)
         except (OSError, ValueError):
             return None
+        with suppress(OSError):
+            return record.model_copy(update={"init_from": os.fsdecode((self.path / INIT_FROM_FILE).read_bytes())})
+        return record
 
     def status(self, record: Record) -> Status | Literal["killed"]:
         """A run that is killed cannot note that, but its lock goes with its process."""
@@ -128,7 +184,7 @@ class RunDirectory:
                 raise InputError(f"{nearest} is a file, not a folder. Choose another {self.flag}.")
             if not os.access(nearest, os.W_OK | os.X_OK):
                 raise InputError(f"Cannot write to {nearest}. Choose another {self.flag}.")
-            content = set(self.path.glob("*")) - {self.path / LOCK_FILE, *self._leftovers()}
+            content = set(self.path.glob("*")) - {self.path / LOCK_FILE, self.path / INIT_FROM_FILE, *self._leftovers()}
             if content and not self.holds_run():
                 why = ": its run.json is damaged, or another program's" if self.record in content else ""
                 raise InputError(f"{self.path} is not empty, and holds no dqn run{why}. Choose another {self.flag}.")
@@ -139,13 +195,8 @@ class RunDirectory:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Keeps a second writer out. The system drops the lock when the process ends, however it ends."""
-        lock = FileLock(self.path / LOCK_FILE, timeout=SECONDS_TO_WAIT_FOR_LOCK)
         try:
-            self.path.mkdir(parents=True, exist_ok=True)
-            # A copy that is made of links has one to the original's lock.
-            if (self.path / LOCK_FILE).is_symlink():
-                (self.path / LOCK_FILE).unlink()
-            lock.acquire()
+            self._held = held = HeldFolder(self._path)
         except Timeout:
             raise LockedError(
                 f"Another dqn is training in {self.path}. Stop it, or choose another {self.flag}."
@@ -155,7 +206,7 @@ class RunDirectory:
         try:
             yield
         finally:
-            lock.release()
+            self._path, self._held = held.release(), None
 
     def take_over(self) -> None:
         """Sees that no write leaves the run, and removes what a killed job was in the middle of writing."""
@@ -174,12 +225,41 @@ class RunDirectory:
 
     def write_config(self, config: Config, directives: dict[str, Any] | None = None) -> None:
         """`directives` are top-level entries that say how the file is to be read, and are no settings themselves."""
-        write_atomically(self.config, to_yaml(config.model_dump(mode="json") | (directives or {})).encode())
+        values = config.model_dump(mode="json")
+        self.write(self.config, to_yaml(values | (directives or {})).encode(), private=has_secrets(values))
 
     def write_record(self, record: Record) -> None:
         # An environment's arguments may hold NaN or Infinity, which JSON has only as text.
         content = json.loads(json.dumps(record.model_dump()), parse_constant=str)
-        write_atomically(self.record, f"{json.dumps(content, indent=2)}\n".encode())
+        if record.init_from:
+            content["init_from"] = public_path(Path(record.init_from))
+            if record.checkpoint_step is None:
+                self.write(self.path / INIT_FROM_FILE, os.fsencode(record.init_from))
+        self.write(self.record, f"{json.dumps(content, indent=2)}\n".encode())
+        if record.checkpoint_step is not None:
+            self.delete(self.path / INIT_FROM_FILE)
+
+    def write_policy(self, path: Path, policy: StoredPolicy) -> None:
+        self.write(path, policy_bytes(policy))
+
+    def write(self, path: Path, content: bytes, private: bool = False) -> None:
+        """Replaces one of the run's small files."""
+        if self._held:
+            self._held.write(path.name, content, private)
+        else:
+            write_atomically(path, content, private)
+
+    def delete(self, path: Path) -> None:
+        if self._held:
+            self._held.forget(path.name)
+        (self.path / path.name).unlink(missing_ok=True)
+
+    def save_checkpoint(
+        self, state: State, policy: StoredPolicy, keep: int, add_ranks: Callable[[Path], object]
+    ) -> None:
+        assert self._held, "only the holder of the lock trains"
+        self._held.retrying(lambda: self.checkpoints.save(state, policy, self.best_policy, keep, add_ranks))
+        self._held.was_emptied = False
 
     def policy(self) -> Path | None:
         return next((path for path in (self.best_policy, self.last_policy) if path.is_file()), None)

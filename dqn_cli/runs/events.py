@@ -29,8 +29,9 @@ Curve = list[tuple[int, float]]
 class Events:
     """Writes at once, in the caller's thread: TensorBoard's own writer has a thread that dies on a full disk."""
 
-    def __init__(self, folder: Path, first_step: int, sizes: dict[str, int]) -> None:
+    def __init__(self, place: os.PathLike[str], first_step: int, sizes: dict[str, int]) -> None:
         """`sizes` are from `sync`. Whatever was logged after that call is dropped."""
+        self._place, folder = place, Path(place)
         folder.mkdir(exist_ok=True)
         ours = (re.fullmatch(rf"{_PREFIX}([0-9]{{10}}\.[0-9]{{6}})", path.name) for path in folder.iterdir())
         times = {folder / name[0]: float(name[1]) for name in ours if name}
@@ -40,8 +41,8 @@ class Events:
                 _roll_back(path, sizes.get(path.name, 0))
         self._earlier_sizes = {path.name: sizes[path.name] for path in times if path.name in sizes}
         # TensorBoard reads the files in the order of their names, and a clock may be coarse or have been set back.
-        self._path = folder / f"{_PREFIX}{max(time.time(), max(times.values(), default=0) + 0.001):017.6f}"
-        self._file = self._path.open("xb")
+        self._name = f"{_PREFIX}{max(time.time(), max(times.values(), default=0) + 0.001):017.6f}"
+        self._file = (folder / self._name).open("x+b")
         self._add(file_version="brain.Event:2")
         # A TensorBoard that is running has read the dropped points already. This makes it forget them.
         self._add(step=first_step, session_log=SessionLog(status=SessionLog.START))
@@ -51,9 +52,17 @@ class Events:
         self._add(step=step, summary=Summary(value=points))
 
     def sync(self) -> dict[str, int]:
-        """Returns each file's size."""
+        """Returns each file's size. If its file has been deleted, it writes it again from the one that it has open."""
+        path = Path(self._place, self._name)
+        if not (path.exists() and os.path.samestat(path.stat(), os.fstat(self._file.fileno()))):
+            self._file.seek(0)
+            content = self._file.read()
+            path.parent.mkdir(exist_ok=True)
+            write_atomically(path, content)
+            self._file.close()
+            self._file = path.open("a+b")
         os.fsync(self._file.fileno())
-        return self._earlier_sizes | {self._path.name: self._file.tell()}
+        return self._earlier_sizes | {self._name: self._file.tell()}
 
     def close(self) -> None:
         # Only what a failed write left behind can be unflushed, and that failure has been raised.

@@ -26,9 +26,13 @@ class Metrics:
         self._directory, self._info_keys, self._position = directory, info_keys, position
         last_episode, last_evaluation = (position.step, position.evaluated_step) if position else (None, None)
         info = [INFO_PREFIX + key for key in info_keys]
-        self._episodes = Table(directory.episodes, ["step", "return", "length", "seconds", *info], last_episode)
+        self._episodes = Table(
+            directory.entry(directory.episodes), ["step", "return", "length", "seconds", *info], last_episode
+        )
         self._evaluations = Table(
-            directory.evaluations, ["step", "mean", "std", "episodes", "seconds", *info], last_evaluation
+            directory.entry(directory.evaluations),
+            ["step", "mean", "std", "episodes", "seconds", *info],
+            last_evaluation,
         )
 
     def open(self) -> None:
@@ -36,7 +40,7 @@ class Metrics:
         self._episodes.open()
         self._evaluations.open()
         first_step, sizes = (self._position.step + 1, self._position.event_sizes) if self._position else (0, {})
-        self._events = Events(self._directory.tensorboard, first_step, sizes)
+        self._events = Events(self._directory.entry(self._directory.tensorboard), first_step, sizes)
 
     def episodes(self, step: int, episodes: Sequence[Episode], seconds: float) -> list[dict[str, float]]:
         """Adds their rows, and returns the scalars of each."""

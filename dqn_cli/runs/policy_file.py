@@ -17,7 +17,9 @@ from dqn_cli.core.actions import Actions, ContinuousActions, FactoredActions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.files import write_atomically
+from dqn_cli.core.redaction import redact
 from dqn_cli.core.spec import EnvSpec, Part
+from dqn_cli.runs.private_settings import restore_private
 from dqn_cli.runs.versions import FORMAT_VERSION, Counter, Versioned, parse_stored
 
 _METADATA_KEY = "dqn_policy"
@@ -37,26 +39,39 @@ class StoredPolicy:
     """The SHA-256 of each Python file that the config names, as it was in training."""
 
 
-class _Description(Versioned):
+class _Header(Versioned):
     step: Counter
+
+
+class _Description(_Header):
     config: Config
     code_hashes: dict[str, str]
     spec: EnvSpec
 
 
 def write_policy(path: Path, policy: StoredPolicy) -> None:
+    write_atomically(path, policy_bytes(policy))
+
+
+def policy_bytes(policy: StoredPolicy) -> bytes:
+    """A policy is made to be handed on, so it has no secret and no path."""
     description = {
         "format_version": FORMAT_VERSION,
         "step": policy.step,
-        "config": policy.config.model_dump(),
-        "code_hashes": policy.code_hashes,
+        "config": redact(policy.config.model_dump()),
+        "code_hashes": _named_publicly(policy.code_hashes),
         "spec": dataclasses.asdict(policy.spec),
     }
     # One key, because safetensors writes several in no fixed order and equal policies should be equal files.
-    write_atomically(path, safetensors.numpy.save(policy.weights, {_METADATA_KEY: json.dumps(description)}))
+    return safetensors.numpy.save(policy.weights, {_METADATA_KEY: json.dumps(description)})
+
+
+def _named_publicly(code_hashes: dict[str, str]) -> dict[str, str]:
+    return dict(zip(redact(dict.fromkeys(code_hashes)), code_hashes.values(), strict=True))
 
 
 def read_policy(path: Path) -> StoredPolicy:
+    """In its run, it gets its secrets and paths back. Elsewhere its config may have placeholders for them."""
     try:
         with safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
@@ -64,7 +79,9 @@ def read_policy(path: Path) -> StoredPolicy:
                 raise InputError(f"{path} holds tensors, but is not a dqn policy. Give a file that dqn train wrote.")
             stored = parse_stored(path, metadata[_METADATA_KEY], _Description)
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
-        policy = StoredPolicy(stored.config, stored.spec, stored.step, weights, stored.code_hashes)
+        values = stored.config.model_dump(mode="json")
+        code_hashes = restore_private(path, values, stored.code_hashes)
+        policy = StoredPolicy(Config.model_validate(values), stored.spec, stored.step, weights, code_hashes)
         if all(_agreements(policy)):
             return policy
     except OSError as error:
@@ -75,6 +92,15 @@ def read_policy(path: Path) -> StoredPolicy:
     raise InputError(
         f"{path} is not a dqn policy, or is damaged or cut off. Give a run directory or its best.safetensors."
     )
+
+
+def policy_step(path: Path) -> int | None:
+    """From its header alone. None if that cannot be read."""
+    try:
+        with safe_open(path, "numpy") as file:
+            return parse_stored(path, (file.metadata() or {}).get(_METADATA_KEY, ""), _Header).step
+    except (OSError, SafetensorError, ValueError, InputError):
+        return None
 
 
 def _agreements(policy: StoredPolicy) -> Iterator[bool]:

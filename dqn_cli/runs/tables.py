@@ -3,6 +3,7 @@
 import csv
 import io
 import math
+import os
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -66,9 +67,10 @@ def last_row(path: Path) -> dict[str, float]:
 class Table:
     """It keeps its rows in memory too, and writes them all to a fresh file if the one that it left has changed."""
 
-    def __init__(self, path: Path, columns: Sequence[str], last_step: int | None) -> None:
+    def __init__(self, file: os.PathLike[str], columns: Sequence[str], last_step: int | None) -> None:
         """Takes over the file's rows up to `last_step`; with None, no row. It writes nothing yet."""
-        self._path = self._written_to = path
+        self._file, path = file, Path(file)
+        self._written_name = path.name
         self._left_as: tuple[int, ...] | None = None
         self._content = bytearray(_line(columns))
         self._damaged_lines: list[int] = []
@@ -85,6 +87,14 @@ class Table:
             if float(row["step"]) <= last_step:
                 self._content += _line(row[column] for column in columns)
 
+    @property
+    def _path(self) -> Path:
+        return Path(self._file)
+
+    @property
+    def _written_to(self) -> Path:
+        return self._path.with_name(self._written_name)
+
     def open(self) -> None:
         if self._damaged_lines:
             copy = unused_name(self._path.with_name(f"damaged-{self._path.name}"))
@@ -100,12 +110,14 @@ class Table:
         self._content += lines
         if self._is_as_left():
             # Opened each time, since on Windows an open file cannot be replaced, by an editor or by us.
-            with suppress(PermissionError):
+            with suppress(PermissionError, FileNotFoundError):
                 with self._written_to.open("ab") as file:
                     file.write(lines)
                 self._left_as = _identity(self._written_to)
                 return
-        self._rewrite()
+        # While the folder is being moved or deleted, the rows wait in memory for the next call.
+        with suppress(FileNotFoundError):
+            self._rewrite()
 
     def sync(self) -> None:
         if self._written_to == self._path and self._is_as_left():
@@ -124,11 +136,11 @@ class Table:
         spare = _spare_for(self._path)
         write_atomically(spare, self._content)
         try:
-            self._written_to = spare.replace(self._path)
+            self._written_name = spare.replace(self._path).name
         except PermissionError:
-            if self._written_to != spare:
+            if self._written_name != spare.name:
                 say(f"Another program holds {self._path}. Until it lets go, all the rows are in {spare.name}.")
-            self._written_to = spare
+            self._written_name = spare.name
         self._left_as = _identity(self._written_to)
 
 

@@ -37,6 +37,11 @@ def shipped_policy(reference: str) -> Path:
     return FOLDER / f"{reference.lower().removeprefix(PREFIX)}.safetensors"
 
 
+def name_of(policy: Path) -> str:
+    """As the user would write it."""
+    return PREFIX + policy.stem if policy.parent == FOLDER else str(policy)
+
+
 def lasting_name(policy: Path) -> str:
     """What finds this policy again from another folder, and a shipped one from another installation too."""
-    return PREFIX + policy.stem if policy.parent == FOLDER else str(policy.absolute())
+    return name_of(policy.absolute())
