@@ -3,13 +3,16 @@
 import time
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from dqn_cli.cli.shared import AsJson, print_json, program
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import columns, say, show
+
+if TYPE_CHECKING:
+    from dqn_cli.reporting.listing import ListedRun
 
 _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
 
@@ -54,11 +57,17 @@ def _list_runs(folder: Path | None, as_json: bool) -> None:
     elif not runs:
         say(f"There is no run under {folder or RUNS_FOLDER}. Start one with: dqn train --config cartpole")
     else:
-        rows = [["Run", "Label", "Environment", "Status", "Steps", "Score", "Age"]]
-        for run in runs:
-            score = "" if run.score is None else f"{run.score:,.1f}"
-            rows.append([run.path, run.label or "", run.env, run.status, f"{run.steps:,}", score, _age(run.modified)])
+        rows = [["Run", "Label", "Environment", "Status", "Steps", "Policy", "Score", "Age"], *map(_row, runs)]
         show(columns(rows, left_aligned=4))
+
+
+def _row(run: "ListedRun") -> list[str]:
+    policy = f"{Path(run.policy).stem} at {run.policy_step:,}" if run.policy and run.policy_step is not None else ""
+    score = "" if run.score is None else f"{run.score:,.1f}"
+    # Until a run has its result, the latest evaluation may be of a later policy than its best.
+    if score and run.score_step not in (None, run.policy_step) and policy:
+        score += f" at {run.score_step:,}"
+    return [run.path, run.label or "", run.env, run.status, f"{run.steps:,}", policy, score, _age(run.modified)]
 
 
 def _age(modified: float) -> str:

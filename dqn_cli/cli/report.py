@@ -43,17 +43,25 @@ def command(
     with results_only():
         report = make_report(directory, record, trust_code)
     output.write(report.page.encode())
-    say(f"Wrote {out}.")
+    if report.why_no_clip:
+        say(report.why_no_clip)
+    say(
+        f"Wrote {out}."
+        + (f" Its policy is {report.policy}, from step {report.policy_step:,}." if report.policy else "")
+    )
     if not as_json:
         show(verdict(report.run, report.findings))
         return
-    score, levels = report.run.scores[-1] if report.run.scores else None, report.run.levels
+    latest, levels = report.run.scores[-1] if report.run.scores else None, report.run.levels
+    score = record.result.score if record.result else latest
     print_json(
         {
             "report": str(out),
             "run_dir": str(directory.path),
             "status": report.status,
             "steps": report.run.record.step,
+            "policy": report.policy and str(report.policy),
+            "policy_step": report.policy_step,
             "score": score and score.mean,
             "ci95": score and score_interval(score, levels.random).ends,
             "random_score": levels.random and levels.random.mean,

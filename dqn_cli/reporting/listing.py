@@ -1,4 +1,4 @@
-"""What `dqn list` shows. It reads only run.json and the two CSV files' ends, since configs are slow to parse."""
+"""What `dqn list` shows. It reads run.json, a policy's header and the CSV files' ends: configs are slow to parse."""
 
 import os
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from pathlib import Path
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.policy_file import policy_step
 from dqn_cli.runs.tables import last_row
 
 
@@ -21,7 +22,12 @@ class ListedRun:
     status: str
     steps: int
     score: float | None
-    """The mean of its latest evaluation."""
+    """That of its result, or else the mean of its latest evaluation."""
+    score_step: int | None
+    """The step of the policy that has that score."""
+    policy: str | None
+    """The file that the other commands take from it."""
+    policy_step: int | None
     modified: float
     """In seconds since 1970."""
 
@@ -58,5 +64,16 @@ def _listed(directory: RunDirectory) -> ListedRun:
         with suppress(FileNotFoundError):
             modified = max(modified, directory.episodes.stat().st_mtime)
         steps = max(steps, directory.logged_step())
-    score = last_row(directory.evaluations).get("mean")
-    return ListedRun(str(directory.path), record.label, record.env, directory.status(record), steps, score, modified)
+    latest, policy = last_row(directory.evaluations), directory.policy()
+    return ListedRun(
+        path=str(directory.path),
+        label=record.label,
+        env=record.env,
+        status=directory.status(record),
+        steps=steps,
+        score=record.result.score.mean if record.result else latest.get("mean"),
+        score_step=record.result.step if record.result else int(latest["step"]) if "step" in latest else None,
+        policy=policy.name if policy else None,
+        policy_step=policy_step(policy) if policy else None,
+        modified=modified,
+    )

@@ -7,6 +7,7 @@ from dqn_cli.config.loading import Sources, read_sources, resolve
 from dqn_cli.config.schema import Config, declared_keys
 from dqn_cli.config.yaml_io import read_assignment
 from dqn_cli.core.errors import InputError
+from dqn_cli.core.redaction import redact
 from dqn_cli.core.spec import EnvSpec
 
 
@@ -41,8 +42,17 @@ def differing_settings(config: Config, preset: str | None, spec: EnvSpec) -> dic
     return {key: settings[key] for key in kept}
 
 
+def redacted_settings(settings: dict[str, str], config: Config) -> dict[str, str]:
+    texts = _texts(redact(config.model_dump(mode="json")))
+    return {key: texts[key] for key in settings}
+
+
 def _as_text(config: Config) -> dict[str, str]:
-    values, texts = config.model_dump(mode="json"), {}
+    return _texts(config.model_dump(mode="json"))
+
+
+def _texts(values: dict[str, Any]) -> dict[str, str]:
+    texts = {}
     for key, _ in declared_keys():
         section, _, name = key.partition(".")
         texts[key] = _written(values[section][name] if name else values[section])

@@ -2,6 +2,7 @@
 
 import base64
 import itertools
+import re
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,6 +14,7 @@ from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import DqnError
 from dqn_cli.core.messages import describe_protocol, printable, say
+from dqn_cli.core.redaction import public_path, redact, redact_message
 from dqn_cli.core.shell import quote, users_shell
 from dqn_cli.diagnosis.baselines import measure_levels
 from dqn_cli.diagnosis.findings import Finding, diagnose
@@ -23,9 +25,10 @@ from dqn_cli.evaluation.loading import open_policy
 from dqn_cli.evaluation.video import video_output
 from dqn_cli.evaluation.watching import watch
 from dqn_cli.reporting.charts import charts
-from dqn_cli.reporting.recipe import differing_settings
+from dqn_cli.reporting.recipe import differing_settings, redacted_settings
 from dqn_cli.runs.directory import Record, RunDirectory
 from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.runs.private_settings import require_private
 
 CLIP_FRAMES, CLIP_EPISODES = 300, 10
 
@@ -36,6 +39,9 @@ class Report:
     status: str
     findings: tuple[Finding, ...]
     page: str
+    policy: Path | None
+    policy_step: int | None
+    why_no_clip: str | None
 
 
 def make_report(directory: RunDirectory, record: Record, trust_code: bool) -> Report:
@@ -46,24 +52,39 @@ def make_report(directory: RunDirectory, record: Record, trust_code: bool) -> Re
     run = _with_levels(History(directory, config, record), trust_code)
     status, findings = directory.status(record), diagnose(run)
     settings = differing_settings(config, record.preset, policy.spec) if policy else None
+    public_settings = None if settings is None else redacted_settings(settings, config)
     clip, about_clip = _clip(directory, config, trust_code)
+    values = config.model_dump(mode="json")
     page = _template().render(
-        title=config.label or Path(config.env.id).name,
-        path=directory.path,
-        config=config,
+        title=_title(config),
+        path=public_path(directory.path),
+        steps=config.steps,
+        policy=f"{path.name}, from step {policy.step:,}" if path and policy else "None yet.",
+        source=_source(config),
         record=record,
         status=status.replace("_", " the "),
         protocol=describe_protocol(record.protocol),
         score=describe_score(run),
         levels=describe_levels(run.levels),
-        findings=findings,
+        findings=[replace(each, message=redact_message(each.message, values)) for each in findings],
         charts=[(title, _data_url("image/svg+xml", svg)) for title, svg in charts(run)],
         clip=clip and _data_url("video/mp4", clip),
-        about_clip=about_clip,
-        settings=settings,
-        command=_command(run, settings),
+        about_clip=redact_message(about_clip, values),
+        settings=public_settings,
+        command=_command(run, public_settings),
     )
-    return Report(run, status, findings, page)
+    return Report(run, status, findings, page, path, policy.step if policy else None, None if clip else about_clip)
+
+
+def _title(config: Config) -> str:
+    name = config.env.id if config.env.exists else str(config.data.path)
+    return redact(config.label or re.split(r"[/\\]", name)[-1])
+
+
+def _source(config: Config) -> dict[str, str]:
+    """What the run learnt from."""
+    rows = {"Environment": config.env.id if config.env.exists else None, "Log": config.data.path}
+    return {label: str(redact(name)) for label, name in rows.items() if name}
 
 
 def _with_levels(run: History, trust_code: bool) -> History:
@@ -72,6 +93,7 @@ def _with_levels(run: History, trust_code: bool) -> History:
         return run
     try:
         require_trust(env_code(run.config), run.directory.config, trust_code)
+        require_private(run.config.model_dump(mode="json", include={"env"}), run.directory.path)
         probe_spec(run.config.env)
         levels = measure_levels(run.config)
     except Exception as error:
@@ -101,8 +123,7 @@ def _clip(directory: RunDirectory, config: Config, trust_code: bool) -> tuple[by
             )
             return video.read_bytes(), f"{policy.path.name}, from step {policy.step:,}, for up to {CLIP_FRAMES} steps."
     except Exception as error:
-        say(why := f"The report has no clip. {_cause(error)}")
-        return None, why
+        return None, f"The report has no clip. {_cause(error)}"
 
 
 def _cause(error: Exception) -> str:
@@ -112,11 +133,11 @@ def _cause(error: Exception) -> str:
 def _command(run: History, settings: dict[str, str] | None) -> str:
     record = run.record
     if settings is None:
-        words = ["--config", str(run.directory.config.absolute())]
+        words = ["--config", public_path(run.directory.config)]
     else:
         words = ["--config", record.preset] if record.preset else []
         words += [word for key, value in settings.items() for word in ("--set", f"{key}={value}")]
-    words += ["--init-from", record.init_from] if record.init_from else []
+    words += ["--init-from", public_path(Path(record.init_from))] if record.init_from else []
     program = f"torchrun --nproc-per-node {record.ranks} -m dqn_cli" if record.ranks > 1 else "dqn"
     return " ".join([program, "train", *(quote(word, users_shell()) for word in words)])
 

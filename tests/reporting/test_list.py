@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.runs.tables import last_row
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -20,7 +21,7 @@ def copy(run, path, age=0, **changes):
 
 
 def test_runs_are_listed_newest_first_with_their_last_score(dqn, cartpole_run):
-    copy(cartpole_run, "runs/old", age=50)
+    copy(cartpole_run, "runs/old", age=50, result=None)
     copy(cartpole_run, "runs/sweep/base/seed-0", label="\x1b[2J{mine}")
     new, old = dqn("list", "--json").json["runs"]
     score = float(Path("runs/old/evaluations.csv").read_text().splitlines()[-1].split(",")[1])
@@ -31,11 +32,14 @@ def test_runs_are_listed_newest_first_with_their_last_score(dqn, cartpole_run):
         "status": "finished",
         "steps": 2000,
         "score": score,
+        "score_step": 2000,
+        "policy": "best.safetensors",
+        "policy_step": read_policy(Path("runs/old/best.safetensors")).step,
         "modified": 1e9 - 50,
     }
     assert new["label"] == "\x1b[2J{mine}"
     header, first, _ = dqn("list", "runs").out.splitlines()
-    assert header.split() == ["Run", "Label", "Environment", "Status", "Steps", "Score", "Age"]
+    assert header.split() == ["Run", "Label", "Environment", "Status", "Steps", "Policy", "Score", "Age"]
     assert first.split()[1:5] == [r"\x1b[2J{mine}", "CartPole-v1", "finished", "2,000"]
 
 
