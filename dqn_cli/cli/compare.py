@@ -27,11 +27,13 @@ def command(
     scores: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each run's score as CSV.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the --curve: .png, .pdf or .svg.")] = None,
     curve: Annotated[
-        str,
+        str | None,
         typer.Option(
-            metavar="NAME", help="What the plot shows: training, evaluation, profile, or a logged scalar such as loss."
+            metavar="NAME",
+            help="What the plot shows: training, evaluation, profile, effects, or a logged scalar such as loss. "
+            "Left out: a screen's effects, or else training.",
         ),
-    ] = "training",
+    ] = None,
     against: Annotated[Against, typer.Option(help="The plot's x-axis.")] = Against.steps,
     csv_file: Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write the aggregates as CSV.")] = None,
     as_json: AsJson = False,
@@ -40,11 +42,11 @@ def command(
     given = {"--plot": plot, "--table": table, "--scores": scores, "--csv": csv_file}
     outputs = _checked({flag: path for flag, path in given.items() if path})
 
-    from dqn_cli.experiments import markup, tables
+    from dqn_cli.experiments import markup, screen_tables, tables
     from dqn_cli.experiments.comparing import compare
 
     comparison = compare(folders)
-    summaries = list(comparison.summaries())
+    summaries, screen = list(comparison.summaries()), comparison.screen
     for warning in comparison.warnings:
         say(f"Warning: {warning}")
     if not summaries and (table or scores or not plot):
@@ -52,18 +54,24 @@ def command(
     if plot:
         from dqn_cli.experiments.plots import draw
 
-        draw(comparison, outputs["--plot"], curve, against == Against.time)
+        draw(comparison, outputs["--plot"], curve or ("effects" if screen else "training"), against == Against.time)
     if table:
         write = markup.as_latex if table.suffix.lower() == ".tex" else markup.as_markdown
-        outputs["--table"].write(write(tables.for_paper(comparison, summaries)).encode())
+        rows = (
+            screen_tables.for_paper(screen, comparison.warnings) if screen else tables.for_paper(comparison, summaries)
+        )
+        outputs["--table"].write(write(rows).encode())
     if scores:
         outputs["--scores"].write(tables.scores_as_csv(comparison).encode())
     if csv_file:
-        outputs["--csv"].write(tables.summaries_as_csv(summaries).encode())
+        text = screen_tables.effects_as_csv(screen) if screen else tables.summaries_as_csv(summaries)
+        outputs["--csv"].write(text.encode())
     for path in filter(None, (plot, table, scores)):
         say(f"Wrote {path}.")
     if as_json:
-        print_json(tables.as_json(comparison, summaries))
+        print_json(tables.as_json(comparison, summaries) | (screen_tables.as_json(screen) if screen else {}))
+    elif screen:
+        show(screen_tables.for_terminal(screen))
     elif summaries:
         show(tables.for_terminal(comparison, summaries))
 

@@ -7,10 +7,10 @@ import typer
 
 from dqn_cli.cli.shared import ConfigName, EnvId, Jobs, Out, Overrides, RayAddress, TrustCode, program, quoted
 from dqn_cli.cli.streams import results_only
+from dqn_cli.cli.sweep_text import describe_runs, introduce
 from dqn_cli.config.loading import read_overrides, read_sources, stack
-from dqn_cli.config.resolving import cautions
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.messages import say, show
+from dqn_cli.core.messages import show
 from dqn_cli.core.signals import stop_signals
 from dqn_cli.experiments.suites import SUITES, find_suite
 
@@ -35,10 +35,17 @@ def command(
             help="Add a variant without each of: double, dueling, prioritized, n_step, noisy, munchausen.",
         ),
     ] = None,
+    switches: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--screen", metavar="KEY=A,B", help="Test this switch beside the others, in a few of their combinations."
+        ),
+    ] = None,
     seeds: Annotated[str, typer.Option(metavar="0-4", help="Numbers and ranges, with commas between.")] = "0-4",
     overrides: Overrides = None,
     jobs: Jobs = None,
     ray: RayAddress = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs and their cost; write nothing.")] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Train every variant on every seed. Running it again skips what is finished and resumes what is not."""
@@ -46,27 +53,38 @@ def command(
     suite, settings = None if suite_name is None else find_suite(suite_name), stack(read_overrides(overrides or ()))
     if suite and (env is not None or settings.env_id):
         raise InputError("--suite chooses the environments. Leave out --env, and any --set of the environment's id.")
+    if switches and ablate:
+        raise InputError(
+            "--screen and --ablate do not combine. Give each part as a switch, such as learner.double=true,false."
+        )
     seed_list, parts = parse_seeds(seeds), [name.strip() for names in ablate or () for name in names.split(",")]
     with stop_signals() as stop, results_only():
         from dqn_cli.experiments.planning import Planner
+        from dqn_cli.experiments.screening import plan_screen
         from dqn_cli.experiments.session import locked_folder, open_session
         from dqn_cli.experiments.sweeping import plan_sweep
 
-        environments = suite.environments(settings) if suite else ()
-        runs = plan_sweep(Planner(sources, trust_code), out, grid or (), parts, seed_list, environments)
-        if suite:
-            say(f"The suite {suite.name} is {suite.description}.")
-            if departures := suite.departures(run.job.config for run in runs):
-                say(f"Warning: these runs depart from the suite's protocol, in {', '.join(departures)}.")
-        to_do = [run for run in runs if not run.is_done]
-        if len(to_do) < len(runs):
-            say(f"{len(runs) - len(to_do)} of {len(runs)} runs are finished already, and are skipped.")
-        for caution in dict.fromkeys(caution for run in to_do for caution in cautions(run.job.config)):
-            say(f"Warning: {caution}")
-        endings = []
-        if to_do:
+        planner, environments = Planner(sources, trust_code), suite.environments(settings) if suite else ()
+        if switches:
+            screen, runs = plan_screen(planner, out, switches, grid or (), seed_list, environments)
+        else:
+            screen, runs = None, plan_sweep(planner, out, grid or (), parts, seed_list, environments)
+        introduce(runs, out, suite, screen)
+        to_do, endings, costs = [run for run in runs if not run.is_done], [], None
+        if to_do and dry_run:
+            from dqn_cli.experiments.dry_run import estimate_costs
+
+            costs = estimate_costs(planner, to_do, out, jobs, on_ray=ray is not None)
+        elif to_do:
             with locked_folder(out), open_session(to_do, 1, out, jobs, ray, stop) as session:
+                if screen:
+                    screen.write(out)
+                for run in (run for run in to_do if run.starts_again):
+                    run.set_earlier_run_aside(out)
                 endings = list(session.work_through(iter(to_do), len(to_do), session.executor.jobs))
+    if dry_run:
+        show(describe_runs(runs, screen, costs, on_ray=ray is not None))
+        return
     failed = [ending for ending in endings if ending.error]
     unfinished = len(to_do) - sum(ending.score is not None for ending in endings)
     show(f"{len(runs) - unfinished} of {len(runs)} runs are finished.")
@@ -75,7 +93,8 @@ def command(
     if unfinished > len(failed):
         show("The others are saved or not begun. Run the same command to continue.")
     else:
-        show(f"Next:\n  {program('dqn')} compare {quoted(out)} --plot {quoted(out / 'curves.png')}")
+        plot = out / ("effects.png" if screen else "curves.png")
+        show(f"Next:\n  {program('dqn')} compare {quoted(out)} --plot {quoted(plot)}")
     raise typer.Exit((stop.exit_status or 1) if unfinished else 0)
 
 

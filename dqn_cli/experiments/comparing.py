@@ -14,6 +14,7 @@ from dqn_cli.evaluation.statistics import human_normalized, is_scored_as_publish
 from dqn_cli.experiments import statistics
 from dqn_cli.experiments.grouping import group_runs
 from dqn_cli.experiments.published import SuiteResult, suite_result
+from dqn_cli.experiments.screen_results import RELATIVE, ScreenResult, screen_result
 from dqn_cli.experiments.statistics import ENOUGH_SEEDS, REPEATED_SEED, Estimate, Statistic, estimate, has_enough_runs
 from dqn_cli.experiments.stored_runs import StoredRun, by_game, environment_names, failure_score, find_runs
 
@@ -59,6 +60,7 @@ class Comparison:
     """The name of each game."""
     normalization: Normalization | None
     warnings: list[str]
+    screen: ScreenResult | None = None
 
     def normalized(self, game: str, scores: Array) -> Array:
         if self.normalization is None:
@@ -127,7 +129,10 @@ def _repeats_a_seed(runs: Sequence[StoredRun]) -> bool:
 
 def compare(folders: Sequence[Path]) -> Comparison:
     runs, warnings = find_runs(folders)
-    across_atari = all(is_scored_as_published(run.config.env) for run in runs) and len(by_game(runs)) > 1
+    screen, of_screens = screen_result(folders, runs)
+    warnings += of_screens
+    across_atari = screen is None or screen.scale is RELATIVE
+    across_atari &= all(is_scored_as_published(run.config.env) for run in runs) and len(by_game(runs)) > 1
     if across_atari and (unrated := {run.config.env.id for run in runs if human_normalized(run.game, 0) is None}):
         warnings.append(f"There is no human score for {', '.join(sorted(unrated))}, whose runs are left out.")
         runs = [run for run in runs if run.config.env.id not in unrated]
@@ -135,6 +140,10 @@ def compare(folders: Sequence[Path]) -> Comparison:
         raise InputError("\n".join(warnings) + " That leaves no run to compare.")
     grouping = group_runs(runs)
     normalization = HUMAN if across_atari else MIN_MAX if grouping.is_pooled else None
+    if screen:
+        # Its groups are many and small by design, and its effects do not rest on them.
+        warnings += _screen_warnings(runs)
+        return Comparison(grouping.groups, environment_names(runs), normalization, redact(warnings), screen)
     warnings += [*grouping.warnings, *_run_warnings(runs, normalization), *_group_warnings(grouping.groups)]
     if normalization is MIN_MAX and len(grouping.groups) == 1:
         warnings.append("With one group, min-max normalised aggregates say nothing. Go by each environment's score.")
@@ -153,6 +162,14 @@ def _run_warnings(runs: Sequence[StoredRun], normalization: Normalization | None
         yield f"The budgets are unequal, from {min(budgets):,} to {max(budgets):,} steps."
     if early := sum(run.record.status == "reached_target" for run in runs):
         yield f"{early} run(s) stopped at eval.stop_at, which makes budgets unequal and scores optimistic."
+
+
+def _screen_warnings(runs: Sequence[StoredRun]) -> Iterator[str]:
+    if early := sum(run.record.status == "reached_target" for run in runs):
+        yield f"{early} run(s) stopped at eval.stop_at and tie there, so getting there sooner shows as no gain."
+    versions = {(name, digest) for run in runs for name, digest in run.code_hashes.items()}
+    if len(versions) > len(dict(versions)):
+        yield "The runs were trained with different versions of your code."
 
 
 def _mixed_protocol(runs: Sequence[StoredRun], with_env: bool) -> list[str]:

@@ -1,20 +1,23 @@
 """From settings to tasks: everything about a run that is checked before any run starts."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from dqn_cli.config.loading import Sources, stack
+from dqn_cli.backends.choice import gains_from_gpu
+from dqn_cli.config.loading import Sources, resolve, stack
 from dqn_cli.config.schema import Config, EnvConfig
+from dqn_cli.config.stored import fixed_differences, read_stored
 from dqn_cli.config.yaml_io import Layer, to_yaml
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.files import write_atomically
+from dqn_cli.core.files import rename, unused_name, write_atomically
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.factory import probe_spec
+from dqn_cli.experiments.folders import EARLIER_BUDGETS
 from dqn_cli.experiments.reading import closing_score
 from dqn_cli.experiments.tasks import Task
 from dqn_cli.networks.network import count_parameters
-from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.directory import ENDED, RunDirectory
 from dqn_cli.training import budget
 from dqn_cli.training.job import Job, define_job
 from dqn_cli.training.plan import check_plugins
@@ -29,10 +32,30 @@ class PlannedRun:
     job: Job
     disk_while_running: int
     disk_when_finished: int
+    parameters: int
+    starts_again: bool
+    """Whether its directory holds a run of another budget, which must be set aside first."""
 
     @property
     def is_done(self) -> bool:
         return self.job.result_if_done() is not None
+
+    @property
+    def first_step(self) -> int:
+        return (self.job.record and self.job.record.checkpoint_step) or 0
+
+    def set_earlier_run_aside(self, out: Path) -> None:
+        run_dir = self.task.run_dir
+        # It refuses a run that is being trained. Windows cannot move a folder while its lock is open.
+        with self.job.directory.locked():
+            pass
+        try:
+            (folder := out / EARLIER_BUDGETS / run_dir.parent.name).mkdir(parents=True, exist_ok=True)
+            moved = rename(run_dir, unused_name(folder / run_dir.name))
+            if self.task.log_file.exists():
+                rename(self.task.log_file, moved.with_name(f"{moved.name}.log"))
+        except OSError as error:
+            raise self.job.directory.unusable(error) from None
 
     def write_config(self) -> None:
         """Resolved, so that editing the user's file changes no run that is waiting. `extends` only names the preset."""
@@ -59,6 +82,10 @@ class Planner:
     def with_settings(self, layers: Sequence[Layer]) -> Sources:
         return Sources(self.sources.presets, [*self.sources.written, *layers], self.sources.preset_name)
 
+    def resolve(self, layers: Sequence[Layer]) -> Config:
+        """As for a run that has not begun."""
+        return resolve(self.with_settings(layers), self.probe)
+
     def plan(self, name: str, run_dir: Path, layers: Sequence[Layer]) -> PlannedRun:
         sources = self.with_settings(layers)
         checkpoint = stack(sources.written).values.get("checkpoint")
@@ -68,6 +95,8 @@ class Planner:
             sources, RunDirectory(run_dir.absolute(), "--out"), trust_code=self._trust_code, probe=self.probe
         )
         job.directory.check_usable()
+        if starts_again := self._must_start_again(job, layers):
+            job = replace(define_job(sources, None, probe=self.probe), directory=job.directory)
         if job.result_if_done() and closing_score(job.directory) is None:
             raise InputError(f"{run_dir} is past this budget, and has no closing evaluation. Raise steps again.")
         config, spec = job.config, self.probe(job.config.env)
@@ -84,18 +113,31 @@ class Planner:
             self._checked.add(key_of_plugins)
         costs = (config, spec, count_parameters(config.network, spec), self._packed_bytes[key])
         memory = PROCESS_BYTES * (1 + config.env.workers) + sum(budget.memory_by_key(*costs).values())
-        wants_gpu = config.device == "cuda" or (config.device == "auto" and config.network.is_large)
+        wants_gpu = config.device == "cuda" or (config.device == "auto" and gains_from_gpu(config, spec))
         task = Task(name, job.directory.path, _cores(config), wants_gpu, config.device == "cuda", memory)
         while_running = budget.disk_bytes(*costs)
         when_finished = while_running if config.checkpoint.keep_replay else 2 * costs[2] * budget.BYTES_PER_PARAMETER
-        return PlannedRun(task, job, while_running, when_finished)
+        return PlannedRun(task, job, while_running, when_finished, costs[2], starts_again)
+
+    def _must_start_again(self, job: Job, layers: Sequence[Layer]) -> bool:
+        """Whether its budget has changed, and going on would make another run than one that had begun with it."""
+        if job.record is None or not job.directory.config.exists():
+            return False
+        stored = read_stored(job.directory.config)
+        if job.config.steps == stored.steps:
+            return False
+        has_replay = stored.checkpoint.keep_replay and job.config.checkpoint.keep_replay
+        is_over = job.record.status in ENDED and job.result_if_done() is not None
+        if is_over or (job.config.steps > stored.steps and not has_replay):
+            return True
+        return bool(fixed_differences(stored, self.resolve(layers)))
 
 
 def check_disk(runs: Sequence[PlannedRun], at_once: int, out: Path, repeats: int = 1) -> budget.Need:
     """Each of `runs` stands for `repeats` of its size."""
     while_running = sorted([run.disk_while_running for run in runs] * repeats)[-at_once:]
     needed = sum(while_running) + repeats * sum(run.disk_when_finished for run in runs)
-    on_disk = sum(run.job.directory.checkpoints.bytes_on_disk() for run in runs)
+    on_disk = sum(run.job.directory.checkpoints.bytes_on_disk() for run in runs if not run.starts_again)
     need = budget.Need(needed, RunDirectory(out).free_bytes() + on_disk)
     if need.needed > need.available:
         raise InputError(f"Not enough disk in {out}: {need}. Free some space, or lower --jobs or replay.capacity.")

@@ -12,16 +12,19 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.messages import printable
 from dqn_cli.core.outputs import Output
+from dqn_cli.core.redaction import redact
 from dqn_cli.experiments import statistics
 from dqn_cli.experiments.comparing import HUMAN, Comparison
 from dqn_cli.experiments.curves import SCORES, Curves, on_one_grid, read_curves
 from dqn_cli.experiments.output_kinds import PLOT_MARK
+from dqn_cli.experiments.screen_results import ScreenResult
+from dqn_cli.experiments.screen_tables import verdict
 from dqn_cli.experiments.stored_runs import StoredRun, by_game
 
 BAND_RESAMPLES = 2_000
@@ -43,11 +46,13 @@ STYLE: Any = {
 
 
 def draw(comparison: Comparison, output: Output, curve: str, against_time: bool) -> None:
-    """`curve` is `profile`, one of `SCORES`, or the name of a logged scalar."""
+    """`curve` is `effects`, `profile`, one of `SCORES`, or the name of a logged scalar."""
     with rc_context(STYLE), warnings.catch_warnings():
         # Matplotlib draws a box for a character that its font lacks, and would also print a line of source for each.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        if curve == "profile":
+        if curve == "effects":
+            figure = _effects(comparison.screen)
+        elif curve == "profile":
             figure = _profile(comparison)
         else:
             figure = _learning_curves(comparison, read_curves(comparison.groups, curve, against_time), against_time)
@@ -118,6 +123,33 @@ def _profile(comparison: Comparison) -> Figure:
     axes.set(xlim=thresholds[[0, -1]], ylim=(-0.02, 1.02))
     score = f"{normalization.name} score" if normalization else "Score"
     _label([axes], score, "Share of runs above the score\n(with 95% interval)")
+    return figure
+
+
+def _effects(screen: ScreenResult | None) -> Figure:
+    """A forest plot, with the largest gain on top."""
+    if screen is None:
+        raise InputError("--curve effects is for the folder of one dqn sweep --screen. Draw another --curve.")
+    pairs = sorted(zip(screen.switches, screen.effects, strict=True), key=lambda pair: pair[1].value or 0)
+    figure = Figure(figsize=(7, 1.1 + 0.34 * len(pairs)), dpi=200, layout="constrained")
+    axes = figure.add_subplot()
+    axes.axvline(0, color="black", linewidth=0.8)
+    for row, (_, effect) in enumerate(pairs):
+        colour = {"better": COLOURS[0], "worse": COLOURS[1]}.get(verdict(effect), "grey")
+        if effect.ci95:
+            axes.plot(effect.ci95, [row, row], color=colour)
+        if effect.value is not None:
+            axes.plot(effect.value, row, "o", color=colour, markerfacecolor=colour if effect.ci95 else "white")
+    names = [_wrapped(f"{switch.key}: {' → '.join(redact(switch.values))}", 45) for switch, _ in pairs]
+    axes.set_yticks(range(len(pairs)), names)
+    if screen.scale.is_share:
+        axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set(ylim=(-0.6, len(pairs) - 0.4), xlabel=f"Effect ({screen.scale.unit}), with its 95% interval")
+    axes.set_title(
+        f"{screen.finished} of {screen.planned} runs" + f", and {screen.failed} failed" * bool(screen.failed)
+    )
+    axes.grid(axis="x", alpha=0.25, linewidth=0.5)
+    axes.spines[["top", "right"]].set_visible(False)
     return figure
 
 

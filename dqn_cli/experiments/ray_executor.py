@@ -120,6 +120,7 @@ def _sees(marker: Path) -> bool:
 
 
 def _connect(address: str) -> Any:
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     try:
         if address == "local":
             keep_ray_to_this_machine()

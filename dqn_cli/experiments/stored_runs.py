@@ -14,6 +14,7 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import redact
 from dqn_cli.core.user_code import file_of
 from dqn_cli.envs.ids import rom_name
+from dqn_cli.experiments.folders import EARLIER_BUDGETS
 from dqn_cli.experiments.reading import DamagedLogError, closing_score
 from dqn_cli.runs.directory import Record, RunDirectory
 from dqn_cli.runs.policy_file import read_policy
@@ -67,16 +68,18 @@ def environment_names(runs: Sequence[StoredRun]) -> dict[str, str]:
     return {game: f"{name} ({number})" for number, (game, name) in enumerate(short.items(), 1)}
 
 
+def find_files(folder: Path, name: str) -> list[Path]:
+    """At any depth, and through a link in the folder itself. What a sweep has set aside is left out."""
+    found = {*folder.rglob(name), *folder.glob(f"*/{name}")} if folder.is_dir() else set()
+    current = (path for path in found if EARLIER_BUDGETS not in path.relative_to(folder).parts)
+    return sorted(current, key=lambda path: (len(path.parts), path))
+
+
 def find_runs(folders: Sequence[Path]) -> tuple[list[StoredRun], list[str]]:
     """The runs, and a warning for each that cannot be read."""
     runs, warnings, seen = [], [], set()
     for folder in folders:
-        records = (
-            sorted({*folder.rglob("run.json"), *folder.glob("*/run.json")}, key=lambda path: (len(path.parts), path))
-            if folder.is_dir()
-            else []
-        )
-        if not records:
+        if not (records := find_files(folder, "run.json")):
             raise InputError(f"{folder} holds no run. Give run directories, or the folder of a sweep.")
         for directory in (RunDirectory(path.parent) for path in records if path.resolve() not in seen):
             seen.add(directory.record.resolve())

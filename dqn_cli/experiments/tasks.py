@@ -1,8 +1,6 @@
 """One run of an experiment, as something that any process on any node can carry out."""
 
-import hashlib
 import os
-import re
 import sys
 import time
 import traceback
@@ -21,7 +19,6 @@ from dqn_cli.training.job import define_job
 SECONDS_TO_WAIT_FOR_LOCK = 300
 # A run that kills its worker every time, by exhausting the memory say, has to end.
 MAX_RETRIES = 20
-MAX_FOLDER_NAME = 100
 
 
 @dataclass(frozen=True)
@@ -42,12 +39,6 @@ class Task:
     @property
     def log_file(self) -> Path:
         return self.run_dir.with_name(f"{self.run_dir.name}.log")
-
-
-def folder_name(name: str) -> str:
-    """The name as one harmless path component. Names that had to be changed are kept apart by a hash."""
-    safe = re.sub(r"[^A-Za-z0-9_.=,+-]+|^[.-]", "_", name)[:MAX_FOLDER_NAME]
-    return safe if safe == name else f"{safe}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:6]}"
 
 
 def carry_out(task: Task, has_gpu: bool) -> str | None:

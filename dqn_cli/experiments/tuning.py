@@ -11,12 +11,13 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
-from dqn_cli.config.loading import resolve, stack
+from dqn_cli.config.loading import stack
 from dqn_cli.config.stored import fixed_differences, read_stored
 from dqn_cli.config.yaml_io import Layer, single_setting, to_yaml
 from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.files import write_atomically
 from dqn_cli.core.messages import say
+from dqn_cli.core.redaction import hide_secrets
 from dqn_cli.experiments.planning import PlannedRun, Planner
 from dqn_cli.experiments.reading import DamagedLogError, closing_score, read_table
 from dqn_cli.experiments.search_space import SearchSpace
@@ -40,7 +41,7 @@ class Outcome:
 class Tuner:
     def __init__(self, planner: Planner, space: SearchSpace, out: Path) -> None:
         self._planner, self._space, self._out = planner, space, out
-        self._base = resolve(planner.sources, planner.probe)
+        self._base = planner.resolve([])
         self._trials: dict[str, optuna.Trial] = {}
         self._reported: dict[str, int] = {}
         self._pruned: set[str] = set()
@@ -55,6 +56,10 @@ class Tuner:
 
     def open_study(self) -> None:
         """The caller holds the folder's lock."""
+        if (best := self._out / "best.yaml").exists() and not (self._out / "study.jsonl").exists():
+            raise InputError(
+                f"{best} is not from a search in that folder, and would be replaced. Choose another --out."
+            )
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         storage = _open_journal(self._out / "study.jsonl")
         pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=self._base.steps // 3)
@@ -91,7 +96,7 @@ class Tuner:
         if first is None or not stored.exists():
             return
         layers = [*self._space.layers(first.params), _seed(self._base.seed)]
-        today = resolve(self._planner.with_settings(layers), self._planner.probe)
+        today = self._planner.resolve(layers)
         if differences := fixed_differences(read_stored(stored), today):
             listed = "; ".join(f"{key} would be {text}" for key, text in differences.items())
             say(
@@ -148,10 +153,10 @@ class Tuner:
             raise RunError(
                 f"The best config failed on a fresh seed, so it is not written. See {self._out / 'confirm'}."
             )
-        config = resolve(self._planner.with_settings(layers["best"]), self._planner.probe)
+        config = self._planner.resolve(layers["best"])
         write_atomically(self._out / "best.yaml", to_yaml(config.model_dump(mode="json")).encode())
         scores = {which: [score for score in group if score is not None] for which, group in found.items()}
-        return Outcome(self._space.values(best.params), self._study.best_value, scores)
+        return Outcome(hide_secrets(self._space.values(best.params)), self._study.best_value, scores)
 
     def _new_runs(self, count: int) -> Iterator[PlannedRun]:
         for _ in range(count):
@@ -160,7 +165,7 @@ class Tuner:
                 trial.set_user_attr("index", 1 + max(other.user_attrs.get("index", -1) for other in self._study.trials))
             index = trial.user_attrs["index"]
             layers = [*self._space.layers(trial.params), _seed(self._base.seed + index)]
-            say(f"Trial {index}: {json.dumps(self._space.values(trial.params))}")
+            say(f"Trial {index}: {json.dumps(hide_secrets(self._space.values(trial.params)))}")
             try:
                 run = self._planner.plan(f"Trial {index}", self._out / "trials" / f"trial-{index}", layers)
             except InputError as error:

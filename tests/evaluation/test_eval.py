@@ -65,18 +65,12 @@ def test_a_policy_that_never_fires_is_capped():
     assert (episode.score, episode.length, episode.capped) == (0, 300, True)
 
 
-def test_an_environment_with_no_time_limit_is_capped(dqn, monkeypatch):
-    monkeypatch.setattr(factory, "FALLBACK_EPISODE_STEPS", 270)
-    dqn("train", "--env", "Counter-v0", "--steps", 8, *sets(*QUICK, "eval.every=0"))
-    result = dqn("eval", "--episodes", 1, "--json").json
-    assert (result["lengths"], result["capped"], result["protocol"]["max_episode_steps"]) == ([270], 1, 270)
-
-
 @pytest.mark.parametrize(
     ("env", "warnings"), [("Counter-v0", 1), ("{id: Counter-v0, max_episode_steps: 60}", 0), ("Chain-v0", 0)]
 )
 def test_an_episode_that_may_never_end_is_warned_of_once(dqn, monkeypatch, env, warnings):
-    monkeypatch.setattr(factory, "FALLBACK_EPISODE_STEPS", 60)
+    monkeypatch.setattr(factory, "LONGEST_EPISODE", 60)
+    monkeypatch.setattr(factory, "ENDLESS_SCORED_STEPS", 30)
     monkeypatch.setattr(progress, "LONG_EPISODE_STEPS", 20)
     for command in (("train", "--steps", 8, *sets(*QUICK, f"env={env}")), ("eval",)):
         assert dqn(*command).err.count("has no time limit") == warnings

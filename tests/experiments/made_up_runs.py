@@ -15,19 +15,22 @@ def write_runs(folder, scores, *overrides, first_seed=0, **record):
     """Runs whose best evaluation is 1,000 and whose closing ones are `scores`."""
     kept_code.refresh()
     base = config_of("env=CartPole-v1", "steps=100", *overrides)
-    end = record.get("step", base.steps)
-    facts = {"status": "finished", "step": end, "updates": 1, "seconds": 1, "checkpoint_step": end, "target_met": None}
-    origin = {"env": base.env.id, "protocol": protocol(base.env), "preset": None, "init_from": None}
-    machine = {"device": "cpu", "precision": "fp32", "threads": 1, "ranks": 1, "versions": {}, "hardware": {}}
     for seed, score in enumerate(scores, first_seed):
-        config, run = base.model_copy(update={"seed": seed}), RunDirectory(Path(folder, str(seed)))
-        run.path.mkdir(parents=True)
-        run.write_config(config)
-        run.write_record(Record(**facts | origin | machine | record))
-        run.evaluations.write_text(f"step,mean,std,episodes,seconds\n50,1000,0,1,30\n{end},{score},0,1,60\n")
-        run.episodes.write_text(f"step,return,length,seconds\n10,0,1,6\n{end},{score},1,60\n10")
-        if hashes := code_hashes(all_code(config)):
-            write_policy(run.last_policy, untrained_policy(config, end, hashes))
+        write_run(Path(folder, str(seed)), base.model_copy(update={"seed": seed}), score, **record)
+
+
+def write_run(path, config, score, **record):
+    end, run = record.get("step", config.steps), RunDirectory(path)
+    facts = {"status": "finished", "step": end, "updates": 1, "seconds": 1, "checkpoint_step": end, "target_met": None}
+    origin = {"env": config.env.id, "protocol": protocol(config.env), "preset": None, "init_from": None}
+    machine = {"device": "cpu", "precision": "fp32", "threads": 1, "ranks": 1, "versions": {}, "hardware": {}}
+    run.path.mkdir(parents=True, exist_ok=True)
+    run.write_config(config)
+    run.write_record(Record(**facts | origin | machine | record))
+    run.evaluations.write_text(f"step,mean,std,episodes,seconds\n50,1000,0,1,30\n{end},{score},0,1,60\n")
+    run.episodes.write_text(f"step,return,length,seconds\n10,0,1,6\n{end},{score},1,60\n10")
+    if hashes := code_hashes(all_code(config)):
+        write_policy(run.last_policy, untrained_policy(config, end, hashes))
 
 
 def names_in(outcome):

@@ -16,9 +16,10 @@ from dqn_cli.config.loading import read_sources
 from dqn_cli.core import hardware
 from dqn_cli.experiments import executors
 from dqn_cli.experiments.executors import LocalExecutor
+from dqn_cli.experiments.folders import folder_name
 from dqn_cli.experiments.planning import Planner
 from dqn_cli.experiments.sweeping import plan_sweep
-from dqn_cli.experiments.tasks import Task, folder_name
+from dqn_cli.experiments.tasks import Task
 
 SMALL = (*QUICK, "env=CartPole-v1", "device=cpu", "steps=200", "eval.episodes=2")
 GB = 10**9
@@ -62,7 +63,7 @@ def test_a_config_that_two_variants_arrive_at_runs_once():
 
 
 def test_a_new_seed_gets_the_schedules_that_its_variant_began_with(capsys):
-    dqn_cli.train(dqn_cli.load_config(None, [*SMALL, "steps=20"]), "out/base/seed-0")
+    dqn_cli.train(dqn_cli.load_config(None, [*SMALL, "optimizer.decay_steps=20"]), "out/base/seed-0")
     assert [(c.seed, c.steps, c.optimizer.decay_steps) for c in (run.job.config for run in planned(seeds=[1]))] == [
         (1, 200, 20)
     ]
