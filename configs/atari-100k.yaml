@@ -5,7 +5,14 @@ env:
   # Few games at once, so that each is played to its end many times within the budget.
   num_envs: 8
   terminal_on_life_loss: true
-network: {torso: pooled, hidden: [128], dueling: true, layer_norm: true, center_pixels: true, output_scale: 0.2}
+network:
+  torso: pooled
+  pool_to: null
+  hidden: [128]
+  dueling: true
+  layer_norm: true
+  center_pixels: true
+  output_scale: 0.2
 learner:
   gamma: 0.97
   n_step: 10

@@ -12,6 +12,6 @@ learner:
   update_every: 16
   target_every: 64
 exploration: {decay_steps: 160_000}
-replay: {capacity: 500_000}
+replay: {capacity: 500_000, compress: false}
 eval: {every: 400_000, episodes: 16}
 checkpoint: {every: 500_000}

@@ -1,5 +1,5 @@
 # Any Atari game: give one with --env. These are also the defaults whenever the environment is an Atari game.
-# It is made for this budget. For many millions of steps, start from a paper's preset.
+# The schedules, the replay and the evaluations follow the budget, which may be a `time` in place of `steps`.
 steps: 500_000
 env:
   id: ALE/Breakout-v5
@@ -18,7 +18,6 @@ learner:
   gamma: 0.97
   n_step: 8
   n_step_end: 3
-  decay_steps: 400_000
   double: true
   shift_pixels: 2
   batch_size: 32
@@ -27,6 +26,6 @@ learner:
   target_every: 32
   target_tau: 0.04
 optimizer: {name: soap, lr: 2e-3, lr_end: 5e-5}
-exploration: {epsilon_end: 0.005, decay_steps: 40_000, max_repeat: 30}
-replay: {capacity: 100_000, prioritized: true, alpha: 0.5, beta_start: 0.4}
-eval: {every: 100_000, episodes: 10, epsilon: 0.001}
+exploration: {epsilon_end: 0.005, max_repeat: 30}
+replay: {prioritized: true, alpha: 0.5, beta_start: 0.4}
+eval: {episodes: 10, epsilon: 0.001}

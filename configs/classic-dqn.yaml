@@ -14,6 +14,7 @@ network:
 learner:
   gamma: 0.99
   n_step: 1
+  n_step_end: null
   double: false
   loss: huber
   shift_pixels: 0
@@ -21,6 +22,6 @@ learner:
   update_every: 2
   target_every: 500
   target_tau: 1
-optimizer: {name: adam, lr: 5e-4, eps: 1e-8, clip_value: 1, clip_norm: null}
+optimizer: {name: adam, lr: 5e-4, lr_end: null, eps: 1e-8, clip_value: 1, clip_norm: null}
 exploration: {max_repeat: 1}
 replay: {prioritized: false}

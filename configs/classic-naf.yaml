@@ -13,6 +13,6 @@ learner:
   update_every: 1
   target_every: 1
   target_tau: 0.005
-optimizer: {name: adam, lr: 1e-3, clip_norm: 1}
+optimizer: {name: adam, lr: 1e-3, lr_end: null, clip_norm: 1}
 exploration: {noise: ornstein_uhlenbeck, decay_after_warm_up: true}
 replay: {capacity: 10_000, prioritized: true, priority: td_error}

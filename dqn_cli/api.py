@@ -8,10 +8,11 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dqn_cli.config.budget import from_budget
 from dqn_cli.config.code import env_code, require_trust
 from dqn_cli.config.from_python import layer_of
 from dqn_cli.config.loading import Sources, read_overrides, read_sources, resolve, stack
-from dqn_cli.config.schema import Config, EnvConfig, Origin
+from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.config.stored import not_named_in
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
@@ -37,7 +38,7 @@ def load_config(path: PathLike | Settings | None, overrides: Sequence[str] = ())
 
     sources = read_sources(layer_of(path) if isinstance(path, Mapping) else path, _listed(overrides))
     config = resolve_with_spaces(sources)
-    config._origin = Origin(sources, config.model_dump())
+    config._origin.sources, config._origin.values = sources, config.model_dump()
     return config
 
 
@@ -62,7 +63,8 @@ def train(
     if isinstance(config, Config):
         # A continued run is compared only with what the user wrote, as the rest may follow from a raised budget.
         is_as_loaded = config._origin.values == config.model_dump()
-        sources = config._origin.sources if is_as_loaded else Sources([], [Layer(config.model_dump(mode="json"))], None)
+        whole = Layer(config.model_dump(mode="json"), from_budget=from_budget(config))
+        sources = config._origin.sources if is_as_loaded else Sources([], [whole], None)
     elif isinstance(config, Mapping):
         sources = read_sources(layer_of(config))
     elif isinstance(config, str | os.PathLike):

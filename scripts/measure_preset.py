@@ -63,10 +63,11 @@ def main() -> None:
         seconds = time.perf_counter() - started
         rate = (rate_before + emulator_steps_per_second()) / 2
         score = dqn("eval", "--checkpoint", run_dir / "last.safetensors", "--episodes", options.episodes)
+        interval = " to ".join(f"{end:.1f}" for end in score["ci95"]) if score["ci95"] else "no interval"
         times.append((seconds, seconds * rate))
         print(
             f"| {seed} | {run['status']} | {run['steps']:,} | {seconds:.0f} | {rate:,.0f} | {seconds * rate:,.0f} "
-            f"| {score['mean']:.1f} ({score['ci95'][0]:.1f} to {score['ci95'][1]:.1f}) |",
+            f"| {score['mean']:.1f} ({interval}) |",
             flush=True,
         )
     seconds, emulator_steps = (statistics.median(column) for column in zip(*times, strict=True))

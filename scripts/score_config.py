@@ -28,9 +28,10 @@ def main() -> None:
             run = dqn_cli.train(config, (options.out or Path(scratch)) / f"seed{seed}")
             score = dqn_cli.evaluate(run.run_dir, options.episodes, trust_code=True)
             means.append(score.mean)
+            interval = f"{score.ci95[0]:.4g} to {score.ci95[1]:.4g}" if score.ci95 else "no interval"
             print(
                 f"seed {seed}: {run.steps:,} steps in {run.seconds:.0f} s; {Path(score.checkpoint).stem} policy, "
-                f"from step {score.step:,}: {score.mean:.4g} ({score.ci95[0]:.4g} to {score.ci95[1]:.4g})",
+                f"from step {score.step:,}: {score.mean:.4g} ({interval})",
                 flush=True,
             )
     print(f"median: {statistics.median(means):.4g}")

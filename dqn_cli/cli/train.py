@@ -1,8 +1,9 @@
 """`dqn train`."""
 
 import sys
+import time
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,6 +32,10 @@ def command(
     resume: Annotated[Path | None, typer.Option(metavar="DIR", help="Continue this run. It needs no config.")] = None,
     seed: Annotated[str | None, typer.Option(metavar="N", help="The seed of everything random.")] = None,
     steps: Annotated[str | None, typer.Option(metavar="N", help="The budget in agent steps, such as 1e6.")] = None,
+    time_budget: Annotated[
+        str | None,
+        typer.Option("--time", metavar="T", help="The budget in time, such as 90s, 30m or 8h, in place of --steps."),
+    ] = None,
     device: Annotated[str | None, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")] = None,
     overrides: Overrides = None,
     init_from: Annotated[
@@ -41,6 +46,7 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Train an agent, or go on training one. Checkpoints, policies and logs go to a run directory."""
+    launched = time.perf_counter()
     if not (config_name or env or overrides or resume or run_dir):
         raise InputError("Say what to train: --config pong.yaml, say, or --env CartPole-v1.")
     if resume and run_dir:
@@ -52,7 +58,9 @@ def command(
                 ranks.serve()
             return
         sources = read_sources(
-            config_name, overrides or (), {"env": env, "seed": seed, "steps": steps, "device": device}
+            config_name,
+            overrides or (),
+            {"env": env, "seed": seed, "steps": steps, "time": time_budget, "device": device},
         )
 
         from dqn_cli.runs.directory import RunDirectory
@@ -61,6 +69,7 @@ def command(
         with results_only():
             directory = RunDirectory(path) if (path := resume or run_dir) else None
             job = define_job(sources, directory, init_from, must_exist=bool(resume), trust_code=trust_code)
+            job = replace(job, launched=launched)
             result = job.prepare()
         if result is None:
             _tune_allocator()
@@ -82,12 +91,13 @@ def _tune_allocator() -> None:
 def _dry_run(job: "Job", ranks: Ranks, as_json: bool) -> None:
     from dqn_cli.cli.train_text import duration
     from dqn_cli.training.budget import estimate_seconds
+    from dqn_cli.training.deadline import plan_for_budget
     from dqn_cli.training.describing import describe_plan
-    from dqn_cli.training.plan import make_plan
 
     with results_only():
-        plan = make_plan(job, ranks)
-        seconds = estimate_seconds(job.config, plan.compute, plan.checkpoint.step if plan.checkpoint else 0)
+        plan, deadline = plan_for_budget(job, ranks)
+        job, first_step = plan.job, plan.checkpoint.step if plan.checkpoint else 0
+        seconds = (deadline and job.time_budget) or estimate_seconds(job.config, plan.compute, first_step)
     if as_json:
         costs = {
             "memory_bytes": plan.memory.needed,
@@ -96,11 +106,8 @@ def _dry_run(job: "Job", ranks: Ranks, as_json: bool) -> None:
         }
         print_json({"run_dir": str(job.directory.path), "steps": job.config.steps, **costs})
     else:
-        print(
-            table(
-                describe_plan(plan) | {"Time": f"about {duration(seconds)} to the end of the budget, plus evaluations"}
-            )
-        )
+        until = "in all" if deadline else "to the end of the budget, plus evaluations"
+        print(table(describe_plan(plan) | {"Time": f"about {duration(seconds)} {until}"}))
 
 
 def _train(job: "Job", stop: StopRequest, ranks: Ranks, as_json: bool) -> "TrainResult":

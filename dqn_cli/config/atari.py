@@ -11,8 +11,14 @@ _FRAMES: dict[str, Any] = {"frame_skip": 4, "image_size": 84, "grayscale": True}
 ATARI_ONLY: dict[str, Any] = {"max_pool": True, "noop_max": 30, "sticky_actions": 0.25, "terminal_on_life_loss": False}
 
 
+def game_of(env_id: str) -> str | None:
+    """The name that all of a game's ids have in common. None if it is no Atari game."""
+    match = re.fullmatch(r"(?:ale_py:)?(?:ALE/(\w+)-v5|(\w+)NoFrameskip-v[04])", env_id)
+    return match[1] or match[2] if match else None
+
+
 def is_atari(env_id: str) -> bool:
-    return re.fullmatch(r"(ale_py:)?(ALE/\w+-v5|\w+NoFrameskip-v[04])", env_id) is not None
+    return game_of(env_id) is not None
 
 
 def shows_ram(env: EnvConfig) -> bool:

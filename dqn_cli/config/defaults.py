@@ -1,116 +1,141 @@
-"""The defaults that follow from the environment and the budget."""
+"""The defaults that follow from the environment, the budget and other values.
 
+Each function is given the config as it resolves, and cannot tell which keys were typed. So restating a value changes
+nothing. No default may follow from itself, by way of others.
+"""
+
+from functools import cache
 from typing import Any
 
-from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, is_atari
+from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, game_of, is_atari
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.resolving import MIN_SIDES, REPLACED_BY_PLUGINS, use_of_log
-from dqn_cli.config.schema import Config, NetworkConfig
+from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.config.yaml_io import Layer, read_file
+from dqn_cli.core import hardware
 from dqn_cli.core.actions import ContinuousActions, DiscreteActions, FactoredActions
 from dqn_cli.core.spec import EnvSpec
 
-_IMAGE_KEYS = {
-    "network": ("torso", "width", "spectral_norm", "pool_to", "center_pixels"),
-    "learner": ("shift_pixels",),
-}
-# Setting one of these, even to the value that it has, drops the defaults that were tuned beside it.
-KEYS_THAT_MOVE_DEFAULTS = (
-    ("network", "torso"),
-    ("learner", "n_step"),
-    ("learner", "target_every"),
-    ("learner", "target_tau"),
-    ("optimizer", "name"),
-    ("optimizer", "lr"),
+Values = dict[str, Any]
+
+_IMAGE_KEYS = (
+    *("network.torso", "network.width", "network.spectral_norm", "network.pool_to", "network.center_pixels"),
+    "learner.shift_pixels",
 )
+_TARGET_KEYS = ("eval.stop_at", "eval.at_win_rate")
+# A busy Atari screen after lz4, rounded up.
+_PACKED_SCREEN_BYTES = 3_000
+_MAX_UNCOMPRESSED_SCREENS = 250_000
 
 
-def default_layers(given: Config, spec: EnvSpec | None) -> list[Layer]:
-    """`given` is what the user and presets set. With no `spec`, only the id counts."""
-    if is_atari(given.env.id):
-        recipe = without(fitted(read_file(preset_files()["atari"]), given, spec), _orphaned_keys(given))
-        layers = [Layer({"env": STANDARD_PREPROCESSING}), recipe]
-        if spec and not spec.images:
-            return [*layers, Layer({"network": {"hidden": [256, 256]}})]
-        return [*layers, Layer(_for_large_torsos(given))] if _has_large_torso(given) else layers
-    if spec is None:
-        return []
-    by_observations = _for_images(given, spec) if spec.images else _for_vectors(given)
-    return [Layer(values) for values in (_for_budget(given), by_observations, _for_actions(given, spec))]
+def default_layers(config: Config, spec: EnvSpec | None) -> list[Layer]:
+    """They go under the presets. With no `spec`, only the id counts."""
+    layers = [_for_network(config), {"env": {"action_mask": True if spec and spec.is_masked else None}}]
+    if is_atari(config.env.id):
+        recipe = fitted(_atari_recipe(), config, spec).values
+        layers += [{"env": STANDARD_PREPROCESSING}, recipe, _for_atari_budget(config), _for_atari(config, spec, recipe)]
+    elif spec:
+        by_observations = _for_images(config, spec) if spec.images else _for_vectors(config)
+        layers += [_for_budget(config), by_observations, _for_actions(config, spec)]
+    return list(map(Layer, layers))
 
 
-def network_defaults(network: NetworkConfig) -> Layer:
-    """What follows from the rest of the network."""
+def overriding_layers(config: Config, spec: EnvSpec | None) -> list[Layer]:
+    """Defaults that override the presets. The user's own keys override them."""
+    return list(map(Layer, (_for_plugins(config), _for_memory(config), _for_logged_data(config, spec))))
+
+
+def fitted(preset: Layer, config: Config, spec: EnvSpec | None) -> Layer:
+    """The preset without what this environment or torso cannot take, so that any preset works with `--env`."""
+    unfit: list[str] = []
+    torso = preset.get("network.torso", "pooled")
+    if spec and not _has_images_of(spec, max(MIN_SIDES.get(torso, 0), MIN_SIDES["compact"])):
+        unfit += _IMAGE_KEYS
+    elif spec and any(image.scale != 1 / 255 for image in spec.images):
+        unfit += ["network.center_pixels"]
+    if torso == "pooled" != config.network.torso:
+        # It keeps more of the layout than `pooled` would, and less than the other torsos do.
+        unfit += ["network.pool_to"]
+    if not is_atari(config.env.id):
+        unfit += [f"env.{key}" for key in ATARI_ONLY]
+    return preset.without(unfit)
+
+
+def for_own_env(preset: Layer, own: EnvConfig, env: EnvConfig) -> Layer:
+    """The preset without its target score, unless `env` is its `own` environment."""
+    is_own = (game_of(env.id) or env.id) == (game_of(own.id) or own.id)
+    is_own &= (env.for_evaluation().kwargs, env.wrappers) == (own.kwargs, own.wrappers)
+    return preset if is_own else preset.without(_TARGET_KEYS)
+
+
+@cache
+def _atari_recipe() -> Layer:
+    return read_file(preset_files()["atari"])
+
+
+def _for_network(config: Config) -> Values:
+    network = config.network
     head_needs_a_layer = network.noisy or (network.dueling and network.separate_streams)
-    return Layer({"network": {"share_only_layer": not (network.has_one_layer and head_needs_a_layer)}})
+    return {"network": {"share_only_layer": not (network.has_one_layer and head_needs_a_layer)}}
 
 
-def replaced_by_plugins(given: Config) -> Layer:
-    """It goes over the defaults and the presets, and under what the user wrote."""
-    values: dict[str, dict[str, Any]] = {}
-    for plugin_key in {key for key, _ in given.plugins()} & REPLACED_BY_PLUGINS.keys():
-        values[plugin_key.partition(".")[0]] = dict(REPLACED_BY_PLUGINS[plugin_key])
-    return Layer(values)
+def _for_plugins(config: Config) -> Values:
+    keys = {key for key, _ in config.plugins()} & REPLACED_BY_PLUGINS.keys()
+    return {key.partition(".")[0]: dict(REPLACED_BY_PLUGINS[key]) for key in keys}
 
 
-def for_memory(given: Config) -> Layer:
-    """It goes over the defaults and the presets, whose batches are of single steps, and under what the user wrote."""
-    return Layer({"learner": {"batch_size": 16, "update_every": 32}} if given.network.memory else {})
+def _for_memory(config: Config) -> Values:
+    """The presets' batches are of single steps, not of sequences."""
+    return {"learner": {"batch_size": 16, "update_every": 32}} if config.network.memory else {}
 
 
-def for_logged_data(given: Config, spec: EnvSpec | None) -> Layer:
-    """It goes over the defaults and the presets, and under what the user wrote."""
-    if not given.data.path:
-        return Layer()
-    values: dict[str, dict[str, Any]] = {"learner": {"learning_starts": 0}}
+def _for_logged_data(config: Config, spec: EnvSpec | None) -> Values:
+    if not config.data.path:
+        return {}
+    values: Values = {"learner": {"learning_starts": 0}}
     if spec and spec.images:
         values["replay"] = {"compress": spec.frame_bytes > 1_000}
-    if use_of_log(given) == "demonstrations":
+    if use_of_log(config) == "demonstrations":
         # Random actions would undo the head start.
         values["exploration"] = {"epsilon_start": 0.1, "max_repeat": 1, "noise_start": 0.2}
-    if not given.env.exists:
-        values |= {"eval": {"every": 0}, "env": {"action_mask": bool(spec and spec.is_masked)}}
-    return Layer(values)
+    if not config.env.exists:
+        values["eval"] = {"every": 0}
+    return values
 
 
-def fitted(preset: Layer, given: Config, spec: EnvSpec | None) -> Layer:
-    """The preset without what this environment or torso cannot take, so that any preset works with `--env`."""
-    unfit: dict[str, tuple[str, ...]] = {}
-    network = preset.values.get("network", {})
-    side = max(MIN_SIDES.get(network.get("torso"), 0), MIN_SIDES["compact"])
-    if spec and not _has_images_of(spec, side):
-        unfit |= _IMAGE_KEYS
-    elif spec and any(image.scale != 1 / 255 for image in spec.images):
-        unfit["network"] = ("center_pixels",)
-    if network.get("torso", "pooled") == "pooled" and _has_large_torso(given):
-        # It keeps more of the layout than `pooled` would, and less than the other torsos do.
-        unfit["network"] = (*unfit.get("network", ()), "pool_to")
-    if not is_atari(given.env.id):
-        unfit["env"] = tuple(ATARI_ONLY)
-    return without(preset, unfit)
+def _for_atari_budget(config: Config) -> Values:
+    steps = config.steps
+    # A quarter of the memory, so that a sweep can run several.
+    most = _within(hardware.total_memory_bytes() // 4 // _PACKED_SCREEN_BYTES, 100_000, 1_000_000)
+    return {
+        "learner": {"decay_steps": None if config.learner.n_step_end is None else steps * 4 // 5},
+        "exploration": {"decay_steps": min(steps * 2 // 25, 1_000_000)},
+        "replay": {
+            "capacity": _within(steps // 5, 100_000, most),
+            "compress": config.replay.capacity > _MAX_UNCOMPRESSED_SCREENS,
+        },
+        "eval": {"every": max(steps // 10, 100_000)},
+    }
 
 
-def _orphaned_keys(given: Config) -> dict[str, tuple[str, ...]]:
-    """The Atari defaults that make sense only beside a default which has been replaced."""
-    orphaned: dict[str, tuple[str, ...]] = {"learner": ()}
-    if "torso" in given.network.model_fields_set:
-        orphaned["network"] = ("pool_to",)
-    chosen = given.optimizer.model_dump(exclude_unset=True)
-    if "lr" in chosen or chosen.get("name", "soap") != "soap" or _has_large_torso(given):
-        orphaned["optimizer"] = ("lr", "lr_end")
-    if {"target_every", "target_tau"} & given.learner.model_fields_set:
-        orphaned["learner"] += ("target_every", "target_tau")
-    if "n_step" in given.learner.model_fields_set:
-        orphaned["learner"] += ("n_step_end", "decay_steps")
-    return orphaned
+def _for_atari(config: Config, spec: EnvSpec | None, recipe: Values) -> Values:
+    """What the recipe's values give way to, beside values that it was not made for."""
+    has_images, learner, optimizer = not spec or bool(spec.images), recipe["learner"], recipe["optimizer"]
+    values: Values = {} if has_images else {"network": {"hidden": [256, 256]}}
+    if config.learner.target_every >= learner["target_every"] / learner["target_tau"]:
+        # Copies this far apart already lag as much as the recipe's soft updates do.
+        values["learner"] = {"target_tau": 1}
+    if has_images and config.network.torso != "pooled":
+        # On a large network, SOAP is slow and its rate is too high.
+        return values | {"optimizer": {"name": "adam", **_decaying(config, 3e-4)}}
+    if config.optimizer.name != optimizer["name"]:
+        return values | {"optimizer": {"lr": 5e-4, "lr_end": None}}
+    return values | {"optimizer": _decaying(config, optimizer["lr"], optimizer["lr"] / optimizer["lr_end"])}
 
 
-def without(preset: Layer, keys_by_section: dict[str, tuple[str, ...]]) -> Layer:
-    values = dict(preset.values)
-    for section, keys in keys_by_section.items():
-        if isinstance(values.get(section), dict):
-            values[section] = {key: value for key, value in values[section].items() if key not in keys}
-    return Layer(values, preset.origins)
+def _decaying(config: Config, rate: float, fall: float = 20) -> Values:
+    """The end is rounded, to read as it would be typed."""
+    return {"lr": rate, "lr_end": float(f"{config.optimizer.lr / fall:.12g}")}
 
 
 def _has_images_of(spec: EnvSpec, side: int) -> bool:
@@ -121,45 +146,31 @@ def _within(value: int, least: int, most: int) -> int:
     return min(max(value, least), most)
 
 
-def _for_budget(given: Config) -> dict[str, Any]:
-    steps = given.steps
+def _for_budget(config: Config) -> Values:
+    steps = config.steps
     return {
         "learner": {"learning_starts": min(_within(steps // 50, 1_000, 20_000), steps // 4)},
         "eval": {"every": max(steps // 10, 1_000)},
     }
 
 
-def _decaying(given: Config, rate: float) -> dict[str, Any]:
-    """A rate that the user chose stays constant unless they say otherwise."""
-    return {} if "lr" in given.optimizer.model_fields_set else {"lr": rate, "lr_end": rate / 20}
-
-
-def _has_large_torso(given: Config) -> bool:
-    return "torso" in given.network.model_fields_set and given.network.torso != "pooled"
-
-
-def _for_large_torsos(given: Config) -> dict[str, Any]:
-    """Atari's SOAP and its rate are made for a small network. On a large one, it is slow and the rate is too high."""
-    return {"optimizer": {"name": "adam", **_decaying(given, 3e-4)}}
-
-
-def _for_vectors(given: Config) -> dict[str, Any]:
+def _for_vectors(config: Config) -> Values:
     return {
         "env": {"num_envs": 8},
         "network": {"hidden": [128, 128], "layer_norm": True, "normalize": True, "scale_values": True},
         "learner": {
-            "loss": "mse" if given.network.head in ("scalar", "factored") or given.network.custom_head else "huber",
+            "loss": "mse" if config.network.head in ("scalar", "factored") or config.network.custom_head else "huber",
             "batch_size": 128,
             "update_every": 4,
             "target_every": 200,
         },
-        "optimizer": _decaying(given, 1e-3),
+        "optimizer": _decaying(config, 1e-3),
         "exploration": {"max_repeat": 30},
-        "replay": {"capacity": _within(given.steps, 50_000, 1_000_000)},
+        "replay": {"capacity": _within(config.steps, 50_000, 1_000_000)},
     }
 
 
-def _for_images(given: Config, spec: EnvSpec) -> dict[str, Any]:
+def _for_images(config: Config, spec: EnvSpec) -> Values:
     is_screen = _has_images_of(spec, MIN_SIDES["compact"])
     return {
         "env": {"num_envs": 16},
@@ -173,24 +184,24 @@ def _for_images(given: Config, spec: EnvSpec) -> dict[str, Any]:
             "normalize": True,
         },
         "learner": {"gamma": 0.99 if is_screen else 0.97, "update_every": 8, "target_every": 1_000},
-        "optimizer": _decaying(given, 5e-4 if is_screen else 2e-3),
+        "optimizer": _decaying(config, 5e-4 if is_screen else 2e-3),
         "replay": {
-            "capacity": _within(given.steps, 10_000, 100_000),
+            "capacity": _within(config.steps, 10_000, 100_000),
             "prioritized": True,
             "compress": spec.frame_bytes > 10_000,
         },
     }
 
 
-def _for_actions(given: Config, spec: EnvSpec) -> dict[str, Any]:
+def _for_actions(config: Config, spec: EnvSpec) -> Values:
     if isinstance(spec.actions, DiscreteActions):
         return {}
     if isinstance(spec.actions, FactoredActions):
         return {"network": {"head": "factored"}}
-    if given.network.head == "factored" or given.network.bins:
+    if config.network.head == "factored" or config.network.bins:
         return {"network": {"head": "factored", "bins": 5}}
     return {
         "network": {"head": "naf"},
         "learner": {"double": False, "loss": "mse", "target_every": 4, "target_tau": 0.02},
-        "exploration": {"decay_steps": given.steps // 2},
+        "exploration": {"decay_steps": config.steps // 2},
     }

@@ -11,6 +11,8 @@ TORSOS = ("mlp", "nature", "compact", "pooled", "data_efficient", "impala", "gri
 # JSON has no tuples, so a config holds `!tuple [1, 2]` as `{"!tuple": [1, 2]}`.
 TUPLE_TAG = "!tuple"
 NO_COMMA = "should be a number with no comma, such as 0.99 or 100_000"
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400}
+_DURATION_PART = r"([0-9]+(?:\.[0-9]+)?)\s*(seconds?|secs?|s|minutes?|mins?|m|hours?|hrs?|h|days?|d)\s*"
 
 
 def _number(value: Any) -> Any:
@@ -52,6 +54,19 @@ def _torso(value: Any) -> Any:
     if (name := _lower_case(value)) not in TORSOS:
         raise ValueError(f"should be {', '.join(TORSOS)} or ./file.py:Class")
     return name
+
+
+def seconds_in(duration: str) -> float:
+    return sum(float(count) * _UNIT_SECONDS[unit[0]] for count, unit in re.findall(_DURATION_PART, duration))
+
+
+def _duration(value: Any) -> Any:
+    text = _lower_case(value)
+    if not isinstance(text, str) or len(text) > 50 or not re.fullmatch(f"(?:{_DURATION_PART})+", text):
+        raise ValueError("should be a time with its unit, such as 90s, 30m, 1.5h or 1h30m")
+    if not 0 < seconds_in(text) <= 365 * _UNIT_SECONDS["d"]:
+        raise ValueError("should be above 0 and at most 365d")
+    return "".join(count + unit[0] for count, unit in re.findall(_DURATION_PART, text))
 
 
 def _number_as_text(value: Any) -> Any:
@@ -102,4 +117,5 @@ AnyText = Annotated[str, Field(min_length=1)]
 Label = Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_number_as_text)]
 Reference = Annotated[str, AfterValidator(_reference)]
 Torso = Annotated[str, BeforeValidator(_torso)]
+Duration = Annotated[str, BeforeValidator(_duration)]
 Device = Annotated[str, BeforeValidator(_device)]

@@ -1,35 +1,27 @@
 """Stacks the sources of a config: defaults, `extends`, the file, then flags."""
 
-import json
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from dqn_cli.config.budget import for_budget, noting_defaults, take_from_budget
 from dqn_cli.config.code import PLUGIN_PATHS, anchor_files, is_by_position
-from dqn_cli.config.defaults import (
-    KEYS_THAT_MOVE_DEFAULTS,
-    default_layers,
-    fitted,
-    for_logged_data,
-    for_memory,
-    network_defaults,
-    replaced_by_plugins,
-    without,
-)
+from dqn_cli.config.defaults import default_layers, fitted, for_own_env, overriding_layers
 from dqn_cli.config.fields import id_shorthand, listed
-from dqn_cli.config.messages import did_you_mean, explain, locate
+from dqn_cli.config.messages import did_you_mean, explain, locate, origin_of
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.resolving import Conflicts, conflicts, env_conflicts, fill_in, space_conflicts
-from dqn_cli.config.schema import NO_ENV, SECTIONS, Config, EnvConfig
+from dqn_cli.config.schema import NO_ENV, SECTIONS, Config, EnvConfig, declared_keys
 from dqn_cli.config.yaml_io import MAX_DEPTH, KeyPath, Layer, read_assignment, read_file, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec
 
 _NAMING_CODE = (*PLUGIN_PATHS, ("env", "wrappers"))
+MAX_ROUNDS_OF_DEFAULTS = 10
 Probe = Callable[[EnvConfig], EnvSpec]
 """Makes the environment to see its spaces, and raises `InputError` for one that cannot be used."""
 
@@ -61,6 +53,8 @@ def read_sources(
         files = {} if path is None else _with_parents(_find(os.fspath(path), Path(), origin=None), seen=())
     presets = {file: layer for file, layer in files.items() if file in preset_files().values()}
     own_files = [layer for file, layer in files.items() if file not in presets]
+    if flags and None not in (flags.get("steps"), flags.get("time")):
+        raise InputError("--steps and --time are both a budget. Give one of them.")
     given = [single_setting((key,), value, f"--{key}") for key, value in (flags or {}).items() if value is not None]
     for layer in given:
         anchor_files(layer.values, Path())
@@ -79,49 +73,58 @@ def resolve(
     sources: Sources, probe: Probe | None = None, probe_log: Callable[[Config], EnvSpec] | None = None
 ) -> Config:
     """With no probe, nothing follows from the spaces. `probe_log` finds those of a run with no environment."""
-    settings = _with_defaults(sources, None)
-    if probe is None:
-        return validate(settings)
-    config = fill_in(_parse(settings))
-    _refuse(settings, env_conflicts(config.env))
-    if probe_log and config.data.path and not config.env.exists:
-        spec = probe_log(config)
-    else:
-        try:
-            spec = probe(config.env)
-        except InputError as error:
-            raise InputError(locate(settings, ("env", "id"), str(error)).replace("env.id: ", "env: ", 1)) from None
-    settings = _with_defaults(sources, spec)
-    _refuse(settings, space_conflicts(_parse(settings), spec))
-    return validate(settings)
+    spec, layers = None, _all_layers(sources, None)
+    if probe:
+        settings = stack(layers)
+        config = fill_in(_parse(settings))
+        _refuse(settings, env_conflicts(config.env))
+        spec = probe_log(config) if probe_log and config.data.path and not config.env.exists else None
+        spec = spec or _probed(probe, config.env, settings)
+        layers = _all_layers(sources, spec)
+        _refuse(stack(layers), space_conflicts(_parse(stack(layers)), spec))
+    config = validate(stack(layers))
+    config._origin.layers = layers
+    return noting_defaults(config, stack([*default_layers(config, spec), *overriding_layers(config, spec)]))
 
 
-def _with_defaults(sources: Sources, spec: EnvSpec | None) -> Layer:
-    data = sources.stacked().values.get("data")
-    no_env = [Layer({"env": {"id": NO_ENV}})] if isinstance(data, dict) and data.get("path") else []
-    given = _parse(stack([*no_env, sources.stacked()]))
-    presets = (fitted(preset, given, spec) for preset in sources.presets)
-    by_other_keys = replaced_by_plugins(given), for_memory(given), for_logged_data(given, spec)
-    layers = [*no_env, *default_layers(given, spec), *presets, *by_other_keys, *sources.written]
-    return stack([network_defaults(_parse(stack(layers)).network), *layers])
+def _probed(probe: Probe, env: EnvConfig, settings: Layer) -> EnvSpec:
+    try:
+        return probe(env)
+    except InputError as error:
+        raise InputError(locate(settings, ("env", "id"), str(error)).replace("env.id: ", "env: ", 1)) from None
 
 
-def changed_defaults(sources: Sources, spec: EnvSpec) -> list[str]:
-    """In words: the keys that the user left alone, and that have changed because of one that they set."""
-    written, changes = stack(sources.written), []
-    config = _parse(_with_defaults(sources, spec))
-    for section, key in KEYS_THAT_MOVE_DEFAULTS:
-        if key in written.values.get(section, ()):
-            others = replace(sources, written=[without(written, {section: (key,)})])
-            usual = _parse(_with_defaults(others, spec)).model_dump(mode="json")
-            moved = [
-                f"{name}.{inner} is {json.dumps(value)}, not {json.dumps(usual[name][inner])}"
-                for name, values in config.model_dump(mode="json", include=set(SECTIONS)).items()
-                for inner, value in values.items()
-                if value != usual[name][inner] and (name, inner) != (section, key)
-            ]
-            changes += [f"as {section}.{key} is set, {' and '.join(moved)}"] if moved else []
-    return changes
+def _all_layers(sources: Sources, spec: EnvSpec | None) -> list[Layer]:
+    """Lowest first. Defaults follow from values that may be defaults too, so they are worked out until they settle."""
+    no_env = [Layer({"env": {"id": NO_ENV}})] if sources.stacked().get("data.path", None) else []
+    config = _parse(stack([*no_env, sources.stacked()]))
+    presets = sources.presets
+    if (of_presets := stack(presets)).env_id:
+        own_env = EnvConfig.model_validate(of_presets.values["env"])
+        presets = [for_own_env(preset, own_env, config.env) for preset in presets]
+    for _ in range(MAX_ROUNDS_OF_DEFAULTS):
+        layers = [
+            *no_env,
+            *default_layers(config, spec),
+            *(fitted(preset, config, spec) for preset in presets),
+            *overriding_layers(config, spec),
+            *for_budget(sources.written, config),
+        ]
+        config, before = _parse(stack(layers)), config
+        # As text, since NaN among an environment's arguments would differ from itself.
+        if repr(config) == repr(before):
+            return layers
+    raise AssertionError("a default follows from itself")
+
+
+def origins(config: Config) -> dict[str, str]:
+    """For each key of a config that `resolve` gave: the file and line, or the flag, that its value came from."""
+    found = dict.fromkeys((key for key, _ in declared_keys()), "default")
+    for layer in (stack([layer]) for layer in config._origin.layers):
+        for key in found:
+            if layer.get(key, ...) is not ...:
+                found[key] = origin_of(layer, tuple(key.split("."))) or "default"
+    return found
 
 
 def _find(name: str, folder: Path, origin: str | None) -> Path:
@@ -142,7 +145,7 @@ def _find(name: str, folder: Path, origin: str | None) -> Path:
 
 
 def _with_parents(path: Path, seen: tuple[Path, ...], layer: Layer | None = None) -> dict[Path, Layer]:
-    layer = layer or read_file(path)
+    layer = take_from_budget(layer or read_file(path))
     anchor_files(layer.values, path.parent)
     parent_name = layer.values.pop("extends", None)
     if parent_name is None:
@@ -169,8 +172,19 @@ def stack(layers: Iterable[Layer]) -> Layer:
         if isinstance(values.get("env"), str):
             values["env"] = {"id": values["env"]}
             stacked.origins["env", "id"] = layer.origins["env",]
-        stacked.values = _merge(stacked.values, values)
+        stacked.values = _merge(_without_replaced_budget(stacked.values, layer), values)
+    if stacked.values.get("time") is not None:
+        stacked.values.pop("steps", None)
     return stacked
+
+
+def _without_replaced_budget(below: dict[str, Any], layer: Layer) -> dict[str, Any]:
+    """`steps` replaces an earlier `time`."""
+    if layer.values.get("steps") is None:
+        return below
+    if layer.values.get("time") is not None:
+        raise InputError(locate(layer, ("time",), "is a budget, and so is steps. Remove one of the two."))
+    return {key: value for key, value in below.items() if key != "time"}
 
 
 def _merge(below: Any, above: Any, path: KeyPath = ()) -> Any:

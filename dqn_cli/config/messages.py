@@ -27,11 +27,14 @@ _EXPECTED = {
 }
 
 
+def origin_of(settings: Layer, path: KeyPath) -> str | None:
+    """The place of the key or, failing that, of what encloses it."""
+    return next(filter(None, (settings.origins.get(path[:length]) for length in range(len(path), 0, -1))), None)
+
+
 def locate(settings: Layer, path: KeyPath, problem: str) -> str:
-    """`file:line: key: problem`, with the place of the key or, failing that, of what encloses it."""
-    places = (settings.origins.get(path[:length]) for length in range(len(path), 0, -1))
-    origin = next(filter(None, places), None)
-    return ": ".join(filter(None, [origin, ".".join(path), problem]))
+    """`file:line: key: problem`."""
+    return ": ".join(filter(None, [origin_of(settings, path), ".".join(path), problem]))
 
 
 def explain(settings: Layer, error: ErrorDetails) -> str:

@@ -13,11 +13,11 @@ Conflicts = Iterator[tuple[str, str]]
 """Keys whose values cannot work with the rest, and why."""
 
 HORIZONS = (
-    ("exploration", "decay_steps"),
-    ("replay", "beta_steps"),
-    ("optimizer", "decay_steps"),
-    ("learner", "decay_steps"),
-    ("data", "decay_steps"),
+    "exploration.decay_steps",
+    "replay.beta_steps",
+    "optimizer.decay_steps",
+    "learner.decay_steps",
+    "data.decay_steps",
 )
 MIN_SIDES = {"nature": 36, "compact": 28, "pooled": 28, "data_efficient": 25, "grid": 1, "impala": 1}
 # The keys of its own section whose job a plug-in takes over, with the values that turn them off.
@@ -49,9 +49,8 @@ def fill_in(config: Config) -> Config:
         "replay": {"beta_steps": config.steps},
         "network": {"atoms": _ATOMS.get(config.network.head)},
     }
-    if config.network.head == "categorical":
-        reach = 10.0 if config.env.clip_rewards else 100.0
-        derived["network"] |= {"v_min": -reach, "v_max": reach}
+    if config.network.head == "categorical" and config.env.clip_rewards and is_atari(config.env.id):
+        derived["network"] |= {"v_min": -10.0, "v_max": 10.0}
     if config.optimizer.lr_end is not None:
         derived["optimizer"] = {"decay_steps": config.steps}
     if config.learner.n_step_end is not None:
@@ -79,7 +78,10 @@ def env_conflicts(env: EnvConfig) -> Conflicts:
         for name, value in getattr(env, key).items()
     }
     if env.action_mask and (env.frame_skip or 1) > 1:
-        yield "env.frame_skip", "would repeat an action after env.action_mask has barred it. Remove one of the two."
+        yield (
+            "env.frame_skip",
+            "would repeat an action that the mask bars. Remove it, or turn env.action_mask off.",
+        )
     if not is_atari(env.id):
         for key, (name, _) in kwargs.items():
             if name == "max_episode_steps":
@@ -162,7 +164,7 @@ def _network_conflicts(config: Config) -> Conflicts:
     if network.head == "categorical":
         if network.atoms == 1:
             yield "network.atoms", "the categorical head needs 2 or more."
-        if (network.v_min or 0) >= (network.v_max or 0):
+        if network.v_min is not None and network.v_max is not None and network.v_min >= network.v_max:
             yield "network.v_min", f"must be below network.v_max ({network.v_max})."
     if network.memory and config.data.path:
         yield "network.memory", "starts each sequence from a stored state, and a log (data.path) has none. Remove one."

@@ -4,7 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, PrivateAttr, TypeAdapter
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    PrivateAttr,
+    TypeAdapter,
+    field_serializer,
+)
 from pydantic.fields import FieldInfo
 
 from dqn_cli.config.fields import (
@@ -12,6 +21,7 @@ from dqn_cli.config.fields import (
     AnyText,
     Count,
     Device,
+    Duration,
     Label,
     NonNegative,
     Number,
@@ -94,9 +104,9 @@ class EnvConfig(Section):
     last_action_and_reward: bool = False
     """Make the observation a dict of `observation`, `last_action` and `last_reward`. The last two are zeros at an
     episode's start. It suits `network.memory` where what the agent did or earned tells it something."""
-    action_mask: bool = False
-    """Take only the actions that the environment's mask allows: `info["action_mask"]`, else the observation's
-    `action_mask`, else what its `action_masks()` method returns."""
+    action_mask: bool | None = False
+    """Take only the actions that the environment's [mask](environments.md#action-masks) allows. A new run gets `true`
+    if one is offered, and otherwise `null`, which stops the run if a mask turns up later. `false` ignores it."""
     mask_layout: Annotated[Literal["auto", "combinations", "per_entry"], AnyCase] = "auto"
     """For actions with several entries: whether a flat mask has a flag for each combination, or each entry's flags
     end to end. `auto` goes by its length, and refuses a length that fits both."""
@@ -113,8 +123,8 @@ class EnvConfig(Section):
     clip_rewards: bool = False
     """Clip rewards to ±1 for learning. Logs and scores are never clipped."""
     max_episode_steps: PositiveCount | None = None
-    """Cut an episode off after this many steps. `null` keeps the environment's own limit; where it has none,
-    evaluation stops at 27,000."""
+    """Cut an episode off after this many steps. `null` keeps the environment's own limit, if it
+    [has one](environments.md#episodes-with-no-time-limit)."""
     frame_skip: PositiveCount | None = None
     """Repeat each action this often, and add up the rewards. On Atari: emulator frames in a step."""
     max_pool: bool | None = None
@@ -165,9 +175,11 @@ class NetworkConfig(Section):
     """Points of a return's distribution. `null` means 51 for `categorical`, 32 for `quantile`, and 8 random fractions
     in each pass for `implicit`."""
     v_min: Number | None = None
-    """`categorical`: the lowest return. `null` means -10 with clipped rewards, else -100."""
+    """`categorical`: the lowest return. `null` means -10 on Atari with clipped rewards. Elsewhere it follows the
+    returns that training meets, and is stored in the policy."""
     v_max: Number | None = None
-    """`categorical`: the highest return. `null` means 10 with clipped rewards, else 100."""
+    """`categorical`: the highest return. `null` means 10 on Atari with clipped rewards, and is otherwise as for
+    `v_min`."""
     dueling: bool = False
     """Output a state value and advantages (Wang et al., 2016)."""
     separate_streams: bool = False
@@ -276,7 +288,8 @@ class OptimizerConfig(Section):
     lr: NonNegative = 5e-4
     """The learning rate at step 0."""
     lr_end: NonNegative | None = None
-    """The rate falls linearly to this. `null`, or a value above `lr`, keeps it constant."""
+    """The rate falls linearly to this. `null`, or a value above `lr`, keeps it constant. A new run's default is a
+    share of `lr`."""
     decay_steps: Count | None = None
     """The step at which the rate reaches `lr_end`. `null` means `steps`."""
     eps: Positive = 1e-8
@@ -389,13 +402,14 @@ class EvalConfig(Section):
     epsilon: Share = 0.0
     """The chance of a random action when evaluating, in `dqn eval` and `dqn play` too."""
     stop_at: Number | None = None
-    """Stop training once an evaluation's mean reaches this."""
+    """Stop training once an evaluation's mean reaches this. The evaluation then plays on until
+    [luck cannot explain it](config.md#stopping-at-a-target). A preset's target applies only to its own environment."""
     at_win_rate: Share | None = None
     """With `stop_at`: also evaluate after each 10,000 steps in which at least this share of the nonzero rewards was
     positive. In a game of points won and lost, `every` can then be long, and the run still stops soon after it wins."""
     confirm_episodes: Count = 0
-    """An evaluation that reaches `stop_at` plays this many more episodes, and is judged on them all. Evaluations
-    can then be short without a lucky one ending the run."""
+    """An evaluation that reaches `stop_at` plays at least this many more episodes, and is judged on them all. The
+    run's result is scored on `episodes` plus these."""
 
 
 class CheckpointConfig(Section):
@@ -417,6 +431,8 @@ class Origin:
 
     sources: Any = field(default=None, compare=False)
     values: dict[str, Any] | None = field(default=None, compare=False)
+    layers: list[Any] = field(default_factory=list, compare=False)
+    from_budget: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 class Config(Section):
@@ -426,6 +442,9 @@ class Config(Section):
     """On the same CPU with the same settings, the same seed gives the same weights."""
     steps: PositiveCount = 100_000
     """The budget. It rounds up to a multiple of `env.num_envs`."""
+    time: Duration | None = None
+    """A [budget in time](config.md#a-budget-in-time), such as `90s`, `30m` or `8h`, from launch to exit. It replaces
+    the `steps` of a preset or an earlier file, and a later `steps` replaces it."""
     label: Label | None = None
     """The name of this run's group in `dqn compare`, its tables and its plots."""
     backend: Annotated[Literal["auto", "eager", "compiled", "cuda_graph"], AnyCase] = "auto"
@@ -455,6 +474,11 @@ class Config(Section):
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
     _origin: Origin = PrivateAttr(default_factory=Origin)
+
+    @field_serializer("steps")
+    def _steps_unless_timed(self, steps: int) -> int | None:
+        """With `time`, they are not known until the machine has been timed."""
+        return None if self.time else steps
 
     @property
     def exploration_delay(self) -> int:

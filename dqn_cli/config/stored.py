@@ -1,12 +1,12 @@
 """Changing a config that was stored: to evaluate its policy elsewhere, or to continue its run."""
 
-import copy
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from dqn_cli.config.atari import atari_defaults, is_atari
+from dqn_cli.config.budget import from_budget, take_from_budget, unpinned, with_from_budget
 from dqn_cli.config.code import rewrite_references
 from dqn_cli.config.loading import Sources, stack, validate
 from dqn_cli.config.messages import locate
@@ -18,7 +18,7 @@ from dqn_cli.core.user_code import file_of, source_of
 
 # Keys and sections that a run can change without becoming another run.
 CHANGEABLE = (
-    *("steps", "label", "tracking", "eval", "checkpoint"),
+    *("steps", "time", "label", "tracking", "eval", "checkpoint"),
     *("backend", "device", "precision", "threads", "env.workers", "data.path"),
 )
 
@@ -26,7 +26,8 @@ CHANGEABLE = (
 def read_stored(path: Path) -> Config:
     """A run's config.yaml. Keys newer than it get the schema's defaults, as in its checkpoints, not a preset's."""
     try:
-        return validate(stack([read_file(path, RESOLVED_LIMITS)]))
+        layer = take_from_budget(read_file(path, RESOLVED_LIMITS))
+        return with_from_budget(validate(stack([layer])), layer.from_budget)
     except InputError as error:
         raise InputError(f"{path} is damaged. Mend it, or delete it to use the checkpoint's copy.\n{error}") from None
 
@@ -52,11 +53,7 @@ def for_continuing(stored: Config, sources: Sources, run_name: str, flag: str) -
 
     Presets and defaults do not count, since an upgrade may retune them. A preset's environment does.
     """
-    written = copy.deepcopy(stack(sources.written))
-    for section, key in HORIZONS:
-        # `null` asks for a horizon that follows from `steps`, and that was settled when the run began.
-        if isinstance(values := written.values.get(section), dict) and values.get(key) is None:
-            values.pop(key, None)
+    written = written_in(sources)
     asked = sources.stacked()
     if asked.env_id is not None and _placeless(asked.env_id) != _placeless(stored.env.id):
         raise _refusal(
@@ -69,7 +66,13 @@ def for_continuing(stored: Config, sources: Sources, run_name: str, flag: str) -
         raise _refusal(
             run_name, flag, [locate(written, tuple(key.split(".")), text) for key, text in differences.items()]
         )
-    return config
+    return with_from_budget(config, from_budget(stored))
+
+
+def written_in(sources: Sources) -> Layer:
+    """What the user asks of a run that has begun. What followed from its budget was settled then."""
+    written = stack(map(unpinned, sources.written))
+    return written.without(key for key in HORIZONS if written.get(key, None) is None)
 
 
 def fixed_differences(stored: Config, asked: Config) -> dict[str, str]:
@@ -117,6 +120,6 @@ def _follow_moves(stored: dict[str, Any], changes: Layer) -> None:
 def _refusal(run_name: str, flag: str, differences: Sequence[str]) -> InputError:
     return InputError(
         f"{run_name} holds a run with other settings:\n  " + "\n  ".join(differences) + "\n"
-        "Only steps, label, tracking, eval.*, checkpoint.*, env.workers, data.path, backend, device, precision and "
-        f"threads can change. Restore the others, or choose a new {flag}."
+        "Only steps, time, label, tracking, eval.*, checkpoint.*, env.workers, data.path, backend, device, precision "
+        f"and threads can change. Restore the others, or choose a new {flag}."
     )

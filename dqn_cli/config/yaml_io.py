@@ -3,7 +3,8 @@
 import io
 import re
 import sys
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,6 +51,22 @@ class Layer:
 
     values: dict[str, Any] = field(default_factory=dict)
     origins: dict[KeyPath, str] = field(default_factory=dict)
+    from_budget: dict[str, Any] = field(default_factory=dict)
+    """Of a resolved config's file: the values that followed from its budget."""
+
+    def get(self, key: str, default: Any) -> Any:
+        """The value of a key such as `seed` or `optimizer.lr`."""
+        section, _, name = key.rpartition(".")
+        values = self.values.get(section) if section else self.values
+        return values.get(name, default) if isinstance(values, dict) else default
+
+    def without(self, keys: Iterable[str]) -> "Layer":
+        """A copy without these keys of sections."""
+        values = dict(self.values)
+        for section, _, name in (key.partition(".") for key in keys):
+            if isinstance(values.get(section), dict):
+                values[section] = {key: value for key, value in values[section].items() if key != name}
+        return replace(self, values=values)
 
     @property
     def env_id(self) -> str | None:

@@ -184,7 +184,9 @@ def _values_at_the_edge(run: History) -> Finding | None:
     values = run.values("train/q_mean")[-POINTS_IN_A_ROW:]
     if network.head != "categorical" or bounds is None or len(values) < POINTS_IN_A_ROW:
         return None
-    low, high = network.v_min or 0, network.v_max or 0
+    # An end that is not set follows the returns, and so cannot be the cause.
+    low = bounds[0] if network.v_min is None else network.v_min
+    high = bounds[1] if network.v_max is None else network.v_max
     near = (high - low) / 10
     if min(values) > high - near and bounds[1] > high + near:
         key, edge, reach, way = "network.v_max", high, bounds[1], "Raise"

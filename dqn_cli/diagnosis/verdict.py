@@ -2,8 +2,8 @@
 
 from dqn_cli.core.messages import figure
 from dqn_cli.diagnosis.history import History
-from dqn_cli.evaluation.statistics import interval_around
-from dqn_cli.runs.levels import Levels
+from dqn_cli.evaluation.intervals import score_interval
+from dqn_cli.runs.levels import Levels, Score
 
 
 def describe_score(run: History) -> str:
@@ -17,10 +17,22 @@ def describe_score(run: History) -> str:
     if not run.evaluations:
         return "There is no score, as eval.every is 0." if not run.config.eval.every else "There is no score yet."
     step, score = list(run.evaluations.items())[-1]
-    low, high = interval_around(score.mean, score.std, score.episodes)
-    basis = f"95% interval {figure(low)} to {figure(high)}, over {score.episodes:,} episodes"
-    name = "Final score" if run.is_over and step == run.record.step else f"Score at step {step:,}"
-    return f"{name}: {figure(score.mean)} ({basis if score.episodes > 1 else 'one episode'})."
+    if not (result := run.record.result):
+        name = "Final score" if run.is_over and step == run.record.step else f"Score at step {step:,}"
+        return f"{name}: {_with_interval(score, run)}."
+    final = f"Final score: {_with_interval(result.score, run)}. The result, in best.safetensors, is the"
+    if result.step == step:
+        return f"{final} last policy, of step {step:,}."
+    return f"{final} policy of step {result.step:,}, which beat the last on fresh episodes."
+
+
+def _with_interval(score: Score, run: History) -> str:
+    interval = score_interval(score, run.levels.random)
+    if interval.ends:
+        basis = f"95% interval {' to '.join(map(figure, interval.ends))}, over {score.episodes:,} episodes"
+    else:
+        basis = f"{score.episodes:,} episode{'s' * (score.episodes > 1)}; no interval, as {interval.why_none}"
+    return f"{figure(score.mean)} ({basis})"
 
 
 def describe_levels(levels: Levels) -> str:

@@ -6,11 +6,13 @@ import time
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 
 from dqn_cli.backends.compute import Compute
+from dqn_cli.config.budget import with_values
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
@@ -159,22 +161,29 @@ def estimate_seconds(config: Config, compute: Compute, first_step: int) -> float
     is_before_demonstrations = config.data.use == "demonstrations" and not first_step
     first_updates = config.data.first_updates * config.learner.update_every * is_before_demonstrations
     phases = ((warm_up, False), (left - warm_up + first_updates, True))
-    return sum(steps * _seconds_per_step(config, compute, learning) for steps, learning in phases if steps)
+    return sum(steps * time_loop(config, compute, learning).seconds_per_step for steps, learning in phases if steps)
 
 
-def _seconds_per_step(config: Config, compute: Compute, learning: bool) -> float:
-    learner = config.learner.model_copy(update={"learning_starts": 0 if learning else 2**62})
-    exploration = config.exploration.model_copy(update={"decay_steps": 0} if learning else {})
-    loop = Loop(config.model_copy(update={"learner": learner, "exploration": exploration}), compute)
-    with closing(loop):
+class Speed(NamedTuple):
+    seconds_to_start: float
+    seconds_per_step: float
+
+
+def time_loop(config: Config, compute: Compute, learning: bool, seconds: float = TIMING_TRIAL_SECONDS) -> Speed:
+    """Runs the real loop for this long, with or without updates."""
+    changes = {"learner.learning_starts": 0, "exploration.decay_steps": 0}
+    trial = with_values(config, changes if learning else {"learner.learning_starts": 2**62})
+    started = time.perf_counter()
+    with closing(Loop(trial, compute)) as loop:
         loop.start()
+        seconds_to_start = time.perf_counter() - started
         # The first calls plan kernels and allocate.
         while loop.agent.updates < 3 if learning else not loop.step:
             loop.advance()
         first_step, started = loop.step, time.perf_counter()
-        while (elapsed := time.perf_counter() - started) < TIMING_TRIAL_SECONDS:
+        while (elapsed := time.perf_counter() - started) < seconds:
             loop.advance()
-        return elapsed / (loop.step - first_step)
+        return Speed(seconds_to_start, elapsed / (loop.step - first_step))
 
 
 def _format_bytes(count: int) -> str:

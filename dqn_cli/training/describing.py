@@ -5,7 +5,6 @@ from importlib.metadata import version
 from typing import Any
 
 from dqn_cli.backends.compute import Compute
-from dqn_cli.config.loading import changed_defaults
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.messages import describe_protocol
@@ -27,8 +26,8 @@ def describe_plan(plan: Plan) -> dict[str, str]:
     ranks = f" on each of {plan.ranks.size} ranks" if plan.ranks.size > 1 else ""
     target = "" if config.eval.stop_at is None else f", or until an evaluation reaches {config.eval.stop_at:g}"
     continued = f", from its checkpoint of step {plan.checkpoint.step:,}" if plan.checkpoint else ""
+    timed = f"{plan.job.time_budget:,g} s, or about " if plan.job.time_budget else ""
     fell_back = config.backend not in ("auto", compute.backend)
-    changes = [] if plan.job.continues else changed_defaults(plan.job.sources, plan.spec)
     plugins = [f"{plugin} ({key})" for key, plugin in config.plugins()]
     where = f"{config.env.id} × {config.env.num_envs}{workers}{ranks}"
     if config.is_offline:
@@ -41,12 +40,11 @@ def describe_plan(plan: Plan) -> dict[str, str]:
         **({"Weights from": str(plan.init_from)} if plan.initial_weights else {}),
         "Exploration": _exploration(config),
         **({"Plug-ins": ", ".join(plugins)} if plugins else {}),
-        **({"Changed defaults": "; ".join(changes)} if changes else {}),
         "Device": f"{compute.device} ({compute.device_name()}), {compute.precision}, {compute.threads} thread(s)",
         "Back end": compute.backend + (f" ({config.backend} does not support this run)" if fell_back else ""),
         "Memory": str(plan.memory),
         "Disk": str(plan.disk),
-        "Budget": f"{config.steps:,} steps with seed {config.seed}{target if config.eval.every else ''}",
+        "Budget": f"{timed}{config.steps:,} steps with seed {config.seed}{target if config.eval.every else ''}",
         "Run directory": f"{plan.job.directory.path}{continued}",
     }
     return {label: text for label, text in rows.items() if text}

@@ -1,13 +1,16 @@
 """What a `dqn train` command asks for, given what its directory already holds. It needs no torch."""
 
+import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from dqn_cli.config.budget import rescheduled, with_values
 from dqn_cli.config.code import all_code, changed_files, require_trust
+from dqn_cli.config.fields import seconds_in
 from dqn_cli.config.loading import Probe, Sources
 from dqn_cli.config.resolving import cautions
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import for_continuing, not_named_in, read_stored
+from dqn_cli.config.stored import for_continuing, not_named_in, read_stored, written_in
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
@@ -15,8 +18,8 @@ from dqn_cli.core.user_code import see_edits
 from dqn_cli.data.log import is_there, read_log, resolve_with_spaces, spec_of_run
 from dqn_cli.diagnosis.findings import Finding, diagnose
 from dqn_cli.diagnosis.history import History
-from dqn_cli.envs.cautions import env_cautions
 from dqn_cli.envs.factory import probe_spec
+from dqn_cli.envs.vector import require_autoreset_mode
 from dqn_cli.runs.directory import ENDED, Record, RunDirectory, Status, find_policy, new_run_path
 from dqn_cli.runs.policy_file import read_policy
 
@@ -35,6 +38,10 @@ class TrainResult:
     findings: list[Finding] = field(default_factory=list, hash=False)
     held_out: dict[str, float] | None = field(default=None, hash=False)
     """With no environment: `td_error` and `agreement`, on logged steps that were not learnt from."""
+    policy_step: int | None = None
+    """The step of the policy that is the run's result, and that the other commands take from its directory."""
+    score: float | None = None
+    """That policy's mean score."""
 
 
 @dataclass(frozen=True)
@@ -47,19 +54,24 @@ class Job:
     record: Record | None = None
     preset: str | None = None
     init_from: Path | None = None
+    time_budget: float | None = None
+    """In seconds, once `config` has the steps that they come to."""
+    launched: float = field(default_factory=time.perf_counter)
+    """When the command began, which a time budget counts from."""
 
     def prepare(self) -> TrainResult | None:
         """Says what the user should know first. Returns the result if the run is complete already."""
         if self.record and (result := self.result_if_done()):
-            more = "--steps" if result.steps >= self.config.steps else "or clear eval.stop_at"
+            more = "--steps or --time" if result.steps >= self.config.steps else "or clear eval.stop_at"
             say(f"There is nothing left to do in {result.run_dir}. To train on, raise {more}.")
             for warning in self.edits_since_training():
                 say(warning)
             return self.with_findings(result, self.record)
         if self.sources.had_noisy_layers() and not self.config.network.noisy and self.config.uses_epsilon:
             say("Noisy layers are turned off, so epsilon-greedy is back on.")
-        of_env = env_cautions(self.config.env) if not self.continues and self.config.env.exists else []
-        for caution in (*cautions(self.config), *of_env):
+        if not self.continues and self.config.env.exists:
+            require_autoreset_mode(self.config.env)
+        for caution in cautions(self.config):
             say(f"Warning: {caution}")
         self.directory.check_usable()
         return None
@@ -85,6 +97,8 @@ class Job:
             record.seconds,
             speed,
             resumed_from_step,
+            policy_step=record.result.step if record.result else None,
+            score=record.result.score.mean if record.result else None,
         )
 
     def with_findings(self, result: TrainResult, record: Record) -> TrainResult:
@@ -133,7 +147,8 @@ def define_job(
 
 def _fitting(sources: Sources, trained: Config) -> Sources:
     """Weights from before a key existed, or was retuned, need its old value, which the user cannot know to set."""
-    added = trained.network.model_dump(include={"scale_images", "share_only_layer"})
+    support = {"v_min", "v_max"} if trained.network.head == "categorical" else set()
+    added = trained.network.model_dump(include={"scale_images", "share_only_layer", *support})
     retuned = {"pool_to": trained.network.pool_to} if trained.network.torso == "pooled" else {}
     return replace(sources, presets=[Layer({"network": added}), *sources.presets, Layer({"network": retuned})])
 
@@ -155,6 +170,11 @@ def _continued(
 ) -> Job:
     record = directory.read_record()
     config = for_continuing(stored, sources, str(directory.path), directory.flag)
+    time_budget = record.time_budget if record and config.steps == stored.steps else None
+    if config.time:
+        time_budget = seconds_in(config.time)
+        config = with_values(config, {"time": None, "steps": _steps_in(time_budget, stored, record)})
+    config = rescheduled(config, (record and record.checkpoint_step) or 0, written_in(sources))
     preset = record.preset if record else sources.preset_name
     if sources.preset_name not in (None, preset):
         raise InputError(
@@ -180,4 +200,13 @@ def _continued(
     if record and (record.checkpoint_step is not None or not init_from):
         # It matters only to a run that was killed before its first checkpoint.
         init_from = Path(record.init_from) if record.init_from else None
-    return Job(sources, config, directory, True, record, preset, init_from)
+    return Job(sources, config, directory, True, record, preset, init_from, time_budget)
+
+
+def _steps_in(seconds: float, stored: Config, record: Record | None) -> int:
+    """The budget of a run that has begun, and is to take this long in all."""
+    if record and record.time_budget == seconds:
+        return stored.steps
+    if not (record and record.step and record.seconds):
+        raise InputError("This run has taken no step, so its speed is not known. Give --steps, or start a new run.")
+    return max(round(seconds * record.step / record.seconds), 1)

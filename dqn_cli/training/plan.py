@@ -9,11 +9,13 @@ from dqn_cli.agent.plugins.state import saved_states
 from dqn_cli.agent.plugins.trial import blaming, try_plugins
 from dqn_cli.backends.choice import choose_compute, require_cuda_for_graphs
 from dqn_cli.backends.compute import Compute
+from dqn_cli.config.budget import moving_horizons
 from dqn_cli.config.code import all_code, code_hashes, with_earlier_code
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import fixed_differences
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.experience import Array, Log
+from dqn_cli.core.experience import Array
+from dqn_cli.core.logs import Log
 from dqn_cli.core.messages import say
 from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.spec import EnvSpec
@@ -21,6 +23,7 @@ from dqn_cli.data.log import read_log, spec_of_run
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.evaluation.loading import check_fit, warn_of_changes
 from dqn_cli.networks.network import count_parameters
+from dqn_cli.replay.filling import capacity_for_log
 from dqn_cli.runs.checkpoints import Checkpoint
 from dqn_cli.runs.directory import find_policy
 from dqn_cli.training.budget import Need, check_disk, check_hidden_layers, check_memory, packed_frame_bytes
@@ -67,6 +70,8 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     compute = _choose_compute(job, spec)
     require_cuda_for_graphs(config, compute)
     checkpoint, damaged = _find_checkpoint(job, spec)
+    if log and config.data.use == "prefill" and not checkpoint:
+        _require_room(config, log)
     if checkpoint and checkpoint.ranks != ranks.size:
         raise InputError(
             f"{job.directory.path} was trained by {checkpoint.ranks} rank(s), each with a replay of its own, and this "
@@ -107,9 +112,15 @@ def _checked_log(config: Config, spec: EnvSpec) -> Log:
     log = read_log(config, spec)
     for warning in log.warnings:
         say(f"Warning: {warning}")
-    if config.data.use == "prefill" and (enough := log.slots * 8 // 7) > config.replay.capacity:
-        say(f"Warning: The replay may keep only the log's last steps. Raise replay.capacity to {enough:_} or more.")
     return log
+
+
+def _require_room(config: Config, log: Log) -> None:
+    if config.replay.capacity < (needed := capacity_for_log(log.slots, config.env.num_envs, config.env.frame_stack)):
+        raise InputError(
+            f"replay.capacity is {config.replay.capacity:,}, and would drop a part of the log. "
+            f"Raise it to {needed:_} or more, or leave it out."
+        )
 
 
 def check_plugins(config: Config, spec: EnvSpec) -> None:
@@ -136,8 +147,8 @@ def _find_checkpoint(job: Job, spec: EnvSpec) -> tuple[Checkpoint | None, dict[C
     checkpoint, damaged = directory.checkpoints.newest_good()
     if checkpoint:
         stored = checkpoint.policy()
-        if differences := fixed_differences(stored.config, job.config):
-            listed = "; ".join(f"{key}: {text}" for key, text in differences.items())
+        differences, moved = fixed_differences(stored.config, job.config), moving_horizons(job.config)
+        if listed := "; ".join(f"{key}: {text}" for key, text in differences.items() if key not in moved):
             raise InputError(f"{directory.config} does not match {checkpoint.path} ({listed}). Restore those settings.")
         check_fit(checkpoint.path, stored, job.config, spec)
         warn_of_changes(stored, all_code(job.config))

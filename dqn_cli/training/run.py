@@ -1,6 +1,7 @@
 """A whole run: the loop, and around it logging, evaluation and saving."""
 
 import errno
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -9,34 +10,34 @@ from dataclasses import replace
 from pathlib import Path
 
 from dqn_cli.agent.plugins.state import load_states, saved_states
+from dqn_cli.config.budget import FROM_BUDGET, from_budget, with_steps
 from dqn_cli.config.plugins import distinct_names
 from dqn_cli.core.errors import LockedError, RunError
 from dqn_cli.core.exits import describe_exit
-from dqn_cli.core.experience import Episode
 from dqn_cli.core.files import write_atomically
 from dqn_cli.core.messages import say, table
 from dqn_cli.core.ranks import ALONE, Ranks
-from dqn_cli.core.seeding import Stream
 from dqn_cli.core.signals import StopRequest
 from dqn_cli.diagnosis.baselines import measure_levels
 from dqn_cli.diagnosis.findings import beats_random
 from dqn_cli.diagnosis.history import History
 from dqn_cli.diagnosis.watch import Watch
 from dqn_cli.envs.factory import protocol
-from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import mean_info
-from dqn_cli.runs.directory import ENDED, Record, Status
-from dqn_cli.runs.levels import Score
+from dqn_cli.runs.directory import ENDED, ChosenPolicy, Record, Status
 from dqn_cli.runs.metrics import LogPosition, Metrics
 from dqn_cli.runs.policy_file import StoredPolicy, write_policy
 from dqn_cli.runs.zoo import lasting_name
 from dqn_cli.training.callbacks import Callback
+from dqn_cli.training.deadline import Deadline, plan_for_budget
 from dqn_cli.training.describing import arithmetic_changes, describe_plan, describe_setup
+from dqn_cli.training.evaluating import CancelledError, evaluate, player, score_of
 from dqn_cli.training.hooks import Hooks, load_callback
 from dqn_cli.training.job import Job, TrainResult, has_met_target
 from dqn_cli.training.loop import Loop, refusing_damage
-from dqn_cli.training.plan import Plan, make_plan
+from dqn_cli.training.plan import Plan
 from dqn_cli.training.progress import Progress
+from dqn_cli.training.result import choose_result
 from dqn_cli.training.saved_state import RunState
 from dqn_cli.training.timetable import Timetable
 from dqn_cli.training.tracking import Tracker
@@ -58,13 +59,13 @@ def train(
         # A run is locked before its checkpoints are read. A new folder is made only once the plan has passed.
         if job.continues:
             stack.enter_context(job.directory.locked())
-        plan = make_plan(job, ranks)
+        plan, deadline = plan_for_budget(job, ranks)
         if not job.continues:
             stack.enter_context(job.directory.locked())
         if job.directory.read_record() != job.record:
             raise LockedError(f"Another dqn has just written to {job.directory.path}. Run the command again.")
         say(table(describe_plan(plan)) + "\n")
-        return Run(plan, stop, callbacks).execute(on_failure)
+        return Run(plan, stop, callbacks, deadline).execute(on_failure)
 
 
 def _first_budget(record: Record) -> int | None:
@@ -78,8 +79,10 @@ class Run:
     _metrics: Metrics
     _progress: Progress
 
-    def __init__(self, plan: Plan, stop: StopRequest, callbacks: Sequence[Callback] = ()) -> None:
-        self._plan = plan
+    def __init__(
+        self, plan: Plan, stop: StopRequest, callbacks: Sequence[Callback] = (), deadline: Deadline | None = None
+    ) -> None:
+        self._plan, self._deadline = plan, deadline
         self._config = plan.job.config
         self._directory = plan.job.directory
         self._stop = stop
@@ -91,6 +94,7 @@ class Run:
         self._has_begun = self._is_evaluating = False
         self._best_mean: float | None = None
         self._target_met: float | None = None
+        self._chosen: ChosenPolicy | None = None
         self._watch = Watch()
         earlier = plan.job.record
         self._levels = earlier.levels if earlier else None
@@ -145,7 +149,7 @@ class Run:
             self._log_scalars(self._hooks.end(step, self._status, score))
 
     def _result(self) -> TrainResult:
-        job, record = self._plan.job, self._record()
+        job, record = replace(self._plan.job, config=self._config), self._record()
         return job.with_findings(job.result(record, self._resumed_from_step), record)
 
     def _history(self) -> History:
@@ -177,9 +181,15 @@ class Run:
         self._has_begun = True
         self._log_scalars(self._hooks.start(loop.step, self._directory.path, config))
         self._learn_from_demonstrations()
+        if self._deadline:
+            self._deadline.begin()
+            timetable.last_step = math.inf
         self._evaluate_if_owed()
         while (status := self._outcome()) == "running":
             self._advance()
+            if self._deadline and self._deadline.has_come(loop.step, timetable.has_evaluation()):
+                self._set_steps(loop.step)
+                timetable.last_step, self._deadline = loop.step, None
             if timetable.has_log():
                 self._log()
             # Before the evaluation, which may be long and which a resume makes up. The last is saved below.
@@ -187,6 +197,30 @@ class Run:
                 self._save_checkpoint(with_replay=not timetable.is_closing or config.checkpoint.keep_replay)
             self._evaluate_if_owed()
         self._save_checkpoint(with_replay=status == "interrupted" or config.checkpoint.keep_replay)
+        return status if status == "interrupted" else self._choose_result(status)
+
+    def _set_steps(self, steps: int) -> None:
+        """A timed run's config.yaml has the steps that it is heading for, which a resume then takes as its budget."""
+        self._config, self._first_budget = with_steps(self._config, steps), steps
+        with self._stop.saving(), self._on_disk():
+            self._write_config()
+
+    def _write_config(self) -> None:
+        self._directory.write_config(self._config, {FROM_BUDGET: from_budget(self._config)})
+
+    def _choose_result(self, status: Status) -> Status:
+        """After the last checkpoint, which thus keeps the best evaluation's policy for a run that goes on."""
+        self._stop.waiting_for = f"an evaluation's step of {self._config.env.id} to end"
+        self._is_evaluating = True
+        try:
+            chosen = choose_result(self._history(), self._loop.agent.policy, status, self._stop.is_made)
+        except CancelledError:
+            return "interrupted"
+        self._is_evaluating = False
+        if chosen:
+            with self._stop.saving(), self._on_disk():
+                write_policy(self._directory.best_policy, replace(chosen.policy, config=self._config))
+            self._chosen = ChosenPolicy(step=chosen.policy.step, score=chosen.score)
         return status
 
     def _learn_from_demonstrations(self) -> None:
@@ -204,6 +238,8 @@ class Run:
         episodes = [episode for ended in self._on_all_ranks(loop.advance) for episode in ended]
         stop.usual_seconds = max(time.perf_counter() - started, SLOW_STEP_MEMORY * stop.usual_seconds)
         if episodes:
+            if self._deadline:
+                self._deadline.note_training(episodes)
             with self._on_disk():
                 logged = self._metrics.episodes(loop.step, episodes, self._seconds())
             for scalars in (*logged, self._hooks.episodes_end(loop.step, episodes)):
@@ -251,20 +287,21 @@ class Run:
         policy = self._save_last_policy()
         self._stop.waiting_for = f"an evaluation's step of {self._config.env.id} to end, to save the run"
         self._is_evaluating = True
-        episodes = self._play(range(settings.episodes))
-        if episodes and self._reaches_target(episodes):
-            more = self._play(range(settings.episodes, settings.episodes + settings.confirm_episodes))
-            episodes = None if more is None else episodes + more
-        if episodes and not self._levels:
-            self._levels = measure_levels(self._config, self._stop.is_made)
-        self._is_evaluating = False
-        if episodes is None or not self._levels:
+        self._levels = levels = self._levels or measure_levels(self._config, self._stop.is_made)
+        play = player(self._loop.agent.policy, self._config, step, self._stop.is_made)
+        playing_from = time.perf_counter()
+        try:
+            episodes, has_reached_target = evaluate(play, self._config, levels.random if levels else None)
+        except CancelledError:
+            self._is_evaluating = False
             return
-        scores = [episode.score for episode in episodes]
-        score = Score.of(scores)
+        self._is_evaluating = False
+        if self._deadline:
+            self._deadline.note_evaluation(episodes, time.perf_counter() - playing_from)
+        scores, score = [episode.score for episode in episodes], score_of(episodes)
         mean, std = score.mean, score.std
         self._evaluated_step = step
-        self._target_met = settings.stop_at if self._reaches_target(episodes) else None
+        self._target_met = settings.stop_at if has_reached_target else None
         # Of two equal scores, the policy that has learnt longer wins.
         is_best = self._best_mean is None or mean >= self._best_mean
         with self._stop.saving(), self._on_disk():
@@ -284,16 +321,6 @@ class Run:
         # The speed curve is of training alone.
         self._logged_at += time.perf_counter() - started
 
-    def _play(self, numbers: range) -> list[Episode] | None:
-        config, greedy = self._config, self._loop.agent.policy
-        seeds = Seeds(config.seed, Stream.TRAINING_EVALUATION, round=self._loop.step)
-        played = list(play_episodes(greedy, config.env, numbers, config.eval.epsilon, seeds, self._stop.is_made))
-        return [episode for _, episode in played] if len(played) == len(numbers) else None
-
-    def _reaches_target(self, episodes: list[Episode]) -> bool:
-        target = self._config.eval.stop_at
-        return target is not None and statistics.fmean(episode.score for episode in episodes) >= target
-
     def _save_last_policy(self) -> StoredPolicy:
         with self._stop.saving(), self._on_disk():
             weights = self._loop.agent.weights()
@@ -307,6 +334,9 @@ class Run:
             for error in filter(None, errors):
                 raise error
 
+        started = time.perf_counter()
+        if self._deadline and self._loop.step:
+            self._set_steps(self._deadline.expected_steps(self._loop.step))
         with self._stop.saving(), self._on_disk():
             policy = self._save_last_policy()
             state = {
@@ -324,6 +354,8 @@ class Run:
             self._directory.checkpoints.save(state, policy, self._directory.best_policy, keep, add_other_ranks)
             self._checkpoint_step, self._saved_at = policy.step, time.perf_counter()
             self._write_record()
+        if self._deadline:
+            self._deadline.save_seconds = self._saved_at - started
 
     def _restore(self) -> LogPosition | None:
         """Puts the loop where it is to start from, and returns where the logs stood there. It writes nothing."""
@@ -355,7 +387,7 @@ class Run:
             directory.take_over()
             # First, since it is what marks the folder as a run.
             self._write_record()
-            directory.write_config(self._config)
+            self._write_config()
             for damaged, damage in self._plan.damaged.items():
                 say(f"{damaged.path} is damaged ({damage}). It is set aside as {damaged.set_aside().name}.")
             if best := checkpoint.best_policy() if checkpoint else None:
@@ -395,7 +427,9 @@ class Run:
             checkpoint_step=self._checkpoint_step,
             target_met=self._target_met,
             first_budget=self._first_budget,
+            time_budget=self._plan.job.time_budget,
             levels=self._levels,
+            result=self._chosen,
             label=self._config.label,
             data_sha256=self._plan.log.digest if self._plan.log else None,
             env=self._config.env.id,

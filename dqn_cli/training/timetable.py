@@ -14,6 +14,7 @@ WIN_RATE_STEPS = 10_000
 class Timetable:
     def __init__(self, loop: Loop) -> None:
         self._loop, self._config = loop, loop.config
+        self.last_step: float = loop.config.steps
         # With very many environments, a log or a probe at each of their steps would take most of the time.
         spacing = math.ceil(loop.stride * MIN_TURNS_BETWEEN_LOGS / LOG_EVERY_STEPS)
         self._logs = Every(LOG_EVERY_STEPS * spacing)
@@ -23,7 +24,7 @@ class Timetable:
 
     @property
     def is_closing(self) -> bool:
-        return self._loop.step >= self._config.steps
+        return self._loop.step >= self.last_step
 
     def has_log(self) -> bool:
         return self._has_just_come(self._logs) or self.is_closing

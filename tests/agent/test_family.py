@@ -274,7 +274,11 @@ def test_one_update_of_a_classic_learner_equals_its_formula(name, monkeypatch):
     ],
 )
 def test_every_head_resumes_exactly_evaluates_and_plays(dqn, env, settings):
-    horizons = ("exploration.decay_steps=200", "optimizer.lr=1e-3", "replay={prioritized: true, beta_steps: 200}")
+    horizons = (
+        "exploration.decay_steps=200",
+        "optimizer={lr: 1e-3, lr_end: null}",
+        "replay={prioritized: true, beta_steps: 200}",
+    )
     train = (
         "train",
         "--env",

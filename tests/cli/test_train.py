@@ -105,7 +105,7 @@ def test_a_lucky_evaluation_is_extended_and_does_not_end_the_run(dqn):
         200,
         *sets(*QUICK, "eval={every: 20, episodes: 1, stop_at: 45}"),
     )
-    assert dqn(*lucky, "--json").json["status"] == "reached_target"
+    assert dqn(*lucky, "--json").json["status"] == "finished"
     assert dqn(*lucky, *sets("eval.confirm_episodes=29"), "--run-dir", "run", "--json").json["status"] == "finished"
     assert {(row["episodes"], row["mean"] > 1) for row in read_csv(Path("run/evaluations.csv"))} == {
         (1, False),

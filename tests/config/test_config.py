@@ -116,21 +116,13 @@ def test_defaults_follow_from_the_environment():
     assert (vector.network.torso, vector.env.frame_stack, vector.env.clip_rewards) == ("mlp", 1, False)
 
 
-def test_a_rate_or_a_target_period_that_the_user_sets_on_atari_means_just_that():
+def test_the_atari_defaults_suit_a_much_lower_rate_and_a_long_target_period():
     default = config_of("env=ALE/Qbert-v5")
     assert default.optimizer.lr_end is not None and default.learner.target_tau < 1
     own = config_of("env=ALE/Qbert-v5", "optimizer.lr=1e-5", "learner.target_every=8000")
-    assert (own.optimizer.lr_end, own.learner.target_tau) == (None, 1)
+    assert (own.optimizer.lr_end, own.learner.target_tau) == (2.5e-7, 1)
     assert config_of("env=ALE/Qbert-v5", "optimizer.name=soap").optimizer == default.optimizer
     assert config_of("env=ALE/Qbert-v5", "optimizer.name=adam").optimizer.lr < default.optimizer.lr
-
-
-def test_an_n_step_set_on_atari_stays_constant_unless_an_end_is_set_too():
-    assert config_of("env=ALE/Qbert-v5").learner.n_step_end is not None
-    assert config_of("env=ALE/Qbert-v5", "learner.n_step=5").learner.n_step_end is None
-    falling = config_of("env=ALE/Qbert-v5", "steps=9000", "learner={n_step: 5, n_step_end: 3}").learner
-    assert (falling.n_step_end, falling.decay_steps) == (3, 9000)
-    assert [load_config(name).learner.n_step_end for name in ("pong-rainbow", "rainbow", "classic-dqn")] == [None] * 3
 
 
 def test_horizons_are_pinned_so_a_longer_budget_stretches_none():

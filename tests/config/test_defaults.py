@@ -10,8 +10,9 @@ from helpers import QUICK, VECTOR, sets
 
 from dqn_cli import load_config
 from dqn_cli.agent.exploration import make_explorer
+from dqn_cli.config.budget import value_of
 from dqn_cli.config.presets import preset_files
-from dqn_cli.config.schema import Config
+from dqn_cli.config.schema import Config, declared_keys
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.networks.layers import NoisyLinear
 from dqn_cli.networks.network import QNetwork
@@ -60,22 +61,23 @@ def test_a_large_torso_on_atari_gets_adam(torso):
 
 
 @pytest.mark.parametrize(
-    ("env", "setting", "words"),
+    ("env", "setting", "followers"),
     [
-        (
-            "ALE/Pong-v5",
-            "learner.target_every=32",
-            "as learner.target_every is set, learner.target_tau is 1.0, not 0.04",
-        ),
-        ("CartPole-v1", "optimizer.lr=1e-3", "as optimizer.lr is set, optimizer.lr_end is null, not 5e-05"),
-        ("CartPole-v1", "learner.target_every=200", None),
+        ("ALE/Pong-v5", "learner.target_tau=0.1", {}),
+        ("ALE/Pong-v5", "learner.target_every=64", {}),
+        ("ALE/Pong-v5", "learner.n_step=5", {}),
+        ("ALE/Pong-v5", "learner.target_every=1000", {"learner.target_tau": 1}),
+        ("ALE/Pong-v5", "optimizer.lr=4e-3", {"optimizer.lr_end": 1e-4}),
+        ("CartPole-v1", "optimizer.lr=2e-3", {"optimizer.lr_end": 1e-4}),
     ],
 )
-def test_the_plan_names_the_defaults_that_a_key_has_changed(dqn, env, setting, words):
-    short = sets("env.num_envs=2", "eval.every=0", "replay.capacity=500", "backend=eager", setting)
-    outcome = dqn("train", "--env", env, "--steps", 2, *short)
-    rows = [line for line in outcome.err.splitlines() if line.startswith("Changed defaults")]
-    assert [row.removeprefix("Changed defaults").strip() for row in rows] == ([words] if words else [])
+def test_another_value_moves_only_the_defaults_that_follow_from_it(env, setting, followers):
+    usual, changed = (load_config(None, [f"env={env}", *more]) for more in ([], [setting]))
+    moved = {
+        key: value_of(changed, key) for key, _ in declared_keys() if value_of(changed, key) != value_of(usual, key)
+    }
+    del moved[setting.partition("=")[0]]
+    assert moved == followers
 
 
 @pytest.mark.parametrize("preset", ["rainbow", "dueling-dqn", "beyond-the-rainbow"])
@@ -101,7 +103,7 @@ def test_weights_from_before_a_key_existed_still_start_a_run(dqn):
         ("atari", [], 2),
         ("pong", [], None),
         ("classic-dueling", [], None),
-        (None, ["network.torso=pooled"], None),
+        (None, ["network.torso=pooled"], 2),
         (None, ["network.torso=nature"], None),
         ("atari", ["network.torso=mlp"], None),
         ("atari", ["network={torso: impala, pool_to: 2}"], 2),

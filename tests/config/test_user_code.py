@@ -65,7 +65,7 @@ env: {id: ./my_env.py:MyEnv, wrappers: [./my_env.py:Doubled], log_info: [steps]}
 device: cpu
 steps: 120
 exploration: {decay_steps: 100}
-optimizer: {lr: 1e-3}
+optimizer: {lr_end: null}
 replay: {beta_steps: 100}
 eval: {every: 0}
 """

@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shutil
 import signal
 from pathlib import Path
@@ -18,7 +19,7 @@ from dqn_cli.config.stored import read_stored
 from dqn_cli.envs import atari
 from dqn_cli.envs.factory import make_envs
 from dqn_cli.runs.directory import RunDirectory
-from dqn_cli.training import run as run_module
+from dqn_cli.training import evaluating
 
 JOB = """
 env: {id: CartPole-v1, num_envs: 4}
@@ -147,9 +148,9 @@ def test_a_signal_during_the_closing_evaluation_leaves_it_owed(dqn, monkeypatch)
         signal.raise_signal(signal.SIGTERM)
         return real(*arguments)
 
-    real = run_module.play_episodes
+    real = evaluating.play_episodes
     with monkeypatch.context() as patch:
-        patch.setattr(run_module, "play_episodes", interrupted)
+        patch.setattr(evaluating, "play_episodes", interrupted)
         assert dqn(*TRAIN, "--steps", 400).status == 128 + signal.SIGTERM
     assert dqn(*TRAIN, "--steps", 400, "--json").json["status"] == "finished"
     assert [path.name for path in Path("run/checkpoints").iterdir()] == ["step-400"]
@@ -161,7 +162,7 @@ def test_five_resumes_leave_the_resolved_config_as_it_was(dqn):
     before = Path("run/config.yaml").read_text()
     for steps in range(200, 700, 100):
         assert dqn("train", "--resume", "run", "--steps", steps, "--json").json["resumed_from_step"] == steps - 100
-        assert Path("run/config.yaml").read_text() == before.replace("\nsteps: 100\n", f"\nsteps: {steps}\n")
+        assert Path("run/config.yaml").read_text() == re.sub(r"(?m)\bsteps: 100$", f"steps: {steps}", before)
     assert "learning rate is 0 from step 100 on" in dqn("train", "--resume", "run", "--steps", 700).err
 
 

@@ -66,7 +66,9 @@ def test_a_finished_run_or_sweep_says_that_its_code_has_changed(dqn):
 
 
 def test_a_run_that_went_on_after_an_edit_is_not_merged_with_runs_of_the_new_code(dqn):
-    horizons = sets("exploration.decay_steps=9", "replay.beta_steps=9", "optimizer.lr=1e-3", "eval.every=1000")
+    horizons = sets(
+        "exploration.decay_steps=9", "replay.beta_steps=9", "optimizer={lr: 1e-3, lr_end: null}", "eval.every=1000"
+    )
     Path("idea.py").write_text(IDEA.format(1))
     dqn("train", *JOB, *horizons, "--steps", 80, "--run-dir", "runs/mixed")
     Path("idea.py").write_text(IDEA.format(50))

@@ -1,0 +1,45 @@
+"""Which policy a finished run hands on: its last, or the earlier one with the best evaluation."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from dqn_cli.agent.exploration import Greedy
+from dqn_cli.core.messages import say
+from dqn_cli.diagnosis.history import History
+from dqn_cli.networks.network import QNetwork, build_network
+from dqn_cli.runs.directory import Status
+from dqn_cli.runs.levels import Score
+from dqn_cli.runs.policy_file import StoredPolicy, read_policy
+from dqn_cli.training.evaluating import full_evaluation, player, run_off, score_of
+
+
+class Result(NamedTuple):
+    policy: StoredPolicy
+    score: Score
+
+
+def choose_result(
+    run: History, last_policy: Greedy | QNetwork, status: Status, cancelled: Callable[[], bool]
+) -> Result | None:
+    """None if the last policy has no evaluation. Both policies are on disk, and the last can play already."""
+    config, step = run.config, run.record.step
+    if (score := run.evaluations.get(step)) is None:
+        return None
+    last = read_policy(run.directory.last_policy)
+    best = read_policy(run.directory.best_policy) if run.directory.best_policy.exists() else last
+    # No evaluation has had these seeds.
+    play_last = player(last_policy, config, step + 1, cancelled)
+    if status == "finished" and best.step != step:
+        say(f"Playing the last policy against that of step {best.step:,}, which had the best evaluation.")
+        network = build_network(config.network, best.spec, np.random.default_rng(0), torch.device("cpu"))
+        network.load_weights(best.weights)
+        has_won, winning_score = run_off(player(network, config, step + 1, cancelled), play_last, config, step)
+        if has_won:
+            return Result(best, winning_score)
+        return Result(last, score if score.episodes >= full_evaluation(config) else winning_score)
+    if score.episodes < full_evaluation(config):
+        score = score_of(play_last(range(full_evaluation(config))))
+    return Result(last, score)
