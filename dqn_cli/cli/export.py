@@ -10,7 +10,7 @@ from dqn_cli.cli.shared import Checkpoint, TrustCode
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_overrides
 from dqn_cli.core.errors import missing_extra
-from dqn_cli.core.messages import say, table
+from dqn_cli.core.messages import say, show, table
 from dqn_cli.core.outputs import Kind, Output
 
 # A model's first two fields are the format's version and the producer's name.
@@ -49,8 +49,8 @@ def command(
     }
     if network.memory:
         inputs["Input state"] = outputs["Output next_state"] = f"float32 {_shape((network.state_size,))}"
-    print(table(inputs | outputs))
-    print(f"Wrote {onnx}. In onnxruntime it acts as the policy does, with Q-values within {difference:.1g}.")
+    show(table(inputs | outputs))
+    show(f"Wrote {onnx}. In onnxruntime it acts as the policy does, with Q-values within {difference:.1g}.")
 
 
 def _shape(sides: tuple[int, ...]) -> str:

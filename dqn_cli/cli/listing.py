@@ -1,5 +1,6 @@
 """`dqn list`."""
 
+import sys
 import time
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +10,8 @@ import typer
 
 from dqn_cli.cli.shared import AsJson, print_json, program
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.messages import columns, say, show
+from dqn_cli.core.messages import columns, printable, say, show
+from dqn_cli.core.terminal import width_of
 
 if TYPE_CHECKING:
     from dqn_cli.reporting.listing import ListedRun
@@ -39,7 +41,7 @@ def _list_zoo(as_json: bool) -> None:
         print_json({"runs": list(map(asdict, agents))})
         return
     rows = [[agent.path, agent.command, f"{agent.steps:,}", f"{agent.score:,.1f}"] for agent in agents]
-    show(columns([["Agent", "Trained by", "Best at step", "Score"], *rows], left_aligned=2))
+    _show_table([["Agent", "Trained by", "Best at step", "Score"], *rows], left_aligned=2)
     say(f"\nWatch one with: {program('dqn')} play --checkpoint zoo:pong")
 
 
@@ -58,7 +60,17 @@ def _list_runs(folder: Path | None, as_json: bool) -> None:
         say(f"There is no run under {folder or RUNS_FOLDER}. Start one with: dqn train --config cartpole")
     else:
         rows = [["Run", "Label", "Environment", "Status", "Steps", "Policy", "Score", "Age"], *map(_row, runs)]
-        show(columns(rows, left_aligned=4))
+        _show_table(rows, left_aligned=4)
+
+
+def _show_table(rows: list[list[str]], left_aligned: int) -> None:
+    """In a terminal that is too narrow, the first two cells of each row get a line of their own."""
+    text, width = columns(rows, left_aligned), width_of(sys.stdout)
+    if width and max(map(len, text.splitlines())) > width:
+        names = (printable("  ".join(filter(None, row[:2]))) for row in rows)
+        figures = columns([["", *row[2:]] for row in rows], left_aligned - 1).splitlines()
+        text = "\n".join(f"{name}\n{line}" for name, line in zip(names, figures, strict=True))
+    show(text)
 
 
 def _row(run: "ListedRun") -> list[str]:

@@ -10,6 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from dqn_cli.core.redaction import redact
+from dqn_cli.core.terminal import fitted, width_of
 
 # Control characters, line separators, the marks that reorder text, and what is no character at all.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -18,6 +19,23 @@ _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-
 class Bar(tqdm):  # type: ignore[type-arg]
     # Otherwise tqdm starts a thread that outlives the run.
     monitor_interval = 0
+    droppable: tuple[str, ...] = ()
+    """What to leave out of the line, in this order, while it is too long for the terminal: regular expressions."""
+    _dropped = 0
+
+    def __str__(self) -> str:
+        """The bar's own width depends only on the terminal's, where tqdm would give it what the text leaves over."""
+        values = self.format_dict
+        width = values["ncols"] or 80
+        layout = (values["bar_format"] or "{l_bar}{bar}{r_bar}").replace(
+            "{bar}", f"{{bar:{max(width // 8, width - 100, 1)}}}"
+        )
+        line = self.format_meter(**{**values, "ncols": None, "bar_format": layout})
+        # What has been left out stays out, or the line would flicker.
+        for index, pattern in enumerate(self.droppable):
+            if index < self._dropped or len(line) > width:
+                line, self._dropped = re.sub(pattern, "", line), max(self._dropped, index + 1)
+        return line if len(line) <= width else line[: width + 1].rpartition(" ")[0].rstrip(",")
 
 
 # tqdm's own lock is shared with forks, and one that is killed while it writes would block all the others for good.
@@ -32,12 +50,12 @@ def printable(text: str) -> str:
 def say(message: str) -> None:
     # A terminal that has gone away must not take the run with it.
     with suppress(OSError):
-        Bar.write(_printable_lines(message), file=sys.stderr)
+        Bar.write(fitted(_printable_lines(message), width_of(sys.stderr)), file=sys.stderr)
 
 
 def show(result: str) -> None:
     """Prints a result. Use it in place of `print` for any text that may hold a name or a path."""
-    print(_printable_lines(result), flush=True)
+    print(fitted(_printable_lines(result), width_of(sys.stdout)), flush=True)
 
 
 def table(rows: dict[str, str]) -> str:

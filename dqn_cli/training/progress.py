@@ -54,6 +54,7 @@ class Progress:
             dynamic_ncols=True,
             bar_format=f"{{percentage:3.0f}}%|{{bar}}| {{n:,}}/{{total:,}}{{postfix}}, {self._bound}{{remaining}} left",
         )
+        self._bar.droppable = ("training ", r", [\d,]+ steps/s", r"(?<=\|) [\d,]+/[\d,]+,")
         self._line_step, self._line_time = first_step, time.perf_counter()
 
     def advance(self, step: int, mean_reward: float, episodes: Sequence[Episode]) -> None:

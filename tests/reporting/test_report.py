@@ -2,6 +2,7 @@ import html
 import re
 import shlex
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,8 +12,10 @@ import dqn_cli
 from dqn_cli.config.loading import read_sources, resolve
 from dqn_cli.config.stored import read_stored
 from dqn_cli.reporting.recipe import differing_settings
-from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.directory import ChosenPolicy, RunDirectory
 from dqn_cli.runs.events import Events, read_curves
+from dqn_cli.runs.levels import Score
+from dqn_cli.runs.policy_file import read_policy, write_policy
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ENV = "from gymnasium.envs.classic_control import CartPoleEnv as Env\nopen('imported', 'w').close()\n"
@@ -61,6 +64,25 @@ def test_a_live_run_gets_a_report_and_its_code_is_not_run_without_trust(dqn):
     page = page_of(reporter.outcome)
     assert "Score at step 100" in page and "--trust-code" in page and "<video" not in page
     assert not Path("imported").exists()
+
+
+def test_an_offline_runs_report_is_titled_by_its_log(dqn):
+    dqn_cli.record(lambda _: 0, "january.npz", 3, env="CartPole-v1")
+    assert dqn("train", "--steps", 8, *sets(*QUICK, "data.path=january.npz", "backend=eager")).status == 0
+    page = html.unescape(page_of(dqn("report", "--json")))
+    assert "<h1>january.npz</h1>" in page and "<data>" not in page and str(Path.cwd()) not in page
+
+
+def test_every_command_names_the_policy_that_it_took_and_the_results_score(dqn, cartpole_run):
+    run = RunDirectory(shutil.copytree(cartpole_run, Path("runs/a")))
+    write_policy(run.best_policy, replace(read_policy(run.best_policy), step=1_234))
+    result = ChosenPolicy(step=1_234, score=Score(mean=77, std=1, episodes=40))
+    run.write_record(run.read_record().model_copy(update={"result": result}))
+    report, (listed,) = dqn("report", "--json"), dqn("list", "--json").json["runs"]
+    for facts in (report.json, listed):
+        assert (Path(facts["policy"]).name, facts["policy_step"], facts["score"]) == ("best.safetensors", 1_234, 77)
+    for text in (report.err, page_of(report), dqn("play", "--video", "a.mp4").err):
+        assert re.search(r"best\.safetensors.*1,234", text)
 
 
 def test_bad_input_is_refused(dqn, cartpole_run):
