@@ -3,10 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
+from weakref import WeakSet
 
 import gymnasium
 import numpy as np
 import torch
+from gymnasium.spaces import Space
 
 from dqn_cli.agent.memory import Memory
 from dqn_cli.core.actions import ContinuousActions, flat_mask
@@ -15,10 +17,27 @@ from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import Part
 from dqn_cli.envs.factory import for_scoring
 from dqn_cli.envs.making import make_env, see_edits
-from dqn_cli.envs.preprocessing import StackFrames
+from dqn_cli.envs.masks import KEY as MASK_KEY
+from dqn_cli.envs.masks import mask_in
+from dqn_cli.envs.preprocessing import StackFrames, StepResult, Wrapper
 from dqn_cli.evaluation.loading import OpenPolicy
 from dqn_cli.networks.values import QuadraticValues
 from dqn_cli.runs.private_settings import require_private
+
+
+class _LatestMask(Wrapper):
+    latest: Any = None
+    mask: Any = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
+        self.latest, info = self.env.reset(seed=seed, options=options)
+        self.mask = info.get(MASK_KEY)
+        return self.latest, info
+
+    def step(self, action: Any) -> StepResult:
+        result = self.env.step(action)
+        self.latest, self.mask = result[0], None if result[2] or result[3] else result[4].get(MASK_KEY)
+        return result
 
 
 class Policy:
@@ -34,6 +53,7 @@ class Policy:
         self._spec = opened.network.spec
         self._check_env_code = check_env_code
         self._memory: Memory | None = None
+        self._offers: WeakSet[_LatestMask] = WeakSet()
 
     def reset(self, rows: Any = None) -> None:
         """Forgets the episode so far. For `act_batch`, `rows` has a flag for each: whether a new episode is next."""
@@ -45,7 +65,10 @@ class Policy:
             self._memory.forget(np.asarray(rows, np.bool_))
 
     def act(self, observation: Any, mask: Any = None) -> Any:
-        """The best action, as the environment takes it. With a mask, like `info["action_mask"]`, the best allowed."""
+        """The best action, as the environment takes it, of those that a mask like `info["action_mask"]` allows.
+
+        With no mask, a policy that learnt with masks takes the one that came with the observation, if it can tell.
+        """
         return self._act([observation], [mask])[0]
 
     def act_batch(self, observations: Any, masks: Any = None) -> Array:
@@ -86,9 +109,19 @@ class Policy:
         require_private(self._config.model_dump(mode="json", include={"env"}), self._path)
         see_edits(self._config.env)
         config = for_scoring(self._config.env)
-        return StackFrames(make_env(config), config.frame_stack) if config.frame_stack > 1 else make_env(config)
+        env = StackFrames(make_env(config), config.frame_stack) if config.frame_stack > 1 else make_env(config)
+        if self._spec.is_masked:
+            self._offers.add(env := _LatestMask(env))
+        return env
+
+    def _mask_offered_with(self, observation: Any) -> Any:
+        masks = (env.mask for env in self._offers if env.latest is observation)
+        return next(masks, mask_in(observation, None, Space()))
 
     def _act(self, observations: Sequence[Any], masks: Sequence[Any]) -> list[Any]:
+        if self._spec.is_masked:
+            pairs = zip(observations, masks, strict=True)
+            masks = [self._mask_offered_with(observation) if mask is None else mask for observation, mask in pairs]
         encoded, allowed = self._encoded(observations), self._allowed(masks)
         values = (
             self._memory_of(len(encoded)).advance(encoded) if self._network.memory else self._network.values(encoded)

@@ -33,10 +33,9 @@ def differing_settings(config: Config, preset: str | None, spec: EnvSpec) -> dic
     kept, usual = list(settings), outcome(["env.id", "steps"])
     if outcome(kept) != settings:
         return None
-    # Some defaults come only in pairs, so the keys with their usual values first go together, and then by section.
+    # Resolving is slow, so the keys with their usual values are first tried together.
     plain = [key for key in kept if key not in ("env.id", "steps") and usual.get(key) == settings[key]]
-    sections = [[key for key in plain if key.partition(".")[0] == name] for name in Config.model_fields]
-    for group in (plain, *sections, *([key] for key in settings)):
+    for group in (plain, *([key] for key in settings)):
         if (fewer := [key for key in kept if key not in group]) != kept and outcome(fewer) == settings:
             kept = fewer
     return {key: settings[key] for key in kept}

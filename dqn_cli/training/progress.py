@@ -57,7 +57,11 @@ class Progress:
         self._bar.droppable = ("training ", r", [\d,]+ steps/s", r"(?<=\|) [\d,]+/[\d,]+,")
         self._line_step, self._line_time = first_step, time.perf_counter()
 
-    def advance(self, step: int, mean_reward: float, episodes: Sequence[Episode]) -> None:
+    def advance(
+        self, step: int, mean_reward: float, episodes: Sequence[Episode], total_steps: int | None = None
+    ) -> None:
+        """`total_steps` is a new estimate of where the run will end."""
+        self._total_steps = self._bar.total = total_steps or self._total_steps
         self._score.add(mean_reward, episodes)
         elapsed = time.perf_counter() - self._line_time
         if not self._bar.disable:
