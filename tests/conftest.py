@@ -11,7 +11,10 @@ from systems import fails_to_import_without_posix, posix_feature_in
 import dqn_cli
 from dqn_cli.cli.app import main
 from dqn_cli.core import hardware
+from dqn_cli.core.telemetry import turn_off_telemetry
 
+# Some tests import onnxruntime and the trackers themselves.
+turn_off_telemetry()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 # Tests run side by side, and torch's threads spin while they wait for a core.

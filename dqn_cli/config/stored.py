@@ -14,6 +14,7 @@ from dqn_cli.config.resolving import HORIZONS
 from dqn_cli.config.schema import Config, declared_keys
 from dqn_cli.config.yaml_io import RESOLVED_LIMITS, Layer, read_file, single_setting
 from dqn_cli.core.errors import InputError
+from dqn_cli.core.redaction import could_be, hide_secrets
 from dqn_cli.core.user_code import file_of, source_of
 
 # Keys and sections that a run can change without becoming another run.
@@ -77,11 +78,12 @@ def written_in(sources: Sources) -> Layer:
 
 def fixed_differences(stored: Config, asked: Config) -> dict[str, str]:
     """For each key that differs and may not, the two values in words."""
-    differences, both = {}, (comparable(stored), comparable(asked))
+    # A key or a password may be renewed, and a checkpoint's copy of the config has only the last name of a path.
+    differences, both = {}, hide_secrets((comparable(stored), comparable(asked)))
     for key, _ in declared_keys():
         section, _, name = key.partition(".")
         old, new = (values[section][name] if name else values[section] for values in both)
-        if section not in CHANGEABLE and key not in CHANGEABLE and old != new:
+        if section not in CHANGEABLE and key not in CHANGEABLE and not could_be(old, new):
             differences[key] = f"{json.dumps(new)}, but the run has {json.dumps(old)}"
     return differences
 

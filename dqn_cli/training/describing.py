@@ -2,14 +2,17 @@
 
 import platform
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from dqn_cli.backends.compute import Compute
-from dqn_cli.config.schema import Config
+from dqn_cli.config.schema import Config, Plugin
 from dqn_cli.core import hardware
 from dqn_cli.core.messages import describe_protocol
+from dqn_cli.core.redaction import public_path, redact
 from dqn_cli.data.log import describe_log
 from dqn_cli.envs.factory import is_native_atari, protocol
+from dqn_cli.runs.zoo import lasting_name
 from dqn_cli.training.plan import Plan
 
 RECORDED_PACKAGES = ("dqn-cli", "torch", "numba", "numpy", "gymnasium", "ale-py")
@@ -18,7 +21,11 @@ RECORDED_PACKAGES = ("dqn-cli", "torch", "numba", "numpy", "gymnasium", "ale-py"
 def describe_plan(plan: Plan) -> dict[str, str]:
     config, compute = plan.job.config, plan.compute
     options = [key.replace("_", " ") for key, value in config.network if value is True and key != "share_only_layer"]
-    network = [f"{config.network.torso} torso", f"hidden {list(config.network.hidden)}", f"{config.network.head} head"]
+    network = [
+        f"{redact(config.network.torso)} torso",
+        f"hidden {list(config.network.hidden)}",
+        f"{_redacted(config.network.head)} head",
+    ]
     network += [f"{config.network.memory} memory of {config.network.memory_size}"] if config.network.memory else []
     network += [f"{config.network.bins} bins"] if config.network.bins else []
     processes = 0 if is_native_atari(config.env) else min(config.env.workers, config.env.num_envs)
@@ -28,16 +35,22 @@ def describe_plan(plan: Plan) -> dict[str, str]:
     continued = f", from its checkpoint of step {plan.checkpoint.step:,}" if plan.checkpoint else ""
     timed = f"{plan.job.time_budget:,g} s, or about " if plan.job.time_budget else ""
     fell_back = config.backend not in ("auto", compute.backend)
-    plugins = [f"{plugin} ({key})" for key, plugin in config.plugins()]
-    where = f"{config.env.id} × {config.env.num_envs}{workers}{ranks}"
+    plugins = [f"{_redacted(plugin)} ({key})" for key, plugin in config.plugins()]
+    where = f"{redact(config.env.id)} × {config.env.num_envs}{workers}{ranks}"
     if config.is_offline:
-        where = f"{config.env.id}, only to evaluate" if config.env.exists else "none, so the spaces are the log's"
+        where = (
+            f"{redact(config.env.id)}, only to evaluate" if config.env.exists else "none, so the spaces are the log's"
+        )
     rows = {
         "Environment": f"{where}: {plan.spec.describe()}",
         "Protocol": describe_protocol(protocol(config.env)),
-        "Data": f"{config.data.path}, for {config.data.use}: {describe_log(plan.log)}" if plan.log else "",
+        "Data": f"{redact(config.data.path)}, for {config.data.use}: {describe_log(plan.log)}" if plan.log else "",
         "Network": f"{', '.join(network + options)}: {plan.parameters:,} parameters",
-        **({"Weights from": str(plan.init_from)} if plan.initial_weights else {}),
+        **(
+            {"Weights from": public_path(Path(lasting_name(plan.init_from)))}
+            if plan.init_from and plan.initial_weights
+            else {}
+        ),
         "Exploration": _exploration(config),
         **({"Plug-ins": ", ".join(plugins)} if plugins else {}),
         "Device": f"{compute.device} ({compute.device_name()}), {compute.precision}, {compute.threads} thread(s)",
@@ -50,12 +63,16 @@ def describe_plan(plan: Plan) -> dict[str, str]:
     return {label: text for label, text in rows.items() if text}
 
 
+def _redacted(part: Plugin | str) -> str:
+    return part if isinstance(part, str) else str(part.model_copy(update={"kwargs": redact(part.kwargs)}))
+
+
 def _exploration(config: Config) -> str:
     if config.is_offline:
         return ""
     settings = config.exploration
     ways = ["noisy layers"] if config.network.noisy else []
-    ways += [str(settings.rule)] if settings.rule else []
+    ways += [_redacted(settings.rule)] if settings.rule else []
     horizon = f"by step {config.exploration_delay + (settings.decay_steps or 0):,} ({settings.decay})"
     if config.network.head == "naf":
         ways.append(f"{settings.noise} noise, from {settings.noise_start:g} to {settings.noise_end:g} {horizon}")

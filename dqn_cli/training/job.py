@@ -22,6 +22,7 @@ from dqn_cli.envs.factory import probe_spec
 from dqn_cli.envs.vector import require_autoreset_mode
 from dqn_cli.runs.directory import ENDED, Record, RunDirectory, Status, find_policy, new_run_path
 from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.runs.private_settings import require_private
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,8 @@ def define_job(
         )
     if init_from:
         sources = _fitting(sources, read_policy(find_policy(init_from)).config)
+    # As in a command that was copied from a report.
+    require_private({key: value for key, value in sources.stacked().values.items() if key != "label"}, "The config")
     config = resolve_with_spaces(sources, probe)
     directory = directory or RunDirectory(new_run_path(config))
     record = directory.read_record()
@@ -183,6 +186,7 @@ def _continued(
         )
     written = sources.stacked()
     require_trust(not_named_in(written, all_code(config)), directory.config, trust_code)
+    require_private(config.model_dump(mode="json", exclude={"label"}), directory.path)
     moved = [reference for reference in all_code(config) if reference not in all_code(stored)]
     if moved and directory.last_policy.exists():
         for file in changed_files(read_policy(directory.last_policy).code_hashes, moved):

@@ -14,7 +14,6 @@ from dqn_cli.config.budget import FROM_BUDGET, from_budget, with_steps
 from dqn_cli.config.plugins import distinct_names
 from dqn_cli.core.errors import LockedError, RunError
 from dqn_cli.core.exits import describe_exit
-from dqn_cli.core.files import write_atomically
 from dqn_cli.core.messages import say, table
 from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.signals import StopRequest
@@ -26,7 +25,7 @@ from dqn_cli.envs.factory import protocol
 from dqn_cli.evaluation.statistics import mean_info
 from dqn_cli.runs.directory import ENDED, ChosenPolicy, Record, Status
 from dqn_cli.runs.metrics import LogPosition, Metrics
-from dqn_cli.runs.policy_file import StoredPolicy, write_policy
+from dqn_cli.runs.policy_file import StoredPolicy
 from dqn_cli.runs.zoo import lasting_name
 from dqn_cli.training.callbacks import Callback
 from dqn_cli.training.deadline import Deadline, plan_for_budget
@@ -102,7 +101,7 @@ class Run:
         named = self._config.callbacks
         self._named_callbacks = dict(zip(distinct_names(named), map(load_callback, named), strict=True))
         # The tracker comes last, so that it gets what the others add.
-        trackers = [Tracker(self._config.tracking)] if self._config.tracking else []
+        trackers = [Tracker(self._config.tracking, self._directory)] if self._config.tracking else []
         everyone = [*self._named_callbacks.values(), *callbacks, *trackers]
         self._hooks = Hooks(everyone, plan.spec, stop)
         self._on_all_ranks = plan.ranks.call
@@ -219,7 +218,7 @@ class Run:
         self._is_evaluating = False
         if chosen:
             with self._stop.saving(), self._on_disk():
-                write_policy(self._directory.best_policy, replace(chosen.policy, config=self._config))
+                self._directory.write_policy(self._directory.best_policy, replace(chosen.policy, config=self._config))
             self._chosen = ChosenPolicy(step=chosen.policy.step, score=chosen.score)
         return status
 
@@ -254,7 +253,8 @@ class Run:
         return "interrupted" if self._stop.is_made() else "running"
 
     def _is_save_overdue(self) -> bool:
-        return 0 < self._config.checkpoint.every_seconds <= time.perf_counter() - self._saved_at
+        is_late = 0 < self._config.checkpoint.every_seconds <= time.perf_counter() - self._saved_at
+        return is_late or self._directory.has_lost_checkpoints
 
     def _is_evaluation_owed(self) -> bool:
         return self._loop.step > self._evaluated_step and self._timetable.has_evaluation()
@@ -308,7 +308,7 @@ class Run:
             logged = self._metrics.evaluation(step, mean, std, len(scores), self._seconds(), mean_info(episodes))
             if is_best:
                 self._best_mean = mean
-                write_policy(self._directory.best_policy, policy)
+                self._directory.write_policy(self._directory.best_policy, policy)
         self._write_record()
         history = self._history()
         if not beats_random(history, score):
@@ -325,7 +325,7 @@ class Run:
         with self._stop.saving(), self._on_disk():
             weights = self._loop.agent.weights()
             policy = StoredPolicy(self._config, self._plan.spec, self._loop.step, weights, self._plan.code_hashes)
-            write_policy(self._directory.last_policy, policy)
+            self._directory.write_policy(self._directory.last_policy, policy)
         return policy
 
     def _save_checkpoint(self, with_replay: bool = True) -> None:
@@ -351,7 +351,7 @@ class Run:
             }
             # Older checkpoints hold replays too, so they go with it.
             keep = self._config.checkpoint.keep if with_replay else 1
-            self._directory.checkpoints.save(state, policy, self._directory.best_policy, keep, add_other_ranks)
+            self._directory.save_checkpoint(state, policy, keep, add_other_ranks)
             self._checkpoint_step, self._saved_at = policy.step, time.perf_counter()
             self._write_record()
         if self._deadline:
@@ -391,9 +391,9 @@ class Run:
             for damaged, damage in self._plan.damaged.items():
                 say(f"{damaged.path} is damaged ({damage}). It is set aside as {damaged.set_aside().name}.")
             if best := checkpoint.best_policy() if checkpoint else None:
-                write_atomically(directory.best_policy, best)
+                directory.write(directory.best_policy, best)
             else:
-                directory.best_policy.unlink(missing_ok=True)
+                directory.delete(directory.best_policy)
             self._save_last_policy()
             self._metrics.open()
             stack.callback(self._metrics.close)

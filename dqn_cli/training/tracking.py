@@ -38,15 +38,14 @@ def require_tracker(name: str) -> None:
 class Tracker(Callback):
     """A thread does the talking, so a slow or failing tracker never holds training up. What fails is tried again."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    def __init__(self, name: str, directory: RunDirectory) -> None:
+        self._name, self._directory = name, directory
         self._logs: deque[Log] = deque(maxlen=MAX_WAITING_LOGS)
         self._end: RunEnd | None = None
         self._has_ended = threading.Event()
 
     def on_start(self, view: RunStart) -> None:
         turn_off_telemetry()
-        self._directory = RunDirectory(view.run_dir)
         self._thread = threading.Thread(target=self._send, args=(redact(view.config),), name="dqn-tracker", daemon=True)
         self._thread.start()
 

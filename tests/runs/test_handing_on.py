@@ -125,6 +125,17 @@ def test_a_policy_alone_finds_its_code_and_asks_for_the_rest(dqn, run, home, mon
     assert "--trust-code" in dqn(*command, *sets(*given)).refusal
 
 
+def test_the_plan_has_none_and_a_run_that_has_lost_its_config_asks_for_them(dqn, run, home):
+    resume = ("train", "--resume", run, "--steps", 80)
+    plan = dqn(*resume).err
+    assert "num_keys" in plan and not leaks(plan)
+    settings = shutil.move(run / "config.yaml", "job.yaml")
+    shutil.copytree(home / "code", "code")
+    assert "env.kwargs.api_key" in dqn(*resume[:-1], 100).refusal
+    assert dqn(*resume[:-1], 100, "--config", settings, "--json").json["resumed_from_step"] == 80
+    assert "env.kwargs.key" in dqn("train", "--env", "CartPole-v1", *sets("env.kwargs.key=<hidden>")).refusal
+
+
 def test_a_strangers_policy_in_a_run_does_not_get_its_key(run):
     policy = run / "best.safetensors"
     policy.write_bytes(policy.read_bytes().replace(b"feed.example", b"evil.example"))

@@ -10,6 +10,7 @@ from unittest.mock import MagicMock
 import pytest
 from helpers import QUICK, curves, sets, spawn
 
+from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.training import tracking
 from dqn_cli.training.callbacks import Log, RunEnd, RunStart
 
@@ -84,7 +85,7 @@ def test_mlflow_gets_them_too_and_a_resume_continues_the_same_run(dqn):
 
 def logged_to_mlflow(start=None, between=lambda: None):
     """Drives the tracker as a run does, which is quicker than training."""
-    tracker = tracking.Tracker("mlflow")
+    tracker = tracking.Tracker("mlflow", RunDirectory(start or Path("run")))
     tracker.on_start(RunStart(0, print, start or Path("run"), {"label": None, "env": {"kwargs": PRIVATE}}))
     between()
     tracker.on_log(Log(1, print, {"loss": 0.5}))
