@@ -24,10 +24,12 @@ class Finding:
 
 
 def diagnose(run: History) -> tuple[Finding, ...]:
-    """A run that has all but reached its goal has none, however it got there, unless nothing was ever paid."""
+    """A run that has all but reached its goal has none, however it got there, unless nothing was ever paid or it
+    has levelled off short of the goal.
+    """
     no_reward = _no_reward(run)
     if _is_near_its_goal(run) and not no_reward:
-        return ()
+        return tuple(filter(None, [_levelled_off(run)]))
     causes = list(filter(None, (no_reward, _impossible_values(run), _values_at_the_edge(run))))
     key, advice = next(_likely_causes(run))
     if key == "steps" and causes:
@@ -40,7 +42,7 @@ def diagnose(run: History) -> tuple[Finding, ...]:
         failure and _one_action(run, key, advice),
         _unended_exploration(run),
         _learning_rate_at_floor(run),
-        None if failure else _still_improving(run),
+        None if failure else _still_improving(run) or _levelled_off(run),
     )
     return tuple(filter(None, found))
 
@@ -266,4 +268,24 @@ def _still_improving(run: History) -> Finding | None:
         False,
         f"Training scores were still rising when the budget ran out, from {figure(before.mean)} to "
         f"{figure(last.mean)} over its last two fifths. Raise steps from {run.config.steps:,}, in a new run.",
+    )
+
+
+def _levelled_off(run: History) -> Finding | None:
+    """A stall with no key to blame, short of the target, of "solved" or of a human."""
+    goals = [goal for goal in (run.levels.solved, run.config.eval.stop_at) if goal is not None]
+    goal, random = min(goals, default=run.levels.human), run.levels.random
+    first, middle, last = (run.training_score(start, start + 0.2) for start in (0, 0.4, 0.8))
+    if run.record.status != "finished" or goal is None or not (random and first and middle and last and run.scores):
+        return None
+    score = run.record.result.score if run.record.result else run.scores[-1]
+    is_short = Score(mean=goal).exceeds(score, (goal - random.mean) / 20)
+    if not (is_short and last.exceeds(first) and last.mean - middle.mean < (last.mean - random.mean) / 20):
+        return None
+    return Finding(
+        "stalled",
+        "seed",
+        False,
+        f"The run stalled at {figure(score.mean)}, short of {figure(goal)}: training scores hardly rose in its second "
+        f"half. Try another seed than {run.config.seed}, or raise steps in a new run, which stretches its schedules.",
     )

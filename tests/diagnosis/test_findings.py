@@ -94,7 +94,14 @@ CASES = {
     "floor": (history([300], FALLING, first_budget=10_000), [("learning_rate_at_floor", "optimizer.decay_steps")]),
     "floor by design": (history([300], FALLING, first_budget=30_000), []),
     "rising": (history(episodes=range(300)), [("still_improving", "steps")]),
-    "level": (history(episodes=[*range(100), *[100] * 200]), []),
+    "level": (history(episodes=[*range(100), *[100] * 200]), [("stalled", "seed")]),
+    "level at the goal": (history([470], episodes=[*range(100), *[400] * 200]), []),
+    "level a few points short": (
+        history(
+            [15], "eval.stop_at=19", episodes=[*range(-21, 15), *[15] * 200], levels=Levels(random=Score(mean=-20.7))
+        ),
+        [("stalled", "seed")],
+    ),
 }
 
 
