@@ -2,7 +2,8 @@
 
 import statistics
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import getitem
@@ -12,8 +13,9 @@ import numpy as np
 from gymnasium.spaces import Box, MultiBinary, Space
 
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.core.errors import DqnError, InputError
+from dqn_cli.core.errors import DqnError
 from dqn_cli.core.experience import Array, Episode, Step
+from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.factory import make_one, no_time_limit, step_limit
 from dqn_cli.envs.gym import GymEnvs
@@ -53,27 +55,23 @@ class Report:
 def check_env(config: EnvConfig, evaluates: bool) -> Report:
     watch, is_single = _SpaceWatch(), not is_vector(config)
     copies = 1 if is_single else min(config.num_envs, MAX_VECTOR_COPIES)
-    envs: Envs = (
-        GymEnvs([_Watched(make_env(config), watch)], config) if is_single else VectorEnvs(config, copies, watch.look)
-    )
+    envs = _watched(config, copies, watch)
+    report, opening = Report(envs.spec.describe(), copies), None
     with closing(envs):
-        report = Report(envs.spec.describe(), copies)
         try:
             rewards, opening = _play(envs, config, report)
-            report.warnings += _seed_warnings(envs, config, opening)
             report.warnings += _episode_warnings(config, report, rewards)
         except DqnError as error:
             report.problems.append(f"After {report.steps:,} steps: {error}")
         # Whether training would have two copies open in one process.
         if (is_single and config.num_envs > max(config.workers, 1)) or (evaluates and not config.workers):
-            try:
+            with _noting_problems(report):
                 make_one(config).close()
-            except DqnError as error:
-                report.problems.append(str(error))
-    try:
+    with _noting_problems(report):
         require_autoreset_mode(config)
-    except InputError as error:
-        report.problems.append(str(error))
+    if opening and not report.problems:
+        with _noting_problems(report), closing(_watched(config, copies, watch)) as fresh:
+            report.warnings[:0] = _seed_warnings(fresh, config, opening)
     for part in envs.spec.parts:
         if part.kind == "vector" and len(part.shape) > 3:
             report.warnings.append(
@@ -83,6 +81,21 @@ def check_env(config: EnvConfig, evaluates: bool) -> Report:
     if watch.outside:
         report.warnings.insert(0, f"{watch.outside} is outside its space. Correct the space or the values.")
     return report
+
+
+@seeded_globals(0)
+def _watched(config: EnvConfig, copies: int, watch: "_SpaceWatch") -> Envs:
+    if is_vector(config):
+        return VectorEnvs(config, copies, watch.look)
+    return GymEnvs([_Watched(make_env(config), watch)], config)
+
+
+@contextmanager
+def _noting_problems(report: Report) -> Iterator[None]:
+    try:
+        yield
+    except DqnError as error:
+        report.problems.append(str(error))
 
 
 def _play(envs: Envs, config: EnvConfig, report: Report) -> tuple[list[float], list[tuple[Array, Step]]]:
@@ -106,7 +119,7 @@ def _play(envs: Envs, config: EnvConfig, report: Report) -> tuple[list[float], l
 
 
 def _seed_warnings(envs: Envs, config: EnvConfig, opening: list[tuple[Array, Step]]) -> list[str]:
-    """The used environment has to repeat its first steps, which also shows state that outlives a reset."""
+    """A fresh environment has to repeat the first one's steps, as it must in a resume."""
     envs.reset([0])
     for actions, before in opening:
         if envs.spec.is_masked and not envs.spec.allows(envs.observations, actions).all():
@@ -119,7 +132,7 @@ def _seed_warnings(envs: Envs, config: EnvConfig, opening: list[tuple[Array, Ste
         return []
     return [
         f"{config.id} ignores its seed: the same seed and actions gave other results, so a resume cannot be exact. "
-        "Call super().reset(seed=seed), draw all randomness from self.np_random, and reset all state, in wrappers too."
+        "Call super().reset(seed=seed), and draw all randomness from self.np_random, in wrappers too."
     ]
 
 

@@ -22,8 +22,8 @@ from dqn_cli.envs.vector import VectorEnvs
 from dqn_cli.envs.workers import WorkerEnvs
 
 # Evaluation has to end even where episodes do not. With no time limit, one that lasts the first number of steps is
-# taken to be endless, and is scored on the second, which is the Atari cap.
-LONGEST_EPISODE, ENDLESS_SCORED_STEPS = 1_000_000, 27_000
+# taken to be endless, and is scored on the second. They are a year of minutes, rounded up, and the Atari cap.
+LONGEST_EPISODE, ENDLESS_SCORED_STEPS = 600_000, 27_000
 
 
 def is_native_atari(config: EnvConfig) -> bool:
@@ -51,6 +51,7 @@ def make_one(config: EnvConfig, seed: int = 0) -> Envs:
     return make_envs(config.model_copy(update={"workers": 0}), 1, seed=seed)
 
 
+@seeded_globals(0)
 def probe_spec(config: EnvConfig) -> EnvSpec:
     """All work on an environment begins with this, so it is here that edits to the user's files take effect.
 

@@ -133,7 +133,7 @@ class GymEnvs:
 
     def _restart(self, chosen: NDArray[np.bool_]) -> None:
         # Every episode has a seed of its own, so a resume need not replay the whole run.
-        for index in np.flatnonzero(chosen).tolist():
+        for index in chosen.nonzero()[0].tolist():
             if self._earlier:
                 self._earlier[index].add(self._logs[index].actions, self._logs[index].restarts)
             self._logs[index] = self._logs[index].successor()

@@ -21,6 +21,10 @@ gymnasium.register_envs(ale_py)
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 # ALE has these ROMs, but no ids for them: loading one ends the process.
 MULTIPLAYER_ROMS = frozenset({"combat", "joust", "maze_craze", "warlords"})
+_OLD_GYM = (
+    "the old package, gym, and dqn uses Gymnasium. Use a version that imports gymnasium. Or install gym and shimmy, "
+    "write a function that returns shimmy.GymV21CompatibilityV0 or GymV26CompatibilityV0, and give ./file.py:function."
+)
 # Gymnasium's registry keeps only the last of two files that register the same id.
 _registered_by: WeakKeyDictionary[ModuleType, dict[str, Registration]] = WeakKeyDictionary()
 
@@ -70,7 +74,12 @@ def _import(env_id: str) -> tuple[ModuleType, dict[str, Registration]]:
     with warnings.catch_warnings():
         # An edited file is imported again.
         warnings.filterwarnings("ignore", ".*Overriding environment")
-        module = user_code.import_source(env_id)
+        try:
+            module = user_code.import_source(env_id)
+        except InputError as error:
+            if getattr(error.__context__, "name", None) != "gym":
+                raise
+            raise InputError(f"{user_code.source_of(env_id)} is written for {_OLD_GYM}") from None
     new = {name: entry for name, entry in gymnasium.registry.items() if entry is not before.get(name)}
     return module, _registered_by.setdefault(module, new)
 
@@ -103,11 +112,7 @@ def _cause(name: str) -> str | None:
     old = getattr(getattr(sys.modules.get("gym"), "envs", None), "registry", {})
     old_ids = getattr(old, "env_specs", old)
     if name in old_ids and not str(old_ids[name].entry_point).startswith(("gym.", "ale_py")):
-        return (
-            "It is registered only with the old package, gym, and dqn uses Gymnasium. Use a version that registers "
-            "with gymnasium, or wrap it with shimmy's GymV21CompatibilityV0 or GymV26CompatibilityV0 in a function of "
-            "your own, and name that as ./file.py:function."
-        )
+        return f"It is registered only with {_OLD_GYM}"
     if _stem(name) in map(_stem, MULTIPLAYER_ROMS):
         return "That game is for two players or more, and ALE has no one-player mode of it. Choose another game."
     return None

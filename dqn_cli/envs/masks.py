@@ -10,7 +10,6 @@ from gymnasium.spaces import Discrete, Space
 
 from dqn_cli.core.errors import RunError
 from dqn_cli.core.experience import Array
-from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.envs.preprocessing import Env, StepResult, Wrapper
 
 KEY = "action_mask"
@@ -19,7 +18,7 @@ _ATTRIBUTES = ("action_masks", KEY, "get_action_mask", "legal_action_mask", "val
 _KEYS_OF_LISTS = ("legal_actions", "valid_actions")
 
 
-def mask_in(observation: Any, info: Any, actions: Space[Any]) -> Any:
+def mask_in(observation: Any, info: Any, actions: Space[Any] | None = None) -> Any:
     """The mask of one copy or of a batch, as Gymnasium, RLlib, PettingZoo and Tianshou give it. None without one."""
     for holder in (info, observation):
         for key in _KEYS if isinstance(holder, Mapping) else ():
@@ -119,6 +118,6 @@ class MaskInInfo(Wrapper):
 
 def offers_mask(env: Env) -> bool:
     """For an environment inside `MaskInInfo`. A faulty one is reported where it is played."""
-    with suppress(Exception), seeded_globals(0):
+    with suppress(Exception):
         return env.reset(seed=0)[1].get(KEY) is not None
     return False

@@ -21,7 +21,7 @@ class Scorekeeper:
         self.lengths += 1 if step.idle is None else ~step.idle
         if step.infos is not None:
             np.copyto(self._infos, step.infos, where=~np.isnan(step.infos))
-        episodes = [self.so_far(env, capped=not step.terminated[env]) for env in np.flatnonzero(step.ended).tolist()]
+        episodes = [self.so_far(env, capped=not step.terminated[env]) for env in step.ended.nonzero()[0].tolist()]
         if episodes:
             self.forget(step.ended)
         return episodes

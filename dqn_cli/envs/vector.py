@@ -56,7 +56,7 @@ class VectorEnvs:
 
     def offers_mask(self) -> bool:
         """A faulty environment is reported where it is played."""
-        with suppress(Exception), seeded_globals(0):
+        with suppress(Exception):
             observations, info = self._env.reset(seed=0)
             return find_mask(self._env, mask_attribute(self._env), observations, info) is not None
         return False
@@ -224,6 +224,7 @@ class VectorEnvs:
         return np.where(np.isfinite(columns), columns, np.nan)
 
 
+@seeded_globals(0)
 def require_autoreset_mode(config: EnvConfig) -> None:
     """For a new run. Playing cannot always tell the modes apart, and the wrong one gives false transitions."""
     if not is_vector(config):

@@ -58,6 +58,13 @@ def test_a_sound_environment_passes(dqn, env):
     assert (outcome.status, outcome.out.splitlines()[-1]) == (0, "It is fit to train on.")
 
 
+def test_state_that_outlives_a_reset_is_no_fault(dqn):
+    assert "fit to train on" in (
+        printed := dqn("check", *sets("env={id: ./broken.py:Remembers, max_episode_steps: 9}")).out
+    )
+    assert "seed" not in printed
+
+
 def test_it_prints_the_random_score_and_the_speed(dqn):
     printed = dqn("check", *sets("env={id: Counter-v0, max_episode_steps: 6}")).out
     assert "6.00 over 50 episode(s) of 6 steps" in printed
@@ -68,7 +75,6 @@ def test_it_prints_the_random_score_and_the_speed(dqn):
     ("env", "status", "finding"),
     [
         ("./broken.py:Outside", 0, "with the value 7.5 is outside its space"),
-        ("./broken.py:Remembers", 0, "ignores its seed"),
         ("{id: Unseeded-v0, kwargs: {noisy: observation}}", 0, "ignores its seed"),
         ("Counter-v0", 0, "No episode ended in 300 steps. Counter-v0 has no time limit"),
         ("{id: Counter-v0, kwargs: {reward: -1e6}}", 0, "Rewards are huge (one was -1e+06)"),

@@ -21,6 +21,7 @@ from dqn_cli.config.plugins import LoadedPlugin
 from dqn_cli.config.schema import Config, Plugin
 from dqn_cli.core import user_code
 from dqn_cli.core.errors import DqnError, InputError, RunError
+from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.core.messages import say
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.networks.network import build_network
@@ -28,6 +29,7 @@ from dqn_cli.networks.network import build_network
 CPU = Compute(torch.device("cpu"), bfloat16=False, threads=1, backend="eager")
 
 
+@seeded_globals(0)
 def try_plugins(config: Config, spec: EnvSpec) -> None:
     head, rule, sampler = config.network.custom_head, config.exploration.rule, config.replay.sampler
     rng = np.random.default_rng(0)
