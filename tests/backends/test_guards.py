@@ -3,6 +3,7 @@
 import importlib
 import json
 import sys
+import tomllib
 from contextlib import closing
 from pathlib import Path
 
@@ -166,6 +167,12 @@ def test_every_pinned_torch_takes_the_kernels(monkeypatch):
         monkeypatch.setattr(torch, "__version__", f"{str(pin.specifier).removeprefix('==')}+cu130")
         backends.add(choice.choose_compute(config_of("device=cpu"), VECTOR).backend)
     assert backends == {"compiled"}
+
+
+def test_the_package_admits_only_the_tested_releases_of_torch():
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    (admitted,) = (each.specifier for each in map(Requirement, project["dependencies"]) if each.name == "torch")
+    assert tuple(admitted.filter(f"{major}.{minor}" for major in (2, 3) for minor in range(99))) == choice.TESTED_TORCH
 
 
 def test_a_run_on_an_untested_torch_records_the_back_end_that_it_took(dqn, monkeypatch):

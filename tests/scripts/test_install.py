@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from systems import posix_feature_in
 
@@ -19,6 +21,8 @@ PINS = [Requirement(line) for line in (ROOT / "constraints.txt").read_text().spl
 # A pip that notes each installation, and fails on request.
 PIP = """
 import os, sys
+if "index" in sys.argv:
+    print("Available versions: 2.13.0+cpu, 2.13.0")
 if "install" in sys.argv:
     with open(os.environ["PIP_CALLS"], "a") as calls:
         print(sys.argv[-1], file=calls)
@@ -77,6 +81,44 @@ def test_a_failed_installation_runs_nothing_and_is_tried_again(clone):
     assert installations() == [".[dev]", ".[dev]"]
 
 
+def pretending(version, venv):
+    """A venv whose Python claims another version, to any script that it runs."""
+    python, real = venv / "bin/python", Path(sys.executable).resolve()
+    python.parent.mkdir(parents=True, exist_ok=True)
+    python.unlink(missing_ok=True)
+    code = f"sys.version_info = {version}; del sys.argv[0]; runpy.run_path(sys.argv[0], run_name='__main__')"
+    lines = ['[ "$1" = -S ] && shift', '[ "$1" = -c ] && exit 0', f'exec "{real}" -c "import runpy, sys; {code}" "$@"']
+    python.write_text("\n".join(["#!/bin/sh", *lines]))
+    python.chmod(0o755)
+    return python
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for Python is a shell script")
+def test_a_python_that_is_too_new_is_passed_over_and_so_is_the_venv_that_it_left(clone):
+    # A real pip takes seconds to put into the new venv.
+    Path("sitecustomize.py").write_text("import venv; venv.EnvBuilder._setup_pip = lambda *_: None")
+    too_new = pretending((3, 15, 0), Path("new").absolute())
+    too_new.with_name("python3").symlink_to(too_new)
+    for tool in ("bash", "dirname"):
+        too_new.with_name(tool).symlink_to(shutil.which(tool))
+    pretending((3, 15, 0), clone / ".venv")
+    refused = launch(clone, "setup", PATH=str(too_new.parent), PYTHON="")
+    assert refused.returncode == 2 and "3.15" in refused.stderr and "3.11 to 3.1" in refused.stderr
+    too_new.with_name("python3.12").symlink_to(Path(sys.executable).resolve())
+    taken = launch(clone, "setup", PATH=str(too_new.parent), PYTHON="")
+    assert (taken.returncode, installations()) == (0, ["."]), taken.stderr
+    assert (clone / ".venv/bin/python").resolve() == Path(sys.executable).resolve()
+
+
+def test_only_an_unfinished_venv_gives_way_to_another_python(script, clone, monkeypatch):
+    install = script("install")
+    assert install.can_keep(clone / ".venv")
+    monkeypatch.setattr(sys, "version", "3.12.0 (another)")
+    assert not install.can_keep(clone / ".venv")
+    (clone / ".venv/installed").touch()
+    assert install.can_keep(clone / ".venv")
+
+
 @pytest.mark.parametrize(
     ("machine", "words"),
     [
@@ -110,6 +152,38 @@ def test_each_supported_system_gets_one_torch_that_is_built_for_it(script, machi
     assert script("install").why_unsupported(*machine) is None
     pins = [pin for pin in PINS if pin.name == "torch" and pin.marker.evaluate({"platform_version": kernel})]
     assert [str(pin.specifier) for pin in pins] == [f"=={torch}"]
+
+
+def test_every_system_gets_one_pin_of_each_package_and_none_that_lacks_a_wheel_there(script):
+    check_pins = script("check_pins")
+    requirements = [Requirement(each) for each in check_pins.requirements_of(PYPROJECT, "dev")]
+    # What check_pins.py found: the last release with a wheel.
+    newest = {
+        ("macos-13", "opencv-python-headless"): "5.0.0.93",
+        ("macos-14", "opencv-python-headless"): "5.0.0.93",
+        ("macos-13", "onnxruntime"): "1.23.2",
+    }
+    for name, system in check_pins.SYSTEMS.items():
+        for python in system.pythons:
+            markers = check_pins.markers_of(name, python)
+            pins, needed = (
+                [each for each in listed if not each.marker or each.marker.evaluate(markers)]
+                for listed in (PINS, requirements)
+            )
+            assert sorted(pin.name for pin in pins) == sorted({pin.name for pin in PINS})
+            for pin in pins:
+                version = Version(str(pin.specifier).removeprefix("=="))
+                assert version <= Version(newest.get((name, pin.name), str(version)))
+                assert all(version in each.specifier for each in needed if each.name == pin.name)
+            assert any("box2d" in each.extras for each in needed) == (name != "linux-arm" and python != "3.14")
+
+
+def test_the_package_and_the_launchers_name_the_same_pythons(script):
+    pythons = script("install").PYTHONS
+    admitted = SpecifierSet(tomllib.loads(PYPROJECT)["project"]["requires-python"])
+    assert tuple(admitted.filter(f"3.{minor}" for minor in range(30))) == pythons
+    for launcher in ("setup", "setup.cmd"):
+        assert set(re.findall(r"3\.\d+", (ROOT / "scripts" / launcher).read_text())) == set(pythons)
 
 
 def test_every_dependency_has_a_lower_bound_that_its_pins_meet(script):
