@@ -11,7 +11,7 @@ from dqn_cli.config.budget import file_values
 from dqn_cli.config.loading import origins, read_sources
 from dqn_cli.config.presets import preset_summaries
 from dqn_cli.config.yaml_io import Layer, to_yaml
-from dqn_cli.core.messages import table
+from dqn_cli.core.messages import show, table
 
 
 def command(
@@ -23,7 +23,7 @@ def command(
 ) -> None:
     """List the presets, or print a config with every key resolved."""
     if file is None and not overrides:
-        print(table(preset_summaries()))
+        show(table(preset_summaries()))
         return
 
     from dqn_cli.data.log import resolve_with_spaces

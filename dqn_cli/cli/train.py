@@ -13,7 +13,7 @@ from dqn_cli.cli.shared import AsJson, ConfigName, EnvId, Overrides, TrustCode, 
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.messages import say, table
+from dqn_cli.core.messages import say, show, table
 from dqn_cli.core.ranks import Ranks
 from dqn_cli.core.signals import StopRequest, stop_signals
 from dqn_cli.distributed.joining import join_ranks
@@ -107,7 +107,7 @@ def _dry_run(job: "Job", ranks: Ranks, as_json: bool) -> None:
         print_json({"run_dir": str(job.directory.path), "steps": job.config.steps, **costs})
     else:
         until = "in all" if deadline else "to the end of the budget, plus evaluations"
-        print(table(describe_plan(plan) | {"Time": f"about {duration(seconds)} {until}"}))
+        show(table(describe_plan(plan) | {"Time": f"about {duration(seconds)} {until}"}))
 
 
 def _train(job: "Job", stop: StopRequest, ranks: Ranks, as_json: bool) -> "TrainResult":
@@ -132,4 +132,4 @@ def _report(job: "Job", result: "TrainResult", ranks: int, as_json: bool) -> Non
             say(closing_words(job, result, ranks))
             print_json(asdict(result))
         else:
-            print(closing_words(job, result, ranks), flush=True)
+            show(closing_words(job, result, ranks))

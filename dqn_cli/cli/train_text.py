@@ -1,8 +1,5 @@
 """The words that `dqn train` closes with."""
 
-import shutil
-import sys
-import textwrap
 from collections.abc import Sequence
 
 from dqn_cli.cli.shared import program, quoted
@@ -45,17 +42,9 @@ def closing_words(job: Job, result: TrainResult, ranks: int) -> str:
 
 
 def verdict(run: History, findings: Sequence[Finding]) -> str:
-    lines = [_wrapped(f"{describe_score(run)} {describe_levels(run.levels)}".rstrip())]
-    lines += ["\nFindings:", *(_wrapped(f"  - {finding.message}", "    ") for finding in findings)] if findings else []
+    lines = [f"{describe_score(run)} {describe_levels(run.levels)}".rstrip()]
+    lines += ["\nFindings:", *(f"  - {finding.message}" for finding in findings)] if findings else []
     return "\n".join(lines)
-
-
-def _wrapped(sentences: str, indent: str = "") -> str:
-    """A terminal would break a key's name in two. A log keeps whole lines, which can be searched."""
-    if not sys.stdout.isatty():
-        return sentences
-    width = shutil.get_terminal_size().columns
-    return textwrap.fill(sentences, width, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False)
 
 
 def duration(seconds: float) -> str:

@@ -10,7 +10,6 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from dqn_cli.agent.probe import probe
-from dqn_cli.cli.train_text import verdict
 from dqn_cli.config.schema import declared_keys
 from dqn_cli.core.experience import Episode
 from dqn_cli.diagnosis.findings import diagnose
@@ -118,16 +117,6 @@ def test_a_rule_fires_on_its_failure_and_not_on_its_likeness(name):
 def test_a_bad_score_is_blamed_on_the_cause_that_another_finding_shows():
     findings = diagnose(history([9], CATEGORICAL, curves={"train/q_mean": [9] * 3}))
     assert [each.key for each in findings] == ["network.v_max"] * 2
-
-
-def test_only_a_terminal_gets_findings_broken_into_lines_and_then_between_words(monkeypatch):
-    run = history([21, 22, 21], "optimizer.lr=0.5")
-    monkeypatch.setenv("COLUMNS", "30")
-    logged = verdict(run, diagnose(run))
-    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
-    shown = verdict(run, diagnose(run))
-    assert shown.split() == logged.split()
-    assert max(map(len, shown.splitlines())) <= 30 < max(map(len, logged.splitlines()))
 
 
 NUMBERS = st.lists(st.floats(-1e30, 1e30), max_size=6)
