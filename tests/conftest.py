@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 from dataclasses import dataclass
 
@@ -30,6 +31,9 @@ def pytest_make_collect_report(collector):
 
 
 def pytest_runtest_setup(item):
+    # Box2D has no wheel for ARM Linux or Python 3.14. These presets, agents and suites need it.
+    if re.search(r"\[(zoo:)?(lunarlander|carracing|control])", item.name):
+        pytest.importorskip("Box2D")
     if sys.platform == "win32" and (feature := posix_feature_in(item.function)):
         pytest.skip(f"needs POSIX: {feature}")
     if sys.platform != "linux" and item.originalname.startswith("test_with_no_display"):
