@@ -17,8 +17,8 @@ _MARKER = re.compile(f"{HIDDEN}|{FOLDER}/?")
 # Names are matched in lower case, with `_` between their words.
 _SECRET_WORD = (
     r"pass_?(word|wd|phrase|code)|secret|credential|authori[sz]ation"
-    r"|(api|access|auth|private|licen[sc]e|session|refresh)_?(key|token)"
-    r"|(?<![a-z])(pw|pwd|cred|o?auth|authentication|bearer|jwt|cookie|otp|session_?id)"
+    r"|(api|access|auth|secret|private|licen[sc]e|session|refresh)_?(key|token)"
+    r"|(?<![a-z])(pw|pwd|cred|o?auth|authentication|bearer|jwt|cookie|otp|login|j?session_?id)"
 )
 _HAS_SECRET_WORD = re.compile(rf"({_SECRET_WORD})s?(?![a-z])")
 _ENDS_IN_SECRET_WORD = re.compile(rf"({_SECRET_WORD})$")
@@ -28,31 +28,30 @@ _HAS_AMBIGUOUS_WORD = re.compile(rf"({_AMBIGUOUS_WORD})s?(?![a-z])")
 _ENDS_IN_AMBIGUOUS_WORD = re.compile(rf"(?<!mon)(?<!don)(?<!tur)(?<!hoc)({_AMBIGUOUS_WORD})$")
 _HARMLESS_NAME = re.compile(
     r"(?<![a-z])(obs|observation|state|action|reward|info|mask|image|pixels?|goal|done|cost|score|sort|group|index"
-    r"|dict|column|time|input|output|feature|target|door|start|end|stop|pad|eos|bos|unk|sep|player|hot)_?(key|token)$"
+    r"|filter|dict|column|time|input|output|feature|target|door|start|end|stop|pad|eos|bos|unk|sep|player|hot)_?(key|token)s?$"
 )
-_COUNT_NAME = re.compile(r"(n|num|max|min)_")
-_LOOKS_RANDOM = re.compile(r"(?=\D*\d)(?=[^A-Za-z]*[A-Za-z])[\w+/=.:-]{12,}")
+_COUNT_NAME = re.compile(r"(n|num|max|min|.*_per)_")
+# It has letters and three digits, or a long run with one.
+_LOOKS_RANDOM = re.compile(r"(?=[^A-Za-z]*[A-Za-z])(?=(\D*\d){3}|\D*\d.*$(?<=[A-Za-z0-9]{12}))[\w+/=.:-]{6,}")
 
 _SECRET_FORMS = re.compile(
-    r"(?<=://)[^\s/]+(?=@)"  # The user and password of a URL,
-    r"|(?<=://)[^\s/:@]*:(?!\d+/)[^\s@]+(?=@)"  # also where the password has a slash,
-    r"|(?<![^\s=])[\w.-]+:[^\s/@]+(?=@[\w(])"  # or where there is no scheme.
+    r"(?<=://)[^\s/]+(?=@)|(?<=%3A%2F%2F)[^\s&]{1,500}?(?=%40)"  # The user and password of a URL,
+    r"|(?<=://)[^\s/:@]*:(?!\d+/)[^\s@]{1,500}(?=@)"  # also where the password has a slash,
+    r"|(?<![^\s=])[\w.-]+:[^\s/@]{1,500}(?=@[\w(])"  # or where there is no scheme.
     r"|(?:(?<=\bBearer )|(?<=\bbearer ))[\w.~+/=-]+"
     r"|-----BEGIN [A-Z ]*PRIVATE KEY(?s:.*)"
     r"|\b(?:sk-|[sr]k_(?:live|test)_|gh[pousr]_|github_pat_|glpat-|hf_|xox[a-z]-|AKIA|AIza|eyJ)(?=[\w.-]*[A-Z\d])[\w.-]{16,}"
 )
 _URL = re.compile(r"(://[^\s/?#]+)([^\s\"']+)")
 _TOKEN_IN_URL = re.compile(r"(?<![\w-])(?=[\w-]*?[A-Za-z0-9]{12})(?=[\w-]*\d)(?=[\w-]*[A-Za-z])[\w-]{20,}")
-# As in a URL's query, a connection string, a command line, a header or JSON. The value may hold further ones.
-_ASSIGNMENT = re.compile(
-    r"""(?<![\w-])(?:(?P<flag>--[\w-]+) +(?!-)|(?P<name>[\w-]+)["']?(?: *= *|: +|:(?=["'])))"""
-    r"""(?=(?P<value>"[^"]*"|'[^']*'|(?:(?:Basic|Bearer|Token) )?[^\s&;"']+))"""
-)
+# As in a URL's query, a connection string, a command line, a header or JSON.
+_ASSIGNMENT = re.compile(r"""(?<![\w-])(?:(?P<flag>--[\w-]+) +(?!-)|(?P<name>[\w-]+)["']?(?: *= *|: +|:(?=["'])))""")
+_VALUE = re.compile(r"""(?:"[^"]*")|'[^']*'|(?:(?:Basic|Bearer|Token) )?[^\s&;"']*""")
 
 # A topic such as /robot/speed, or an endpoint such as /api/v1, is no path.
-_USUAL_ROOTS = ("home", "Users", "root", "tmp", "var", "private", "mnt", "media", "Volumes", "opt", "srv", "scratch")
+_USUAL_ROOTS = "home Users root tmp var private mnt media Volumes opt srv scratch data work workspace"
 _PATH = re.compile(
-    r"(?<![\w.>\])}-])(?<!:/)(?:/(?P<root>[\w.-]+)(?=/)|[A-Za-z]:(?!//)|~[\w.-]*|\\\\[\w.-]+)"
+    r"(?<![\w.>\])}-])(?<!:/)(?:(?:\.\./)+(?:home|Users)(?=/)|/(?P<root>[\w.-]+)(?=/)|[A-Za-z]:(?!//)|~[\w.-]*|\\\\[\w.-]+)"
     r"(?:[/\\]+(?:[^/\\\s\"',;]+(?: [^/\\\s\"',;]+){0,4}(?=[/\\])|[^/\\\s\"',;]+))+"
 )
 
@@ -128,8 +127,16 @@ def _fills_markers(redacted: str, original: str) -> bool:
     return rest.endswith(others[-1])
 
 
+def _words(name: str) -> str:
+    return "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+
+
+def _may_name_secret(name: str) -> bool:
+    return bool(_HAS_SECRET_WORD.search(_words(name)) or _HAS_AMBIGUOUS_WORD.search(_words(name)))
+
+
 def _is_secret(name: str, value: Any) -> bool:
-    words = "_".join(re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name)).lower()
+    words = _words(name)
     if isinstance(value, str) and value:
         if _HAS_SECRET_WORD.search(words):
             return True
@@ -153,11 +160,7 @@ def _hidden_by_name(value: Any, names: tuple[str, ...] = ()) -> Any:
     if isinstance(value, list | tuple):
         # As in `[--token, ...]` and `[Authorization, ...]`.
         before = [str(item) if str(item).startswith("--") else "" for item in ("", *value)]
-        if (
-            len(value) == 2
-            and isinstance(value[0], str)
-            and _HAS_SECRET_WORD.search(value[0].lower().replace("-", "_"))
-        ):
+        if len(value) == 2 and isinstance(value[0], str) and _HAS_SECRET_WORD.search(_words(value[0])):
             before[1] = value[0]
         items = (
             _hidden_by_name(item, (*names, name) if name else names) for item, name in zip(value, before, strict=False)
@@ -173,11 +176,12 @@ def _without_secrets(text: str) -> str:
     text = _URL.sub(lambda url: url[1] + _TOKEN_IN_URL.sub(HIDDEN, url[2]), text)
     kept, position = [], 0
     for match in _ASSIGNMENT.finditer(text):
-        value = match["value"].strip("\"'")
+        name = match["flag"] or match["name"]
+        if match.start() < position or not _may_name_secret(name) or not (written := _VALUE.match(text, match.end())):
+            continue
+        value = written[0].strip("\"'")
         number = re.fullmatch(r"(\d{1,18})[,)}\]]*", value)
-        if match.start() >= position and _is_secret(
-            match["flag"] or match["name"], int(number[1]) if number else value
-        ):
+        if _is_secret(name, int(number[1]) if number else value):
             start = text.index(value, match.end())
             kept += [text[position:start], HIDDEN]
             position = start + len(value)
@@ -186,7 +190,7 @@ def _without_secrets(text: str) -> str:
 
 def _without_folders(text: str) -> str:
     def is_path(match: re.Match[str]) -> bool:
-        return match["root"] in (None, *_USUAL_ROOTS) or os.path.isdir(f"/{match['root']}")  # noqa: PTH112
+        return match["root"] in (None, *_USUAL_ROOTS.split()) or os.path.isdir(f"/{match['root']}")  # noqa: PTH112
 
     def shortened(path: str) -> str:
         *folders, name = re.split(r"[/\\]+", path.rstrip("/\\"))

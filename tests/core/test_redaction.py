@@ -10,6 +10,10 @@ PRIVATE = [
     *({name: "abc123"} for name in ("db_password", "passwd", "client_secret", "aws_access_key_id", "api_key_2")),
     {"password": 4123},
     {"pin": 4123},
+    {"secretKey": 123},
+    {"tokens": {"feed": "abc123"}},
+    {"url": "https://proxy.example/?next=https%3A%2F%2Fme%3Aabc123%40feed.example"},
+    {"prices": "../../home/user123/prices.csv"},
     {"api_keys": ["abc123", "abc123"]},
     {"broker": [{"login": {"Password": "abc123"}}]},
     {"auth": {"!tuple": ["me", "abc123"]}},
@@ -62,7 +66,8 @@ HARMLESS = {
     "file": "data/prices.csv",
     "when": "12:30",
     "rate": float("inf"),
-    "keys": ["key", "door"],
+    "keys": ["key", "door"], "observation_keys": ["robot100_position"], "reward_per_key": 5_000,
+    "key_sensor": "robot0_eef_pos",
 }
 
 
