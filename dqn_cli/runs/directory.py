@@ -24,7 +24,7 @@ from dqn_cli.core.messages import say
 from dqn_cli.core.redaction import has_secrets, public_path, redact
 from dqn_cli.runs import zoo
 from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints, damage_in
-from dqn_cli.runs.held_folder import LOCK_FILE, HeldFolder
+from dqn_cli.runs.held_folder import LOCK_FILE, HeldFolder, Written
 from dqn_cli.runs.levels import Levels, Score
 from dqn_cli.runs.policy_file import StoredPolicy, policy_bytes
 from dqn_cli.runs.private_settings import CONFIG_FILE
@@ -253,6 +253,10 @@ class RunDirectory:
         if self._held:
             self._held.forget(path.name)
         (self.path / path.name).unlink(missing_ok=True)
+
+    def retrying(self, write: Callable[[], Written]) -> Written:
+        """Writes again if the folder has moved meanwhile."""
+        return self._held.retrying(write) if self._held else write()
 
     def save_checkpoint(
         self, state: State, policy: StoredPolicy, keep: int, add_ranks: Callable[[Path], object]

@@ -57,10 +57,11 @@ class Events:
         if not (path.exists() and os.path.samestat(path.stat(), os.fstat(self._file.fileno()))):
             self._file.seek(0)
             content = self._file.read()
-            path.parent.mkdir(exist_ok=True)
-            write_atomically(path, content)
-            self._file.close()
-            self._file = path.open("a+b")
+            Path(self._place).mkdir(exist_ok=True)
+            write_atomically(Path(self._place, self._name), content)
+            old, self._file = self._file, Path(self._place, self._name).open("r+b")  # noqa: SIM115
+            old.close()
+            self._file.seek(0, os.SEEK_END)
         os.fsync(self._file.fileno())
         return self._earlier_sizes | {self._name: self._file.tell()}
 

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import psutil
 from filelock import FileLock, Timeout
@@ -15,6 +16,8 @@ LOCK_FILE = ".lock"
 # `dqn list` holds a lock for a moment, to see whether anyone else does.
 SECONDS_TO_WAIT_FOR_LOCK = 0.25
 RETRIES = 3
+
+Written = TypeVar("Written")
 
 
 class HeldFolder:
@@ -33,7 +36,10 @@ class HeldFolder:
     def path(self) -> Path:
         """Where it is now. Ask again for each write."""
         with self._mutex:
-            if _identity(self._path) != self._identity:
+            # It may move again while it is being looked for.
+            for _ in range(RETRIES):
+                if _identity(self._path) == self._identity:
+                    break
                 self._follow()
             return self._path
 
@@ -47,17 +53,21 @@ class HeldFolder:
         with self._mutex:
             self._written.pop(name, None)
 
-    def retrying(self, write: Callable[[], object]) -> None:
+    def retrying(self, write: Callable[[], Written]) -> Written:
         """Writes again if the folder, or a part of it, has gone from under it."""
-        for _ in range(RETRIES):
+        failures = 0
+        while True:
             before = self.path
-            with suppress(FileNotFoundError):
-                write()
+            try:
+                written = write()
                 if self.path == before:
-                    return
+                    return written
+            except FileNotFoundError:
+                failures += self.path == before
+                if failures > RETRIES:
+                    raise
             for leftover in (*self.path.glob(f".*{PARTIAL}"), *self.path.glob(f"*/.*{PARTIAL}")):
                 remove(leftover)
-        write()
 
     def release(self) -> Path:
         """Returns where it was last seen."""
@@ -77,7 +87,7 @@ class HeldFolder:
     def _follow(self) -> None:
         old = self._path
         # The system knows the present name of an open file.
-        for folder in (Path(file.path).parent for file in psutil.Process().open_files()):
+        for folder in (Path(file.path).parent for _ in range(RETRIES) for file in psutil.Process().open_files()):
             if _identity(folder) == self._identity:
                 self._path = folder
                 say(f"{old} has been moved. The run goes on in {folder}.")
@@ -91,8 +101,8 @@ class HeldFolder:
         self._lock = self._take(unused_name(old.absolute().with_name(f"{old.absolute().name}-recovered")))
         say(f"{old} has been deleted or replaced. The run goes on in {self._path}.")
         self.was_emptied = True
-        for name, (content, private) in self._written.items():
-            write_atomically(self._path / name, content, private)
+        for name, (content, private) in list(self._written.items()):
+            self.write(name, content, private)
 
     def _is_unchanged(self, folder: Path) -> bool:
         try:

@@ -69,9 +69,9 @@ class Metrics:
 
     def sync(self) -> dict[str, int]:
         """Puts it all on the disk, and returns the sizes of the event files."""
-        self._episodes.sync()
-        self._evaluations.sync()
-        return self._events.sync()
+        self._directory.retrying(self._episodes.sync)
+        self._directory.retrying(self._evaluations.sync)
+        return self._directory.retrying(self._events.sync)
 
     def close(self) -> None:
         self._events.close()
