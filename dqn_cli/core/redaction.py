@@ -51,7 +51,7 @@ _VALUE = re.compile(r"""(?:"[^"]*")|'[^']*'|(?:(?:Basic|Bearer|Token) )?[^\s&;"'
 # A topic such as /robot/speed, or an endpoint such as /api/v1, is no path.
 _USUAL_ROOTS = "home Users root tmp var private mnt media Volumes opt srv scratch data work workspace"
 _PATH = re.compile(
-    r"(?<![\w.>\])}-])(?<!:/)(?:(?:\.\./)+(?:home|Users)(?=/)|/(?P<root>[\w.-]+)(?=/)|[A-Za-z]:(?!//)|~[\w.-]*|\\\\[\w.-]+)"
+    r"(?<![\w.>\])}-])(?<!:/)(?:(?:\.\./){1,20}(?:home|Users)(?=/)|/(?P<root>[\w.-]+)(?=/)|[A-Za-z]:(?!//)|~[\w.-]*|\\\\[\w.-]+)"
     r"(?:[/\\]+(?:[^/\\\s\"',;]+(?: [^/\\\s\"',;]+){0,4}(?=[/\\])|[^/\\\s\"',;]+))+"
 )
 
@@ -81,7 +81,7 @@ def redact_message(message: str, settings: Any) -> str:
     """For text that may quote a secret of these settings without its name, as an environment's error may."""
     pairs = zip(_leaves(settings), _leaves(hide_secrets(settings)), strict=True)
     for (_, secret), (_, shown) in pairs:
-        if HIDDEN in str(shown) and secret != shown:
+        if HIDDEN in str(shown) and secret != shown and len(str(secret)) > 3:
             message = message.replace(str(secret), str(shown))
     return redact(message)
 
@@ -172,6 +172,9 @@ def _hidden_by_name(value: Any, names: tuple[str, ...] = ()) -> Any:
 
 
 def _without_secrets(text: str) -> str:
+    # Code in a folder such as `key=3` must keep its file's name.
+    if _PATH.match(text) and re.search(r"\.py:\w+$", text):
+        return text
     text = _SECRET_FORMS.sub(HIDDEN, text)
     text = _URL.sub(lambda url: url[1] + _TOKEN_IN_URL.sub(HIDDEN, url[2]), text)
     kept, position = [], 0

@@ -66,7 +66,9 @@ HARMLESS = {
     "file": "data/prices.csv",
     "when": "12:30",
     "rate": float("inf"),
-    "keys": ["key", "door"], "observation_keys": ["robot100_position"], "reward_per_key": 5_000,
+    "keys": ["key", "door"],
+    "observation_keys": ["robot100_position"],
+    "reward_per_key": 5_000,
     "key_sensor": "robot0_eef_pos",
 }
 
@@ -87,7 +89,7 @@ def test_harmless_settings_stay():
 def test_what_is_around_a_secret_stays():
     url = "https://me:abc@feed.example/v1?site=3&token=abc&unit=kw"
     assert redact(url) == "https://<hidden>@feed.example/v1?site=3&token=<hidden>&unit=kw"
-    assert redact(["/home/me/env.py:Shop", "/home/me/prices.csv"]) == ["env.py:Shop", "<path>/prices.csv"]
+    assert redact(["/home/me/key=a/env.py:Shop", "/home/me/prices.csv"]) == ["env.py:Shop", "<path>/prices.csv"]
     assert not could_be(redact(url), url.replace("feed", "other"))
 
 
