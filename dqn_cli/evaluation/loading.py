@@ -66,7 +66,12 @@ def open_policy(
     user_code.see_edits(code)
     warn_of_changes(stored, code)
     if with_env:
-        check_fit(path, stored, config, _with_logged_bounds(probe_spec(config.env), stored))
+        spec = _with_logged_bounds(probe_spec(config.env), stored)
+        if spec.is_masked and not stored.spec.is_masked:
+            # A mask has no weights, so a policy that learnt without one can obey it.
+            stored = replace(stored, spec=stored.spec.with_mask())
+            config = config.model_copy(update={"env": config.env.model_copy(update={"action_mask": True})})
+        check_fit(path, stored, config, spec)
         if _both_atari(stored, config) and rom_name(stored.config.env.id) != rom_name(config.env.id):
             raise InputError(f"{path} plays {stored.config.env.id}, and {config.env.id} is another game.")
     else:

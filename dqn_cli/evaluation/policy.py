@@ -8,7 +8,6 @@ from weakref import WeakSet
 import gymnasium
 import numpy as np
 import torch
-from gymnasium.spaces import Space
 
 from dqn_cli.agent.memory import Memory
 from dqn_cli.core.actions import ContinuousActions, flat_mask
@@ -77,6 +76,8 @@ class Policy:
             rows = observations if isinstance(observations, list) else self._rows(observations)
         except (TypeError, ValueError) as error:
             raise InputError(f"The policy got a batch {error}. Give a list of observations.") from None
+        if masks is None and self._spec.is_masked:
+            masks = mask_in(observations, None)
         if not rows or (masks is not None and len(masks) != len(rows)):
             raise InputError("act_batch needs one observation or more, and as many masks if it gets any.")
         return np.array(self._act(rows, [None] * len(rows) if masks is None else masks))
@@ -116,7 +117,7 @@ class Policy:
 
     def _mask_offered_with(self, observation: Any) -> Any:
         masks = (env.mask for env in self._offers if env.latest is observation)
-        return next(masks, mask_in(observation, None, Space()))
+        return next(masks, mask_in(observation, None))
 
     def _act(self, observations: Sequence[Any], masks: Sequence[Any]) -> list[Any]:
         if self._spec.is_masked:
