@@ -151,7 +151,7 @@ def main() -> None:
     parts = {"episodes": episodes, "runs": runs, "screens": screens}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=parts, action="append", help="Left out: all.")
-    parser.add_argument("--trials", type=int, default=1_000)
+    parser.add_argument("--trials", type=int, default=500)
     options = parser.parse_args()
     for name in options.part or parts:
         parts[name](options.trials)

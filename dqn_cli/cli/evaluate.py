@@ -10,7 +10,7 @@ from dqn_cli.cli.shared import AsJson, Checkpoint, EnvOverrides, EpisodeSeed, Tr
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_overrides
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.messages import describe_protocol, say, table
+from dqn_cli.core.messages import describe_protocol, say, show, table
 
 if TYPE_CHECKING:
     from dqn_cli.evaluation.scoring import Evaluation
@@ -37,12 +37,12 @@ def command(
 
     with results_only():
         policy = open_policy(checkpoint, read_overrides(overrides or ()), device, trust_code, with_workers=True)
-        say(f"Evaluating {policy.path}, from step {policy.step:,}.")
+        say(f"Evaluating {policy}.")
         evaluation = score_policy(policy, episodes, seed, epsilon)
     if as_json:
         shared.print_json(asdict(evaluation))
     else:
-        print(table(_describe(evaluation)))
+        show(table(_describe(evaluation)))
 
 
 def _describe(result: "Evaluation") -> dict[str, str]:

@@ -8,7 +8,7 @@ import typer
 from dqn_cli.cli.shared import ConfigName, EnvId, Jobs, Out, Overrides, RayAddress, TrustCode, program, quoted
 from dqn_cli.cli.streams import results_only
 from dqn_cli.cli.sweep_text import describe_runs, introduce
-from dqn_cli.config.loading import read_overrides, read_sources, stack
+from dqn_cli.config.loading import read_sources, stack
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import show
 from dqn_cli.core.signals import stop_signals
@@ -42,6 +42,9 @@ def command(
         ),
     ] = None,
     seeds: Annotated[str, typer.Option(metavar="0-4", help="Numbers and ranges, with commas between.")] = "0-4",
+    time_budget: Annotated[
+        str | None, typer.Option("--time", metavar="T", help="Each run's budget in time, such as 90s, 30m or 8h.")
+    ] = None,
     overrides: Overrides = None,
     jobs: Jobs = None,
     ray: RayAddress = None,
@@ -49,8 +52,10 @@ def command(
     trust_code: TrustCode = False,
 ) -> None:
     """Train every variant on every seed. Running it again skips what is finished and resumes what is not."""
-    sources = read_sources(config_name, overrides or (), {"env": env})
-    suite, settings = None if suite_name is None else find_suite(suite_name), stack(read_overrides(overrides or ()))
+    sources = read_sources(config_name, overrides or (), {"env": env, "time": time_budget})
+    suite = None if suite_name is None else find_suite(suite_name)
+    # What goes over a suite's protocol.
+    settings = stack(read_sources(None, overrides or (), {"time": time_budget}).written)
     if suite and (env is not None or settings.env_id):
         raise InputError("--suite chooses the environments. Leave out --env, and any --set of the environment's id.")
     if switches and ablate:

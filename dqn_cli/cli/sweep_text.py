@@ -41,23 +41,24 @@ def describe_runs(runs: Sequence["PlannedRun"], screen: "Screen | None", costs: 
     """`costs` are of the runs that are not done, if there are any."""
     from dqn_cli.cli.train_text import duration
 
-    rows = [["Run", "State", "Steps", "Time", "Memory"]]
+    rows = [["Run", "State", "Budget", "Time", "Memory"]]
     for run in runs:
         needs = (
             [duration(costs.seconds_of[run.task]), _size(run.task.memory_bytes)]
             if costs and not run.is_done
             else ["", ""]
         )
-        rows.append([run.task.name, _state(run), f"{run.job.config.steps:,}", *needs])
+        rows.append([run.task.name, _state(run), run.job.config.time or f"{run.job.config.steps:,}", *needs])
     parts = [columns(rows, left_aligned=2)]
     if screen:
         key = ([str(number), each.key, *each.values] for number, each in enumerate(screen.switches, 1))
         parts.append(columns([["Letter", "Switch", "A", "B"], *key], left_aligned=4))
     if costs:
+        is_timed = all(run.is_done or run.seconds_allowed for run in runs)
         room = "in the cluster" if on_ray else f"needed, {_size(hardware.available_memory_bytes())} available"
         totals = {
             "Runs": f"{len(costs.seconds_of):,} to do, {costs.at_once} at a time" + " if the cluster has room" * on_ray,
-            "Time": f"about {duration(costs.seconds)}, plus each run's start and evaluations",
+            "Time": f"about {duration(costs.seconds)}" + ", plus each run's start and evaluations" * (not is_timed),
             "Memory": f"{_size(costs.memory_bytes)} {room}",
             "Disk": str(costs.disk),
         }

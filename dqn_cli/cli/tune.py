@@ -24,6 +24,9 @@ def command(
     ],
     config_name: ConfigName = None,
     env: EnvId = None,
+    time_budget: Annotated[
+        str | None, typer.Option("--time", metavar="T", help="Each run's budget in time, such as 90s, 30m or 8h.")
+    ] = None,
     overrides: Overrides = None,
     jobs: Jobs = None,
     ray: RayAddress = None,
@@ -32,7 +35,7 @@ def command(
     """Search for a better config, and confirm it on fresh seeds. Running it again continues the search."""
     if not find_spec("optuna"):
         raise missing_extra("dqn tune", "tune")
-    sources = read_sources(config_name, overrides or (), {"env": env})
+    sources = read_sources(config_name, overrides or (), {"env": env, "time": time_budget})
     with stop_signals() as stop, results_only():
         from dqn_cli.experiments.search_space import SearchSpace
 

@@ -34,7 +34,7 @@ class Evaluation:
     lengths: tuple[int, ...]
     mean: float
     std: float
-    ci95: tuple[float, float] | Any
+    ci95: tuple[float, float] | None
     no_interval: str | None
     """Why `ci95` is None."""
     capped: int
@@ -63,7 +63,7 @@ def policy_player(policy: OpenPolicy, epsilon: float | None) -> Iterator[Player]
     # Environments take turns with the network here, and idle threads would spin on their cores.
     compute = choose_compute(policy.config.model_copy(update={"threads": 1, "precision": "fp32"}), policy.network.spec)
     with restoring_torch_threads(), closing(BACKENDS[compute.backend](policy.network, compute)) as backend:
-        yield Player(backend.policy, policy.config.env, epsilon, str(policy.path), policy.step, _random_of_run(policy))
+        yield Player(backend.policy, policy.config.env, epsilon, policy.name, policy.step, _random_of_run(policy))
 
 
 def _random_of_run(policy: OpenPolicy) -> Score | None:

@@ -1,7 +1,6 @@
 """Summing up a set of episode scores."""
 
 import csv
-import math
 import statistics
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,6 @@ from pathlib import Path
 from dqn_cli.config.atari import is_atari, variation
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.experience import Episode
-from dqn_cli.evaluation.intervals import t_critical_95
 
 _REFERENCE_SCORES = Path(__file__).with_name("atari_human_random.csv")
 # Gymnasium's wrappers that change only what the agent sees.
@@ -23,11 +21,6 @@ def mean_info(episodes: Sequence[Episode]) -> dict[str, float]:
     """Each key's mean over the episodes that reported it."""
     keys = dict.fromkeys(key for episode in episodes for key in episode.info)
     return {key: statistics.fmean(episode.info[key] for episode in episodes if key in episode.info) for key in keys}
-
-
-def interval_around(mean: float, std: float, count: int) -> tuple[float, float]:
-    half_width = t_critical_95(count - 1) * std / math.sqrt(count) if count > 1 else 0
-    return mean - half_width, mean + half_width
 
 
 def is_scored_as_published(env: EnvConfig) -> bool:

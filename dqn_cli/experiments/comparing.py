@@ -158,8 +158,12 @@ def _run_warnings(runs: Sequence[StoredRun], normalization: Normalization | None
     rivals = list(by_game(runs).values()) if normalization is MIN_MAX else [runs]
     if mixed := dict.fromkeys(key for each in rivals for key in _mixed_protocol(each, with_env=not normalization)):
         yield f"The protocols are mixed (in {', '.join(mixed)}), so the scores do not measure the same thing."
-    if budgets := next((steps for each in rivals if len(steps := {run.config.steps for run in each}) > 1), None):
-        yield f"The budgets are unequal, from {min(budgets):,} to {max(budgets):,} steps."
+    for each in rivals:
+        times, steps = {run.time for run in each if run.time}, {run.config.steps for run in each if not run.time}
+        if len(times) + len(steps) > 1:
+            span = f"from {min(steps):,} to {max(steps):,}" if len(steps) > 1 else f"{max(steps, default=0):,}"
+            yield f"The budgets are unequal, {' and '.join([f'{span} steps'] * bool(steps) + sorted(times))}."
+            break
     if early := sum(run.record.status == "reached_target" for run in runs):
         yield f"{early} run(s) stopped at eval.stop_at, which makes budgets unequal and scores optimistic."
 

@@ -23,7 +23,7 @@ MAX_TRIALS = 3
 class Costs:
     at_once: int
     seconds_of: dict[Task, float]
-    """Of training, without a run's start and its evaluations."""
+    """A timed run's budget. For any other, its training without its start and its evaluations."""
     seconds: float
     memory_bytes: int
     disk: budget.Need
@@ -53,12 +53,16 @@ def _seconds(planner: Planner, runs: Sequence[PlannedRun], cores: int | None) ->
         with restoring_torch_threads():
             return budget.estimate_seconds(config, compute, 0) / config.steps
 
-    kinds = sorted({(weight(run), run.job.config.env.id): run for run in runs}.values(), key=weight)
+    untimed = [run for run in runs if not run.seconds_allowed]
+    kinds = sorted({(weight(run), run.job.config.env.id): run for run in untimed}.values(), key=weight)
     rates = defaultdict(list)
     for index in np.linspace(0, len(kinds) - 1, min(len(kinds), MAX_TRIALS)).round().astype(int):
         rates[weight(kinds[index])].append(seconds_per_step(kinds[index]))
     known = (list(rates), [np.mean(each) for each in rates.values()])
-    return [float(np.interp(weight(run), *known)) * max(run.job.config.steps - run.first_step, 0) for run in runs]
+    return [
+        run.seconds_allowed or float(np.interp(weight(run), *known)) * max(run.job.config.steps - run.first_step, 0)
+        for run in runs
+    ]
 
 
 def _in_parallel(seconds: Sequence[float], at_once: int) -> float:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import fdtrc, stdtrit
 
 from dqn_cli.core.experience import Array
 from dqn_cli.evaluation.intervals import ROUNDING
@@ -51,23 +51,20 @@ def estimate_effects(levels: Array, scores: Array, blocks: Array) -> list[Effect
     return effects
 
 
-def _noise(squares: float, degrees: int, own_squares: float, own_degrees: int) -> tuple[float, float]:
+def _noise(squares: float, degrees: int, own_squares: float, own_degrees: int) -> tuple[float, int]:
     """The variance to judge a switch by, with its degrees of freedom. The `own` residual is what is left if the switch
     has an effect of its own in each block.
 
     Runs of one seed may be nearly alike, when the other switches do little. They then count as one, and only the way
-    in which the effect differs between blocks measures the noise. The wider of the two intervals is taken.
+    in which the effect differs between blocks measures the noise. Its few degrees would hide most effects,
+    so they are taken only where an F test shows that the blocks differ.
     """
     pooled, between_degrees = squares / degrees, degrees - own_degrees
     if not (own_degrees and between_degrees):
         return pooled, degrees
     between, within = (squares - own_squares) / between_degrees, own_squares / own_degrees
-    its_degrees: float = between_degrees
-    if between_degrees == 1:
-        # With two blocks, t would be 12.7 and hide every effect. Satterthwaite's degrees fall to 1 only as they differ.
-        share = min(within / between, 1) if between > 0 else 1
-        its_degrees = 1 / (share**2 / own_degrees + (1 - share) ** 2)
-    return max((pooled, degrees), (between, its_degrees), key=lambda pair: pair[0] * stdtrit(pair[1], 0.975) ** 2)
+    differs = between > 0 and fdtrc(between_degrees, own_degrees, between / max(within, ROUNDING * between)) < 0.05
+    return max(pooled, between), between_degrees if differs else degrees
 
 
 def _residual(levels: Array, scores: Array, blocks: Array) -> tuple[float, int]:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
+from dqn_cli.config.budget import BUDGET_KEYS, from_budget
 from dqn_cli.config.code import env_code
 from dqn_cli.core.redaction import redact
 from dqn_cli.experiments.stored_runs import StoredRun, by_game
@@ -13,9 +14,11 @@ from dqn_cli.runs.directory import RunDirectory
 
 # These change neither what is learnt nor how it is scored.
 _INCIDENTAL = (
-    *("seed", "label", "tracking", "backend", "device", "threads", "checkpoint."),
-    *("env.workers", "env.log_info", "eval.every", "eval.starts", "eval.at_win_rate"),
+    *("seed", "label", "tracking", "checkpoint."),
+    *("env.log_info", "eval.every", "eval.starts", "eval.at_win_rate"),
 )
+# These change only the speed, which counts where the budget is a time.
+_OF_SPEED = ("backend", "device", "threads", "env.workers")
 MAX_KEYS_IN_A_NAME = 3
 
 
@@ -54,6 +57,7 @@ def group_runs(runs: Sequence[StoredRun]) -> Grouping:
     families = _split(runs, lambda run: run.config.label or (run.record.preset,))
     is_pooled = any(len(by_game(each)) > 1 for each in ([runs] if only_atari else families))
     settings = {run.directory: _settings(run, is_pooled) for run in runs}
+    _merge_what_follows_from_time(runs, settings)
     warnings = []
     for family in (family for family in families if family[0].config.label or not only_atari):
         games = [[settings[run.directory] for run in each] for each in by_game(family).values()]
@@ -93,7 +97,7 @@ def _settings(run: StoredRun, is_pooled: bool) -> Settings:
     flat = {"ranks": Setting.of(record.ranks), "init_from": Setting.of(record.init_from is not None)}
     # A run that went on without its replay is not the run that it would have been, had it begun with this budget.
     is_refilled = (record.first_budget or run.config.steps) < run.config.steps and not run.config.checkpoint.keep_replay
-    flat["extended_from"] = Setting.of(record.first_budget if is_refilled else None)
+    flat["extended_from"] = Setting.of(record.first_budget if is_refilled and not run.time else None)
     for section, shown in redact(values).items():
         if isinstance(shown, dict):
             flat |= {f"{section}.{key}": Setting.of(values[section][key], shown[key]) for key in shown}
@@ -106,8 +110,22 @@ def _settings(run: StoredRun, is_pooled: bool) -> Settings:
         flat[key] = Setting.of("+".join(map(str, plugins)), "+".join(map(str, public)))
     # By its steps, wherever its file lies.
     flat["data.path"] = Setting.of((record.data_sha256 or "null")[:8])
+    flat["time"] = Setting.of(run.time)
+    flat |= {} if run.time else dict.fromkeys(_OF_SPEED, Setting.of("any"))
     ignored = (*_INCIDENTAL, *(["env.id"] if is_pooled else []))
     return {key: value for key, value in flat.items() if not key.startswith(ignored)}
+
+
+def _merge_what_follows_from_time(runs: Sequence[StoredRun], settings: dict[RunDirectory, Settings]) -> None:
+    """The steps of timed runs differ from seed to seed, and so do the keys whose defaults follow from them.
+
+    A value that the user set passes for a default in a run where the two happen to be equal. Other runs then show it.
+    """
+    timed = [(settings[run.directory], from_budget(run.config)) for run in runs if run.time]
+    keys = [key for key in BUDGET_KEYS if not key.startswith(_INCIDENTAL)]
+    chosen = {(key, own[key]) for own, followed in timed for key in keys if key not in followed}
+    for own, _ in timed:
+        own |= dict.fromkeys(["steps", *(key for key in keys if (key, own[key]) not in chosen)], Setting.of("by time"))
 
 
 def _varying(settings: Sequence[Settings]) -> list[str]:
@@ -116,7 +134,8 @@ def _varying(settings: Sequence[Settings]) -> list[str]:
 
 def _describe(settings: Sequence[Settings], presets: Sequence[str | None]) -> list[str]:
     """By the keys that differ. In an ablation, that is only each variant's difference from the base."""
-    keys = _varying(settings)
+    # A time budget says more than the steps that follow from it.
+    keys = sorted(_varying(settings), key=lambda key: key != "time")
     distinct = list({tuple(each[key] for key in keys): each for each in settings}.values())
 
     def differences(one: Settings, other: Settings) -> list[str]:

@@ -3,14 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from dqn_cli.backends.choice import gains_from_gpu
+from dqn_cli.config.budget import BUDGET_KEYS, file_values
+from dqn_cli.config.fields import seconds_in
 from dqn_cli.config.loading import Sources, resolve, stack
 from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.config.stored import fixed_differences, read_stored
 from dqn_cli.config.yaml_io import Layer, to_yaml
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.files import rename, unused_name, write_atomically
+from dqn_cli.core.redaction import has_secrets
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.experiments.folders import EARLIER_BUDGETS
@@ -24,6 +28,8 @@ from dqn_cli.training.plan import check_plugins
 
 # Python, torch and the environments, before any replay or network.
 PROCESS_BYTES = 500_000_000
+# More steps a second than a machine takes. A timed run's replay grows with its steps, which are not known beforehand.
+FASTEST_ON_IMAGES, FASTEST_ON_VECTORS = 3_000, 30_000
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,11 @@ class PlannedRun:
     @property
     def is_done(self) -> bool:
         return self.job.result_if_done() is not None
+
+    @property
+    def seconds_allowed(self) -> float | None:
+        """If it is yet to be timed."""
+        return seconds_in(self.job.config.time) if self.job.config.time else None
 
     @property
     def first_step(self) -> int:
@@ -61,7 +72,7 @@ class PlannedRun:
         """Resolved, so that editing the user's file changes no run that is waiting. `extends` only names the preset."""
         preset = {"extends": self.job.preset} if self.job.preset else {}
         self.task.run_dir.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(self.task.config_file, to_yaml(preset | self.job.config.model_dump(mode="json")).encode())
+        write_config(self.task.config_file, preset | file_values(self.job.config))
 
 
 class Planner:
@@ -111,7 +122,11 @@ class Planner:
         if (key_of_plugins := config.model_dump_json(exclude={"seed"})) not in self._checked:
             check_plugins(config, spec)
             self._checked.add(key_of_plugins)
-        costs = (config, spec, count_parameters(config.network, spec), self._packed_bytes[key])
+        sized = config
+        if config.time:
+            most_steps = int(seconds_in(config.time) * (FASTEST_ON_IMAGES if spec.images else FASTEST_ON_VECTORS))
+            sized = self.resolve([*layers, Layer({"steps": max(most_steps, 1)})])
+        costs = (sized, spec, count_parameters(config.network, spec), self._packed_bytes[key])
         memory = PROCESS_BYTES * (1 + config.env.workers) + sum(budget.memory_by_key(*costs).values())
         wants_gpu = config.device == "cuda" or (config.device == "auto" and gains_from_gpu(config, spec))
         task = Task(name, job.directory.path, _cores(config), wants_gpu, config.device == "cuda", memory)
@@ -124,13 +139,25 @@ class Planner:
         if job.record is None or not job.directory.config.exists():
             return False
         stored = read_stored(job.directory.config)
-        if job.config.steps == stored.steps:
+        if (job.config.steps, job.time_budget) == (stored.steps, job.record.time_budget):
             return False
+        if job.time_budget or job.record.time_budget:
+            return True
         has_replay = stored.checkpoint.keep_replay and job.config.checkpoint.keep_replay
         is_over = job.record.status in ENDED and job.result_if_done() is not None
         if is_over or (job.config.steps > stored.steps and not has_replay):
             return True
         return bool(fixed_differences(stored, self.resolve(layers)))
+
+
+def changed_defaults(stored: Config, today: Config) -> str:
+    """In words, or empty. What follows from a time budget differs from run to run, and does not count."""
+    differences = fixed_differences(stored, today).items()
+    return "; ".join(f"{key} would be {text}" for key, text in differences if not (today.time and key in BUDGET_KEYS))
+
+
+def write_config(path: Path, values: dict[str, Any]) -> None:
+    write_atomically(path, to_yaml(values).encode(), private=has_secrets(values))
 
 
 def check_disk(runs: Sequence[PlannedRun], at_once: int, out: Path, repeats: int = 1) -> budget.Need:

@@ -65,6 +65,7 @@ class Session:
         self.executor = executor
         self.running: dict[Task, PlannedRun] = {}
         self._stop = stop
+        self._started: dict[Task, float] = {}
         self._stopping: set[Task] = set()
         self._restarts: Counter[Task] = Counter()
         self._ended = self._expected = 0
@@ -85,7 +86,7 @@ class Session:
         while True:
             while len(self.running) < at_once and not self._stop.is_made() and (run := next(runs, None)):
                 run.write_config()
-                self.running[run.task] = run
+                self.running[run.task], self._started[run.task] = run, time.monotonic()
                 self.executor.start(run.task)
             if not self.running:
                 return
@@ -127,11 +128,16 @@ class Session:
             say(f"{run.task.name} {'was stopped' if score is None else f'finished with a score of {score:,.6g}'}.")
         return Ending(run, error, score)
 
+    def _share_done(self, run: PlannedRun) -> float:
+        step = run.job.directory.logged_step()
+        if step and run.seconds_allowed:
+            return min((time.monotonic() - self._started[run.task]) / run.seconds_allowed, 1)
+        return min(step / run.job.config.steps, 1)
+
     def _show_progress(self) -> None:
         if self._bar.disable and time.monotonic() - self._line_time < SECONDS_BETWEEN_LINES:
             return
-        jobs = [run.job for run in self.running.values()]
-        shares = [min(job.directory.logged_step(), job.config.steps) / job.config.steps for job in jobs]
+        shares = list(map(self._share_done, self.running.values()))
         status = f"{self._ended}/{self._expected} runs ended, {sum(share > 0 for share in shares)} under way"
         if self._bar.disable:
             self._line_time = time.monotonic()

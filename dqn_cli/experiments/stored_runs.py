@@ -37,6 +37,14 @@ class StoredRun:
         return is_atari(self.config.env.id)
 
     @property
+    def time(self) -> str | None:
+        """Its time budget, in the largest unit that gives a whole number."""
+        if (seconds := self.record.time_budget) is None:
+            return None
+        size, unit = next((pair for pair in ((3_600, "h"), (60, "m")) if not seconds % pair[0]), (1, "s"))
+        return f"{seconds / size:.10g}{unit}"
+
+    @property
     def random_score(self) -> float | None:
         levels = self.record.levels
         return levels.random.mean if levels and levels.random else None

@@ -73,6 +73,7 @@ class Suite:
             env = config.env
             for key, standard in self._settings(env.id).items():
                 keys += [key] * (reduce(getattr, key.split("."), config) != standard)
+            keys += ["time"] * bool(config.time and "steps" in self._settings(env.id))
             # Atari's arguments are all at their defaults when they are 0 or false.
             changes_game = any if "env.sticky_actions" in self.protocol else len
             keys += ["env.kwargs"] * bool(changes_game([*env.kwargs.values(), *env.eval_kwargs.values()]))

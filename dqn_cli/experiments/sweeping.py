@@ -4,14 +4,15 @@ from collections.abc import Iterator, Sequence
 from functools import reduce
 from pathlib import Path
 
+from dqn_cli.config.budget import BUDGET_KEYS
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import fixed_differences, read_stored
+from dqn_cli.config.stored import read_stored
 from dqn_cli.config.yaml_io import Layer, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.experiments.folders import folder_name, seed_folder
-from dqn_cli.experiments.planning import PlannedRun, Planner
+from dqn_cli.experiments.planning import PlannedRun, Planner, changed_defaults
 from dqn_cli.experiments.variants import Variant, grid_points
 from dqn_cli.runs.directory import RunDirectory
 
@@ -60,10 +61,10 @@ def plan_variant(planner: Planner, out: Path, variant: Variant, seeds: Sequence[
     as_begun = (plan(directory.path, read_stored(directory.config).seed) for directory in begun)
     if first := next((run for run in as_begun if not run.starts_again), None):
         kept = first.job.config
-        if differences := fixed_differences(kept, planner.resolve([*layers, _seed(kept.seed)])):
-            listed = "; ".join(f"{key} would be {text}" for key, text in differences.items())
-            say(f"Warning: {variant.name} keeps its first settings ({listed}). For the new ones, use another --out.")
-            layers.append(Layer(kept.model_dump(mode="json")))
+        if differences := changed_defaults(kept, planner.resolve([*layers, _seed(kept.seed)])):
+            say(f"Warning: {variant.name} keeps its first settings ({differences}). For the new ones, use a new --out.")
+            values = Layer(kept.model_dump(mode="json"))
+            layers.append(values.without(["steps", "time", *BUDGET_KEYS]) if first.job.time_budget else values)
     return [plan(seed_folder(folder, seed), seed) for seed in seeds]
 
 

@@ -15,6 +15,7 @@ from dqn_cli.experiments.markup import Cell, Table, as_csv
 from dqn_cli.experiments.published import SuiteResult
 from dqn_cli.experiments.statistics import Estimate
 
+WHICH_POLICY = "A run's score is that of its last policy, in its closing evaluation."
 _FIGURE_NAMES = {"mean": "Mean", "median": "Median", "iqm": "IQM", "estimated_median": "Estimated median"}
 
 
@@ -30,7 +31,8 @@ def for_terminal(comparison: Comparison, summaries: Sequence[Summary]) -> str:
     if chances := [[each.name, *_with_interval(each.improvement, 2)] for each in summaries if each.improvement]:
         parts.append(columns([[f"Improves on {summaries[0].name}", "Probability", "95% interval"], *chances]))
     parts += [_suite_as_text(each.name, each.suite) for each in summaries if each.suite]
-    return "\n\n".join(parts + _missing_intervals(summaries, ("mean", "iqm", "probability_of_improvement")))
+    notes = [WHICH_POLICY, *_missing_intervals(summaries, ("mean", "iqm", "probability_of_improvement"))]
+    return "\n\n".join([*parts, "\n".join(notes)])
 
 
 def for_paper(comparison: Comparison, summaries: Sequence[Summary]) -> Table:
@@ -40,7 +42,7 @@ def for_paper(comparison: Comparison, summaries: Sequence[Summary]) -> Table:
         _estimate_row("Median", [each.median for each in summaries]),
         _estimate_row("IQM", [each.iqm for each in summaries]),
     ]
-    notes = ["An environment's row has the mean ± standard deviation of the runs' closing evaluations."]
+    notes = ["An environment's row has the mean ± standard deviation of the runs' scores.", WHICH_POLICY]
     notes += [str(normalization)] * bool(normalization)
     if any(each.improvement for each in summaries):
         aggregates.append(

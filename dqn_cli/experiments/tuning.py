@@ -11,14 +11,15 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend, JournalFileOpenLock
 from optuna.trial import TrialState
 
+from dqn_cli.config.budget import file_values
 from dqn_cli.config.loading import stack
-from dqn_cli.config.stored import fixed_differences, read_stored
-from dqn_cli.config.yaml_io import Layer, single_setting, to_yaml
+from dqn_cli.config.stored import read_stored
+from dqn_cli.config.yaml_io import Layer, single_setting
 from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.files import write_atomically
 from dqn_cli.core.messages import say
-from dqn_cli.core.redaction import hide_secrets
-from dqn_cli.experiments.planning import PlannedRun, Planner
+from dqn_cli.core.redaction import has_secrets, hide_secrets
+from dqn_cli.experiments.planning import PlannedRun, Planner, changed_defaults, write_config
 from dqn_cli.experiments.reading import DamagedLogError, closing_score, read_table
 from dqn_cli.experiments.search_space import SearchSpace
 from dqn_cli.experiments.session import Session
@@ -61,7 +62,9 @@ class Tuner:
                 f"{best} is not from a search in that folder, and would be replaced. Choose another --out."
             )
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        storage = _open_journal(self._out / "study.jsonl")
+        # The journal holds the settings and the space.
+        is_private = has_secrets([_written_settings(self._planner), *map(self._space.values, self._space.extremes())])
+        storage = _open_journal(self._out / "study.jsonl", is_private)
         pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=self._base.steps // 3)
         self._study = optuna.create_study(
             study_name="dqn", storage=storage, pruner=pruner, direction="maximize", load_if_exists=True
@@ -97,11 +100,10 @@ class Tuner:
             return
         layers = [*self._space.layers(first.params), _seed(self._base.seed)]
         today = self._planner.resolve(layers)
-        if differences := fixed_differences(read_stored(stored), today):
-            listed = "; ".join(f"{key} would be {text}" for key, text in differences.items())
+        if differences := changed_defaults(read_stored(stored), today):
             say(
-                f"Warning: the defaults have changed since trial 0 ({listed}). New trials and best.yaml take the new "
-                "ones. To compare like with like, choose a new --out."
+                f"Warning: the defaults have changed since trial 0 ({differences}). New trials and best.yaml take the "
+                "new ones. To compare like with like, choose a new --out."
             )
 
     def trials_left(self, wanted: int) -> int:
@@ -154,7 +156,7 @@ class Tuner:
                 f"The best config failed on a fresh seed, so it is not written. See {self._out / 'confirm'}."
             )
         config = self._planner.resolve(layers["best"])
-        write_atomically(self._out / "best.yaml", to_yaml(config.model_dump(mode="json")).encode())
+        write_config(self._out / "best.yaml", file_values(config))
         scores = {which: [score for score in group if score is not None] for which, group in found.items()}
         return Outcome(hide_secrets(self._space.values(best.params)), self._study.best_value, scores)
 
@@ -177,7 +179,8 @@ class Tuner:
 
     def _watch(self, run: PlannedRun, session: Session) -> None:
         name = run.task.name
-        if self._report(run) and name not in self._pruned and self._trials[name].should_prune():
+        # A timed trial's steps depend on its speed, so its evaluations are no match for another's at the same step.
+        if not self._base.time and self._report(run) and name not in self._pruned and self._trials[name].should_prune():
             say(f"{name} is pruned: it is below the median of the finished trials.")
             self._pruned.add(name)
             session.halt(run)
@@ -203,7 +206,7 @@ class Tuner:
         self._study.tell(trial, score, state)
 
 
-def _open_journal(path: Path) -> JournalStorage:
+def _open_journal(path: Path, is_private: bool) -> JournalStorage:
     # Optuna's own lock outlives a killed process.
     Path(f"{path}.lock").unlink(missing_ok=True)
     lines = path.read_bytes().splitlines() if path.exists() else []
@@ -213,7 +216,7 @@ def _open_journal(path: Path) -> JournalStorage:
     try:
         if not all(isinstance(json.loads(line), dict) for line in lines):
             raise ValueError
-        write_atomically(path, b"".join(line + b"\n" for line in lines))
+        write_atomically(path, b"".join(line + b"\n" for line in lines), private=is_private)
         return JournalStorage(JournalFileBackend(str(path), JournalFileOpenLock(str(path))))
     except (ValueError, LookupError, TypeError, AssertionError):
         raise DamagedLogError(path, "a line is not an entry of the search") from None

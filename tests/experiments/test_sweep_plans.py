@@ -5,9 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import QUICK, outcome_of, sets
-from made_up_runs import names_in, write_runs
+from made_up_runs import names_in, write_run, write_runs
 
 import dqn_cli
+from dqn_cli.config.budget import file_values
+from dqn_cli.config.yaml_io import to_yaml
 from dqn_cli.experiments import session
 from dqn_cli.experiments.variants import read_axis
 from dqn_cli.training import budget
@@ -70,6 +72,31 @@ def test_a_dry_run_lists_the_runs_and_adds_up_their_time_and_writes_nothing(dqn,
     totals = dict(line.split(maxsplit=1) for line in lines[6:])
     assert "70 s" in totals["Time"] and "needed" in totals["Memory"] and "needed" in totals["Disk"]
     assert sorted(Path().rglob("*")) == before
+
+
+def write_timed_run(folder, seed, steps, seconds, *settings):
+    config = dqn_cli.load_config(None, ["env=CartPole-v1", f"seed={seed}", f"steps={steps}", *settings])
+    write_run(Path(folder), config, seed, time_budget=seconds, first_budget=steps - 8)
+    Path(folder, "config.yaml").write_text(to_yaml(file_values(config)))
+
+
+def test_timed_runs_are_grouped_by_their_time_and_by_what_the_user_set(dqn):
+    # At 60,000 steps the capacity that is set equals the default.
+    for seed, steps in enumerate((60_000, 70_000)):
+        write_timed_run(f"a/{seed}", seed, 2 * steps, 60)
+        write_timed_run(f"b/{seed}", seed, 3 * steps, 90)
+        write_timed_run(f"c/{seed}", seed, steps, 60, "replay.capacity=60000")
+    assert names_in(dqn("compare", "a", "b", "c", "--json")) == ["base", "time=90s", "replay.capacity=60000"]
+    assert "budgets" not in dqn("compare", "a").err and "budgets" in dqn("compare", "a", "b").err
+
+
+def test_a_new_seed_of_a_timed_sweep_gets_the_time_and_a_new_time_starts_again(dqn):
+    write_timed_run("out/base/seed-0", 0, 60_000, 60)
+    command = ("sweep", "--env", "CartPole-v1", "--out", "out", "--seeds", "0-1", "--jobs", 1, "--dry-run", "--time")
+    same, longer = dqn(*command, "1m"), dqn(*command, "2m")
+    assert [line.split()[3:5] for line in same.out.splitlines()[1:3]] == [["finished", "60,000"], ["new", "1m"]]
+    assert "Warning" not in same.err and "about 60 s" in same.out
+    assert "starts again" in longer.out and "about 4.0 min" in longer.out
 
 
 def test_a_secret_names_no_run():
