@@ -1,12 +1,16 @@
 """The words that `dqn train` closes with."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from importlib.util import find_spec
 
 from dqn_cli.cli.shared import program, quoted
+from dqn_cli.cli.streams import results_only
 from dqn_cli.config.code import all_code, playing_code
 from dqn_cli.diagnosis.findings import Finding
 from dqn_cli.diagnosis.history import History
 from dqn_cli.diagnosis.verdict import describe_levels, describe_score
+from dqn_cli.evaluation.watchable import may_have_display, require_pictures
 from dqn_cli.training.job import Job, TrainResult
 
 
@@ -26,19 +30,29 @@ def closing_words(job: Job, result: TrainResult, ranks: int) -> str:
         return f"{summary} The run is saved. To continue:\n  {program('dqn')} train --resume {run}"
     if record := job.directory.read_record():
         summary += "\n" + verdict(History(job.directory, job.config, record), result.findings)
+    return f"{summary}\n\nNext:\n  " + "\n  ".join(_next_commands(job, run))
+
+
+def _next_commands(job: Job, run: str) -> Iterator[str]:
+    dqn = program("dqn")
+    yield f"{dqn} report {run}"
     if not job.config.env.exists:
-        return (
-            f"{summary}\n\nNext:\n"
-            f"  {program('dqn')} report {run}\n"
-            f"  {program('dqn')} export --checkpoint {run} --onnx policy.onnx"
-        )
-    return (
-        f"{summary}\n\nNext:\n"
-        f"  {program('dqn')} report {run}\n"
-        f"  {program('dqn')} eval --checkpoint {run}\n"
-        f"  {program('dqn')} play --checkpoint {run} --render\n"
-        f"  {program('tensorboard')} --logdir {quoted(job.directory.tensorboard)}"
-    )
+        if find_spec("onnxscript"):
+            yield f"{dqn} export --checkpoint {run} --onnx policy.onnx"
+        return
+    yield f"{dqn} eval --checkpoint {run}"
+    if _can_be_watched(job):
+        watching = "--render" if may_have_display() else "--video policy.mp4"
+        yield f"{dqn} play --checkpoint {run} {watching}"
+    yield f"{program('tensorboard')} --logdir {quoted(job.directory.tensorboard)}"
+
+
+def _can_be_watched(job: Job) -> bool:
+    # The run is over and saved, so a fault of its environment costs only a hint.
+    with suppress(Exception), results_only():
+        require_pictures(job.config.env.for_evaluation())
+        return True
+    return False
 
 
 def verdict(run: History, findings: Sequence[Finding]) -> str:

@@ -10,7 +10,6 @@ import torch
 
 from dqn_cli.agent.memory import Memory
 from dqn_cli.backends.compute import restoring_torch_threads
-from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array, Episode
 from dqn_cli.core.messages import say
@@ -24,6 +23,7 @@ from dqn_cli.evaluation.picture import Moment, Painter
 from dqn_cli.evaluation.rollout import Game, Seeds
 from dqn_cli.evaluation.screens import ScreenReader
 from dqn_cli.evaluation.video import recording
+from dqn_cli.evaluation.watchable import require_pictures
 from dqn_cli.evaluation.window import Window
 from dqn_cli.networks.values import DiscreteValues
 
@@ -43,7 +43,7 @@ def watch(
 ) -> None:
     """Plays until the episodes are done, the window is closed or `cancelled` says so. The video is kept either way."""
     config = for_scoring(policy.config.env)
-    _require_pictures(config)
+    require_pictures(config)
     camera = _Camera(make_env(config, render=True), config.id)
     fps = fps or camera.metadata.get("render_fps") or DEFAULT_FPS
     with ExitStack() as stack:
@@ -64,17 +64,6 @@ def watch(
                     return
     if camera.is_blank:
         say("Warning: every picture was black. Some environments draw nothing if SDL_VIDEODRIVER=dummy.")
-
-
-def _require_pictures(config: EnvConfig) -> None:
-    """Asked for a mode that it lacks, an environment fails in a way of its own, so it is first made without one."""
-    with closing(make_env(config)) as env:
-        modes = env.metadata.get("render_modes") or []
-    if "rgb_array" not in modes:
-        raise InputError(
-            f"{config.id} cannot be watched: its metadata['render_modes'] is {modes}, without 'rgb_array'. "
-            "Add that mode, in which render() returns a picture, or use dqn eval."
-        )
 
 
 def _moments(

@@ -1,19 +1,19 @@
 """The live window."""
 
 import os
-import sys
 import time
 from collections.abc import Callable
 
 import pygame
 
 from dqn_cli.core.errors import InputError
+from dqn_cli.evaluation.watchable import may_have_display
 
 _NO_DISPLAY = "There is no display to open a window on. Use --video FILE.mp4 in place of --render."
 
 
 def require_display() -> None:
-    if sys.platform == "linux" and not any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER"))):
+    if not may_have_display():
         raise InputError(_NO_DISPLAY)
     try:
         pygame.display.init()

@@ -15,6 +15,7 @@ from typing import Annotated, Any, Literal
 from filelock import FileLock, Timeout
 from pydantic import AfterValidator, BaseModel, Field
 
+from dqn_cli.config.budget import file_values
 from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import to_yaml
 from dqn_cli.core.errors import InputError, LockedError
@@ -223,10 +224,9 @@ class RunDirectory:
         leftovers = sum(file.lstat().st_size for path in self._leftovers() for file in path.glob("*"))
         return shutil.disk_usage(self._nearest_existing()).free + self.checkpoints.bytes_on_disk() + leftovers
 
-    def write_config(self, config: Config, directives: dict[str, Any] | None = None) -> None:
-        """`directives` are top-level entries that say how the file is to be read, and are no settings themselves."""
-        values = config.model_dump(mode="json")
-        self.write(self.config, to_yaml(values | (directives or {})).encode(), private=has_secrets(values))
+    def write_config(self, config: Config) -> None:
+        values = file_values(config)
+        self.write(self.config, to_yaml(values).encode(), private=has_secrets(values))
 
     def write_record(self, record: Record) -> None:
         # An environment's arguments may hold NaN or Infinity, which JSON has only as text.

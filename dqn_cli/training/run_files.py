@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from dqn_cli.agent.plugins.state import load_states, saved_states
-from dqn_cli.config.budget import FROM_BUDGET, from_budget, with_steps
+from dqn_cli.config.budget import with_steps
 from dqn_cli.core.errors import RunError
 from dqn_cli.core.messages import say
 from dqn_cli.core.signals import StopRequest
@@ -123,7 +123,7 @@ class RunFiles:
             directory.take_over()
             # First, since it is what marks the folder as a run.
             self.write_record()
-            self._write_config()
+            self._directory.write_config(self.config)
             for damaged, damage in self._plan.damaged.items():
                 say(f"{damaged.path} is damaged ({damage}). It is set aside as {damaged.set_aside().name}.")
             if best := checkpoint.best_policy() if checkpoint else None:
@@ -186,7 +186,4 @@ class RunFiles:
         """A timed run's config.yaml has the steps that it is heading for, which a resume then takes as its budget."""
         self.config, self._first_budget = with_steps(self.config, steps), steps
         with self._stop.saving(), self.on_disk():
-            self._write_config()
-
-    def _write_config(self) -> None:
-        self._directory.write_config(self.config, {FROM_BUDGET: from_budget(self.config)})
+            self._directory.write_config(self.config)

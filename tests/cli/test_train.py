@@ -29,7 +29,7 @@ def same_weights(first, second):
 
 def test_the_run_directory_is_whole(cartpole_run):
     record = json.loads((cartpole_run / "run.json").read_text())
-    assert (record["format_version"], record["status"], record["step"], record["updates"]) == (2, "finished", 2000, 975)
+    assert (record["format_version"], record["status"], record["step"], record["updates"]) == (3, "finished", 2000, 975)
     assert (record["device"], record["precision"], record["threads"]) == ("cpu", "fp32", 1)
     config = load_config(cartpole_run / "config.yaml")
     assert (config.precision, config.threads) == ("auto", "auto")
@@ -250,3 +250,13 @@ def test_help_and_config_errors_do_not_import_torch(arguments, status):
     process = spawn(*arguments, env={"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.rpartition("|")[2].strip() for line in process.communicate()[1].splitlines()}
     assert (process.returncode, "typer" in imported, "torch" in imported) == (status, True, False)
+
+
+@pytest.mark.parametrize(
+    ("env", "has_display", "watching"),
+    [("CartPole-v1", True, ["--render"]), ("CartPole-v1", False, ["policy.mp4"]), ("Chain-v0", True, [])],
+)
+def test_it_hints_at_watching_only_in_a_way_that_works(dqn, monkeypatch, env, has_display, watching):
+    monkeypatch.setattr("dqn_cli.cli.train_text.may_have_display", lambda: has_display)
+    hints = dqn("train", "--env", env, "--steps", 8, *sets(*QUICK, "eval.every=0")).out.splitlines()
+    assert [line.split()[-1] for line in hints if " play " in line] == watching
