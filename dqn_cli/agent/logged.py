@@ -10,7 +10,8 @@ from dqn_cli.agent.learner import Learner
 from dqn_cli.backends.eager import upload
 from dqn_cli.config.schema import Config
 from dqn_cli.core.actions import ContinuousActions
-from dqn_cli.core.experience import Array, Batch, Log
+from dqn_cli.core.experience import Array, Batch
+from dqn_cli.core.logs import Log
 from dqn_cli.core.ranks import Ranks
 from dqn_cli.core.schedules import Exponential
 from dqn_cli.core.seeding import Stream, generator
@@ -18,6 +19,7 @@ from dqn_cli.core.spec import EnvSpec
 from dqn_cli.learning.imitation import imitation_weight
 from dqn_cli.learning.loss import noisy_passes
 from dqn_cli.replay.buffer import Replay
+from dqn_cli.replay.filling import Filler
 
 HOLD_OUT_ONE_IN = 10
 HELD_OUT_BATCHES, HELD_OUT_ROWS = 8, 128
@@ -39,12 +41,16 @@ def uniform_replay(config: Config, spec: EnvSpec, rng: np.random.Generator) -> R
 
 
 def fill(replay: Replay, log: Log, held_out: Replay | None = None) -> None:
-    previous, continues = None, False
-    for index, piece in enumerate(log.pieces()):
-        chosen = held_out if held_out and index % HOLD_OUT_ONE_IN == HOLD_OUT_ONE_IN - 1 else replay
-        if len(piece.actions):
-            chosen.add_logged(piece, follows=continues and chosen is previous)
-        previous, continues = chosen, piece.continues
+    fillers = [Filler(each, log.slots) for each in (replay, held_out) if each]
+    count, goes_on_in = 0, -1
+    for pieces in log.pieces():
+        numbers = count + np.arange(len(pieces.lengths))
+        targets = ((numbers % HOLD_OUT_ONE_IN == HOLD_OUT_ONE_IN - 1) & (held_out is not None)).astype(np.int64)
+        open_in = np.append(goes_on_in, np.where(pieces.continues, targets, -1))
+        follows = open_in[:-1] == targets
+        for target, filler in enumerate(fillers):
+            filler.add(pieces.select(targets == target), follows[targets == target])
+        count, goes_on_in = numbers[-1] + 1, open_in[-1]
 
 
 class Kept:

@@ -10,11 +10,12 @@ from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
 from dqn_cli.core.actions import DiscreteActions
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.experience import Log
-from dqn_cli.core.messages import figure, table
+from dqn_cli.core.logs import Log
+from dqn_cli.core.messages import figure, show, table
 from dqn_cli.core.spec import EnvSpec
 
 if TYPE_CHECKING:
+    from dqn_cli.data.comparing import Comparison
     from dqn_cli.envs.checking import Report
 
 MAX_ACTIONS_SHOWN = 20
@@ -26,6 +27,7 @@ def command(config_name: ConfigName = None, env: EnvId = None, overrides: Overri
         raise InputError("Say what to check: --config FILE, or --env ./my_env.py:MyEnv.")
     sources = read_sources(config_name, overrides or (), {"env": env})
 
+    from dqn_cli.data.comparing import compare_with_random
     from dqn_cli.data.log import read_log, resolve_with_spaces, spec_of_run
     from dqn_cli.envs.checking import check_env
 
@@ -34,18 +36,22 @@ def command(config_name: ConfigName = None, env: EnvId = None, overrides: Overri
         spec = spec_of_run(config) if config.data.path else None
         log = read_log(config, spec) if spec else None
         report = check_env(config.env, evaluates=config.eval.every > 0) if config.env.exists else None
+        is_sound = report is not None and not report.problems
+        comparison = compare_with_random(log, config.env, report.episodes) if log and report and is_sound else None
     rows = {"Environment": f"{config.env.id}: {report.spaces}", **_measures(report)} if report else {}
     if spec and log:
         rows |= {"Log": f"{config.data.path}: {spec.describe()}", **_summary(log, spec)}
-    print(table(rows), end="\n\n")
+    if comparison:
+        rows |= _like_with_like(comparison)
+    show(f"{table(rows)}\n")
     problems = report.problems if report else []
     warnings = [*(report.warnings if report else ()), *(log.warnings if log else ())]
     for label, findings in (("Problem", problems), ("Warning", warnings)):
         for finding in findings:
-            print(f"{label}: {finding}")
+            show(f"{label}: {finding}")
     if problems:
         raise typer.Exit(1)
-    print("It can be trained on, with these warnings." if warnings else "It is fit to train on.")
+    show("It can be trained on, with these warnings." if warnings else "It is fit to train on.")
 
 
 def _measures(report: "Report") -> dict[str, str]:
@@ -57,9 +63,23 @@ def _measures(report: "Report") -> dict[str, str]:
     return {"Random policy's score": score, "Speed": f"{report.steps_per_second:,.0f} steps per second, for {copies}"}
 
 
+def _like_with_like(comparison: "Comparison") -> dict[str, str]:
+    """Where the episodes are of other lengths, these take the place of both sums."""
+    per_step = f"{figure(comparison.logged_per_step)} logged, {figure(comparison.random_per_step)} at random"
+    rows = {"Reward per step": per_step}
+    if horizon := comparison.horizon:
+        sums = {"Random policy's score": comparison.random_score, "Logged scores": comparison.logged_score}
+        rows |= {label: f"mean {figure(score)} over up to {horizon:,} steps" for label, score in sums.items()}
+        rows["Episode lengths"] = f"they differ in the log and the environment, so both are cut to {horizon:,} steps"
+    return rows
+
+
 def _summary(log: Log, spec: EnvSpec) -> dict[str, str]:
+    from dqn_cli.data.names import listed
+
     rows = {"Logged steps": f"{log.steps:,}", "Whole episodes": f"{len(log.scores):,}"}
     if scores := log.scores:
+        rows["Whole episodes"] += f", of {log.episode_lengths.mean():,.0f} steps on average"
         rows["Logged scores"] = f"mean {figure(fmean(scores))}, from {figure(min(scores))} to {figure(max(scores))}"
     if isinstance(spec.actions, DiscreteActions):
         counted = zip(spec.actions.names, log.action_counts, strict=True)
@@ -68,4 +88,4 @@ def _summary(log: Log, spec: EnvSpec) -> dict[str, str]:
         shares += [f"{len(taken) - MAX_ACTIONS_SHOWN:,} rarer ones"] * (len(taken) > MAX_ACTIONS_SHOWN)
         shares += [f"{spec.actions.count - len(taken):,} never taken"] * (len(taken) < spec.actions.count)
         rows["Logged actions"] = "; ".join(shares)
-    return rows
+    return rows | ({"Arrays not used": listed(log.unused)} if log.unused else {})

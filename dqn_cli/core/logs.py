@@ -1,5 +1,77 @@
 """The records of logged steps."""
 
-from dqn_cli.core.experience import Log, Piece
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, fields
 
-__all__ = ["Log", "Piece"]
+import numpy as np
+
+from dqn_cli.core.experience import Array
+
+
+@dataclass(frozen=True)
+class Trajectory:
+    """One whole episode."""
+
+    frames: Array
+    """One for each step, and one more for where the last led."""
+    actions: Array
+    rewards: Array
+    terminal: bool
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """A piece is a run of logged steps that follow one another in one episode. These are several, end to end, so that
+    a log of short episodes costs no Python call for each.
+    """
+
+    frames: Array
+    """For each piece in turn: one for each step, and one more for where the last led."""
+    actions: Array
+    rewards: Array
+    lengths: Array
+    """The steps of each piece. This and the arrays below have a row for each piece."""
+    terminals: Array
+    continues: Array
+    """Whether the next piece starts from this one's last frame."""
+    scores: Array
+    """A whole episode's score is on its last piece. The others have NaN."""
+    episode_lengths: Array
+    """Of the episodes that have scores."""
+
+    def select(self, chosen: Array) -> "Pieces":
+        """The pieces whose flag is set."""
+        of_steps, of_frames = chosen.repeat(self.lengths), chosen.repeat(self.lengths + 1)
+        per_piece = self.lengths, self.terminals, self.continues, self.scores, self.episode_lengths
+        steps = self.frames[of_frames], self.actions[of_steps], self.rewards[of_steps]
+        return Pieces(*steps, *(array[chosen] for array in per_piece))
+
+    @staticmethod
+    def joined(parts: Sequence["Pieces"]) -> "Pieces":
+        return Pieces(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Pieces)))
+
+
+@dataclass(frozen=True)
+class Log:
+    """Logged steps that have all been checked."""
+
+    pieces: Callable[[], Iterator[Pieces]]
+    """Reads them again."""
+    digest: str
+    """The SHA-256 of the steps, however they were saved."""
+    steps: int
+    slots: int
+    """The steps, and a final frame for each piece."""
+    scores: tuple[float, ...]
+    """Of the whole episodes."""
+    episode_lengths: Array
+    episode_terminals: Array
+    """Whether each whole episode ended for good, and not by a time limit."""
+    action_counts: tuple[int, ...]
+    mean_reward: float
+    reward_scale: float
+    """The root mean square of the rewards that are learnt from, or 1 if all are 0."""
+    packed_frame_bytes: int
+    unused: tuple[str, ...]
+    """The arrays that were not read."""
+    warnings: tuple[str, ...]

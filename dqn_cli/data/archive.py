@@ -18,13 +18,12 @@ from numpy.lib import format as npy
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
-from dqn_cli.core.files import replacing
-from dqn_cli.data.rows import Rows
+from dqn_cli.data.rows import Column
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, RuntimeError, SyntaxError, TypeError, TokenError)
 
 
-class Column:
+class NpzColumn:
     """One array. Opening it reads only its header, and nothing is ever unpickled."""
 
     def __init__(self, name: str, file: IO[bytes], stored_bytes: int) -> None:
@@ -36,9 +35,6 @@ class Column:
         self._is_whole = self.shape and self._start + self.shape[0] * self._row_bytes == stored_bytes
         self._held, self._held_from = np.empty(0), 0
 
-    def __len__(self) -> int:
-        return self.shape[0]
-
     def check(self) -> None:
         if self.dtype.hasobject:
             raise InputError(
@@ -48,16 +44,15 @@ class Column:
         if not (self._is_whole and self._row_bytes):
             raise InputError(f"{self.name} is damaged, or has the shape {self.shape}. It needs a row for each step.")
 
-    def rows(self, start: int = 0, stop: int | None = None) -> Rows:
+    def read(self, start: int, stop: int) -> Array:
         """Quickest in order. The last row of one call may be the first of the next."""
-        stop = len(self) if stop is None else stop
         if self._is_by_columns and not len(self._held):
-            self._held = self._read(0, len(self)).reshape(self.shape, order="F")
+            self._held = self._read(0, self.shape[0]).reshape(self.shape, order="F")
         if not self._held_from <= start <= stop <= self._held_from + len(self._held):
             kept = self._held[start - self._held_from :] if start >= self._held_from else self._held[:0]
             fresh = self._read(start + len(kept), stop).reshape(-1, *self.shape[1:])
             self._held, self._held_from = np.concatenate([kept, fresh]) if len(kept) else fresh, start
-        return Rows(self.name, self._held[start - self._held_from : stop - self._held_from], start)
+        return self._held[start - self._held_from : stop - self._held_from]
 
     def _read(self, start: int, stop: int) -> Array:
         size = (stop - start) * self._row_bytes
@@ -76,22 +71,25 @@ def open_columns(path: Path) -> Iterator[dict[str, Column]]:
         try:
             archive = stack.enter_context(zipfile.ZipFile(path))
             members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
-            columns = {
-                name: Column(f"{path}: {name}", stack.enter_context(archive.open(member)), member.file_size)
+            columns: dict[str, Column] = {
+                name: NpzColumn(f"{path}: {name}", stack.enter_context(archive.open(member)), member.file_size)
                 for name, member in members.items()
                 if name != member.filename
             }
         except OSError as error:
             raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
         except _DAMAGE:
-            raise InputError(f"{path} is no .npz file, or is damaged. Write it with numpy.savez.") from None
+            raise InputError(
+                f"{path} is neither a .npz nor an HDF5 file, or is damaged. Save its arrays with numpy.savez. Of a "
+                "pickled buffer, save the attributes: dqn unpickles nothing."
+            ) from None
         yield columns
 
 
 def write_columns(path: Path, blocks: Iterable[dict[str, Array]]) -> None:
     """Each block has further rows of each array. A header holds the number of rows, so they are first put aside."""
     headers: dict[str, dict[str, Any]] = {}
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder, replacing(path) as scratch:
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         for block in blocks:
             for index, (name, rows) in enumerate(block.items()):
                 count = headers[name]["shape"][0] if name in headers else 0
@@ -99,7 +97,7 @@ def write_columns(path: Path, blocks: Iterable[dict[str, Array]]) -> None:
                 headers[name] = {"descr": npy.dtype_to_descr(rows.dtype), "fortran_order": False, "shape": shape}
                 with lz4.frame.open(Path(folder, str(index)), "ab") as aside:
                     aside.write(rows.tobytes())
-        with zipfile.ZipFile(scratch, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+        with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
             for index, (name, header) in enumerate(headers.items()):
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as file:
                     npy.write_array_header_1_0(file, header)

@@ -2,16 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
-from dqn_cli.core.actions import ContinuousActions, FactoredActions, flat_mask
+from dqn_cli.core.actions import ContinuousActions, FactoredActions, flat_mask, mask_flags
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import EnvSpec, Part
 
 # Of an action's range. A bound that was saved as float32, or printed, may lie this far outside it.
 BOUND_TOLERANCE = 1e-5
+
+
+class Column(Protocol):
+    """One array of a file."""
+
+    name: str
+    """With its file, as messages give it."""
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def check(self) -> None:
+        """Raises unless it has rows that can be read."""
+
+    def read(self, start: int, stop: int) -> Array: ...
 
 
 @dataclass(frozen=True)
@@ -21,7 +36,8 @@ class Rows:
     name: str
     """With its file, as messages give it."""
     values: Array
-    first: int = 0
+    numbers: Array | None = None
+    """The place of each in its array, unless they are the whole of it."""
 
     def __post_init__(self) -> None:
         if self.values.dtype.kind not in "biuf":
@@ -34,7 +50,8 @@ class Rows:
             row = int(wrong.reshape(len(wrong), -1).any(axis=1).argmax())
             value = self.values[row]
             shown = f" ({value.tolist()})" if value.size <= 8 else ""
-            raise InputError(f"{self.name}, row {self.first + row}{shown}, {problem}. Mend or drop that episode.")
+            number = row if self.numbers is None else self.numbers[row]
+            raise InputError(f"{self.name}, row {number}{shown}, {problem}. Mend or drop that episode.")
 
     def shaped(self, shape: tuple[int, ...], remark: str = "") -> "Rows":
         """Axes of length 1 make no difference."""
@@ -85,14 +102,22 @@ def as_part(rows: Rows, part: Part, frame_stack: int) -> Array:
     return stored
 
 
+def finite_masks(values: Array) -> Array:
+    """An additive mask may hold minus infinity, which `Rows` would refuse."""
+    return np.maximum(values, -1) if values.dtype.kind == "f" else values
+
+
 def as_masks(rows: Rows, spec: EnvSpec, layout: str) -> Array:
     """A row that allows nothing, as at an episode's end, allows everything."""
-    masks = rows.values.reshape(len(rows.values), -1) != 0
-    for entry in np.split(masks, spec.actions.offsets[1:] if isinstance(spec.actions, FactoredActions) else 1, axis=1):
-        entry[~entry.any(axis=1)] = True
-    distinct, places = np.unique(masks, axis=0, return_inverse=True)
+    edges = spec.actions.offsets[1:] if isinstance(spec.actions, FactoredActions) else 1
     try:
-        return np.array([flat_mask(spec.actions, mask, layout) for mask in distinct], np.uint8)[places.ravel()]
+        masks = mask_flags(rows.values.reshape(len(rows.values), -1))
+        for entry in np.split(masks, edges, axis=1):
+            entry[~entry.any(axis=1)] = True
+        # Rows of packed bits sort many times as fast as rows of flags.
+        packed = np.ascontiguousarray(np.packbits(masks, axis=1))
+        _, firsts, places = np.unique(packed.view(f"S{packed.shape[1]}").ravel(), True, True)
+        return np.array([flat_mask(spec.actions, mask, layout) for mask in masks[firsts]], np.uint8)[places]
     except ValueError as error:
         raise InputError(f"{rows.name} has an action mask {error}.") from None
 

@@ -1,6 +1,5 @@
 """What `dqn record` does: plays episodes, and writes every step to a log."""
 
-import os
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
@@ -10,19 +9,23 @@ import numpy as np
 
 from dqn_cli.agent.memory import Actor
 from dqn_cli.core import kept_code
-from dqn_cli.core.errors import InputError, RunError
-from dqn_cli.core.experience import Piece
-from dqn_cli.core.files import check_writable
+from dqn_cli.core.errors import InputError
+from dqn_cli.core.logs import Trajectory
+from dqn_cli.core.outputs import Kind, Output
 from dqn_cli.core.seeding import Stream
-from dqn_cli.data.minari_format import require_minari, write_minari
+from dqn_cli.data.minari_format import require_minari
+from dqn_cli.data.minari_writing import minari_metadata, register_namespace, write_minari
 from dqn_cli.data.npz import write_npz
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.factory import for_scoring, make_one
 from dqn_cli.envs.ids import is_vector
-from dqn_cli.envs.making import make_env, needs_single_env
+from dqn_cli.envs.making import needs_single_env
 from dqn_cli.evaluation.progress import EvaluationProgress
 from dqn_cli.evaluation.rollout import Game, Seeds
 from dqn_cli.evaluation.scoring import Player
+
+NPZ = Kind("a log", None, (".npz",))
+MINARI = Kind("a Minari dataset", None, is_folder=True)
 
 
 @dataclass(frozen=True)
@@ -34,23 +37,20 @@ class Recording:
     returns: tuple[float, ...]
 
 
-def check_log_path(path: Path) -> None:
+def check_log_path(path: Path) -> Output:
     """A log may be the only copy of its steps, so none is written over."""
-    is_file = path.suffix.lower() == ".npz"
-    if not is_file and path.suffix:
+    if path.suffix and path.suffix.lower() != ".npz":
         raise InputError(f"--out {path}: the name must end in .npz, or have no suffix for a Minari dataset's folder.")
-    if not is_file:
+    if not path.suffix:
         require_minari()
-    if os.path.lexists(path) and (is_file or path.is_symlink() or not path.is_dir() or any(path.iterdir())):
-        raise InputError(f"--out {path} exists already. Choose another name, or remove it.")
-    check_writable(path if is_file else path.absolute().with_suffix(".npz"), "--out")
+    return Output(path, "--out", NPZ if path.suffix else MINARI)
 
 
 def record(player: Player, path: Path, count: int, seed: int) -> Recording:
     greedy, config, epsilon = player.greedy, player.env, player.epsilon
-    returns, lengths = [], []
+    output, returns, lengths = check_log_path(path), [], []
 
-    def episodes(env: Envs, progress: EvaluationProgress) -> Iterator[Piece]:
+    def episodes(env: Envs, progress: EvaluationProgress) -> Iterator[Trajectory]:
         for number in range(count):
             # Not the seeds of an evaluation, which a policy must not have learnt from.
             episode = _play(Game(env, epsilon, Seeds(seed, Stream.RECORDING), number), Actor(greedy, 1))
@@ -63,21 +63,18 @@ def record(player: Player, path: Path, count: int, seed: int) -> Recording:
     if is_vector(config):
         raise needs_single_env(config)
     with kept_code.in_force(), closing(EvaluationProgress(config, count, "recording")) as progress:
-        if not path.suffix:
-            with closing(make_env(played)) as single:
-                spaces = single.observation_space, single.action_space
-        with closing(make_one(played)) as env:
-            try:
-                if path.suffix:
-                    write_npz(path, env.spec, episodes(env, progress))
-                else:
-                    write_minari(path.absolute(), env.spec, spaces, episodes(env, progress))
-            except OSError as error:
-                raise RunError(f"Could not record to {path}: {error}.") from None
+        metadata = None if path.suffix else minari_metadata(path, played)
+        with closing(make_one(played)) as env, output.writing() as scratch:
+            if metadata is None:
+                write_npz(scratch, env.spec, episodes(env, progress))
+            elif cause := write_minari(scratch, metadata, env.spec, episodes(env, progress)):
+                raise output.failure(cause)
+    if metadata:
+        register_namespace(metadata["dataset_id"])
     return Recording(str(path), sum(lengths), tuple(returns))
 
 
-def _play(game: Game, actor: Actor) -> Piece:
+def _play(game: Game, actor: Actor) -> Trajectory:
     env = game.env
     frames, actions, rewards = [env.observations[0, -1].copy()], [], []
     while True:
@@ -88,4 +85,4 @@ def _play(game: Game, actor: Actor) -> Piece:
         actions.append(chosen[0])
         rewards.append(float(step.rewards[0]))
         if step.ended[0]:
-            return Piece(np.array(frames), np.array(actions), np.array(rewards), bool(step.terminated[0]))
+            return Trajectory(np.array(frames), np.array(actions), np.array(rewards), bool(step.terminated[0]))

@@ -1,17 +1,29 @@
 """The replay: steps go in, and n-step transitions come out."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from dqn_cli.config.schema import Config
-from dqn_cli.core.experience import Array, Batch, Piece, State, Step
+from dqn_cli.core.experience import Array, Batch, State, Step
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.replay.frames import FrameStore
 from dqn_cli.replay.samplers import PrioritizedSampler, Sampler, Slots, UniformSampler
 
 # Reward, flags and stack history, and the sum tree's share, rounded up.
 BOOKKEEPING_BYTES = 16
-PIECES_IN_A_RING = 16
+
+
+class LoggedSlots(NamedTuple):
+    """What a log puts in slots that follow one another. An episode's final frame has no action, and pays nothing."""
+
+    frames: Array
+    actions: Array
+    rewards: Array
+    starts: Array
+    """Whether each frame is the first of an episode."""
+    terminals: Array
 
 
 class Replay:
@@ -45,7 +57,9 @@ class Replay:
         self._heads = np.arange(num_envs)
         self._waiting = np.zeros(num_envs, np.int64)
         self.transitions_seen = 0
-        self._logged_env, self._logged_slots = 0, np.zeros(num_envs, np.int64)
+        self.num_envs = num_envs
+        self.logged_slots_per_ring = size // num_envs - spec.frame_stack
+        """With more, the agent's first frame would retire the first of them."""
 
     def start(self, observations: Array) -> None:
         self._frames.write(self._heads, observations[:, -1], starts_episode=True)
@@ -68,29 +82,32 @@ class Replay:
         self._admit(np.where(closes_window, self._waiting, self._waiting == len(self._window)))
         self._begin_episodes(step.ended, step.observations)
 
-    def add_logged(self, piece: Piece, follows: bool) -> None:
-        """Before `start`. Episodes go to the environments' rings in turn. A piece that `follows` goes on the last."""
-        ring = len(self._rewards) // len(self._heads)
-        for each in piece.split(min(ring - self._frame_stack - 1, ring // PIECES_IN_A_RING + 1)):
-            steps, emptiest = len(each.actions), int(self._logged_slots.argmin())
-            # A long episode is cut, and goes on in another ring, before it overwrites itself while there is room.
-            fits = self._logged_slots + steps + self._frame_stack < ring
-            follows = follows and bool(fits[self._logged_env] or not fits[emptiest])
-            env = self._logged_env = self._logged_env if follows else emptiest
-            slots = self._frames.shift(self._heads[env], np.arange(steps + 2) - follows)
-            # Up to the slot that the next episode's first frame will take.
-            self.sampler.retire(self._frames.shift(slots[1:], self._frame_stack - 1))
-            self._frames.write_in_order(slots[:-1], each.frames, starts_episode=not follows)
-            if follows:
-                self._closes_window[self._frames.shift(slots[0], -1)] = False
-            acted, is_last = slots[:steps], np.arange(steps) == steps - 1
-            self._actions[acted] = each.actions
-            self._rewards[acted] = each.rewards.clip(-1, 1) if self._clip_rewards else each.rewards
-            self._closes_window[acted], self._terminal[acted] = is_last, is_last & each.terminal
-            self.sampler.admit(acted)
-            self._heads[env], starts, follows = slots[-1], not follows, True
-            self._logged_slots[env] += steps + starts
-            self.transitions_seen += steps
+    def add_logged(self, env: int, logged: LoggedSlots) -> None:
+        """Before `start`. The last frame is a final one. Unless the first starts an episode, it was added last."""
+        follows = not logged.starts[0]
+        slots = self._frames.shift(self._heads[env], np.arange(len(logged.starts) + 1) - follows)
+        slots, self._heads[env] = slots[:-1], slots[-1]
+        # Up to the slot that the next episode's first frame will take.
+        self.sampler.retire(self._frames.shift(slots, self._frame_stack))
+        self._frames.write_in_order(slots, logged.frames, logged.starts)
+        if follows:
+            self._closes_window[self._frames.shift(slots[0], -1)] = False
+        is_final = np.append(logged.starts[1:], True)
+        rewards = np.where(is_final, 0, logged.rewards)
+        self._actions[slots] = logged.actions
+        self._rewards[slots] = rewards.clip(-1, 1) if self._clip_rewards else rewards
+        self._closes_window[slots], self._terminal[slots] = np.append(is_final[1:], False), logged.terminals
+        self.sampler.admit(slots[~is_final])
+        self.transitions_seen += int((~is_final).sum())
+
+    def copy_last_stack(self, source: int, env: int) -> int:
+        """Lets a logged episode go on in another environment's ring. Returns the number of slots that this took."""
+        frames = self._frames.stacks(self._frames.shift(self._heads[[source]], -1))[0]
+        slots = self._frames.shift(self._heads[env], np.arange(len(frames)))
+        self.sampler.retire(self._frames.shift(slots, self._frame_stack))
+        self._frames.write_in_order(slots, frames, starts=np.arange(len(frames)) == 0)
+        self._heads[env] = self._frames.shift(slots[-1], 1)
+        return len(frames)
 
     def truncate(self, envs: NDArray[np.bool_], observations: Array) -> None:
         """Ends these environments' episodes where they stand, as a time limit would, and begins new ones."""

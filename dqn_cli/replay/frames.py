@@ -79,11 +79,13 @@ class FrameStore:
         else:
             self._depths[slots] = np.minimum(self._depths[self.shift(slots, -1)] + 1, len(self._steps_back))
 
-    def write_in_order(self, slots: Slots, frames: Array, starts_episode: bool) -> None:
-        """For slots that follow one another in one environment. Otherwise the first is written already."""
+    def write_in_order(self, slots: Slots, frames: Array, starts: Array) -> None:
+        """For slots that follow one another in one environment. Unless the first starts an episode, it is rewritten."""
         self._storage.put(slots, frames)
-        first_depth = 1 if starts_episode else int(self._depths[slots[0]])
-        self._depths[slots] = np.minimum(first_depth + np.arange(len(slots)), len(self._steps_back))
+        numbers, depth = np.arange(len(slots)), len(self._steps_back)
+        firsts = np.where(starts, numbers, -depth)
+        firsts[0] = 0 if starts[0] else 1 - int(self._depths[slots[0]])
+        self._depths[slots] = np.minimum(numbers - np.maximum.accumulate(firsts) + 1, depth)
 
     def stacks(self, slots: Slots) -> Array:
         sources = self.shift(slots[:, None], -self._steps_back)

@@ -1,5 +1,6 @@
 """Small logs whose transitions can be told apart by their numbers."""
 
+import gymnasium
 import numpy as np
 
 from dqn_cli.agent import logged
@@ -19,6 +20,24 @@ def clean(lengths=(5, 3, 4, 6), timeouts=(1,)):
         "terminals": np.isin(rows, last_rows) & ~cut,
         "timeouts": cut,
     }
+
+
+def played(env, episodes, choose=None, seed=0):
+    """Every array that a log could have. Half of the actions are random, or all if there is nothing to `choose`."""
+    env, rng, rows = gymnasium.make(env) if isinstance(env, str) else env, np.random.default_rng(seed), []
+    for episode in range(episodes):
+        observation, is_over = env.reset(seed=1000 * seed + episode)[0], False
+        while not is_over:
+            action = choose(observation) if choose and rng.random() < 0.5 else int(rng.integers(env.action_space.n))
+            after, reward, terminated, truncated, _ = env.step(action)
+            rows.append((observation, action, reward, terminated, truncated, after))
+            observation, is_over = after, terminated or truncated
+    names = ("observations", "actions", "rewards", "terminals", "timeouts", "next_observations")
+    return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
+def without(arrays, *names):
+    return {name: array for name, array in arrays.items() if name not in names}
 
 
 def opened(path, *overrides):

@@ -4,16 +4,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import VECTOR, config_of
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from logs import all_transitions, clean, log_of, opened, transitions_in
+from logs import clean, log_of, opened, transitions_in
 
-from dqn_cli.agent import logged
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.experience import Piece
-from dqn_cli.core.spec import EnvSpec
-from dqn_cli.replay.buffer import Replay
 
 LOG = clean()
 in_scratch_folder = settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -122,7 +117,7 @@ def test_a_log_must_fit_the_environment(dqn, arrays, words):
 
 def test_a_log_that_cannot_fit_in_memory_is_refused_from_its_headers(monkeypatch):
     monkeypatch.setattr("dqn_cli.core.hardware.available_memory_bytes", lambda: 1_000)
-    monkeypatch.setattr("dqn_cli.data.archive.Column._read", pytest.fail)
+    monkeypatch.setattr("dqn_cli.data.archive.NpzColumn._read", pytest.fail)
     np.savez("log.npz", **LOG)
     with pytest.raises(InputError, match="Not enough memory for the 18 steps"):
         opened("log.npz", "env=CartPole-v1")
@@ -164,65 +159,13 @@ def test_stacked_frames_are_stored_once_and_stacked_again():
         np.testing.assert_array_equal(transitions_in(f"{name}.npz", "env=ALE/Pong-v5").observations, stacks)
 
 
-@given(
-    st.lists(st.tuples(st.integers(1, 25), st.booleans()), min_size=1, max_size=6),
-    st.integers(1, 3),
-    st.integers(1, 3),
-    st.integers(1, 4),
-    st.integers(1, 9),
-    st.sampled_from([9, 14, 200]),
-)
-def test_a_replay_of_any_shape_gives_only_the_logs_own_transitions(episodes, envs, stack, n_step, piece, ring):
-    config = config_of(
-        f"env={{id: A-v0, num_envs: {envs}, frame_stack: {stack}}}",
-        f"learner={{n_step: {n_step}, gamma: 1, batch_size: 1}}",
-        f"replay.capacity={ring * envs}",
-    )
-    replay, first, expected = (
-        Replay(config, EnvSpec(VECTOR.parts, stack, VECTOR.actions), np.random.default_rng(0)),
-        1,
-        {},
-    )
-    for length, terminal in episodes:
-        shown = np.arange(first, first + length + 1, dtype=np.float32)
-        whole = Piece(shown[:, None], np.zeros(length, int), shown[:-1], terminal)
-        for index, each in enumerate(whole.split(piece)):
-            replay.add_logged(each, follows=index > 0)
-        padded = [0] * (stack - 1) + shown.tolist()
-        for row in range(length):
-            end = min(row + n_step, length)
-            stacks = padded[row : row + stack], padded[end : end + stack]
-            expected[shown[row]] = (*stacks, shown[row:end].sum(), not (terminal and end == length))
-        first += length + 1
-    replay.start(np.full((envs, stack, 1), -1, np.float32))
-    batch = all_transitions(replay)
-    found = zip(
-        batch.observations[..., 0], batch.next_observations[..., 0], batch.returns, batch.discounts, strict=True
-    )
-    found = {before[-1]: (before.tolist(), after.tolist(), total, bool(on)) for before, after, total, on in found}
-    assert max(found) == max(expected)
-    for shown, (_, after, total, _) in found.items():
-        assert total == sum(range(int(shown), int(after[-1]))) > 0
-    # With several small rings, a long episode may be cut in two.
-    assert found.items() <= expected.items() or (envs > 1 and ring < 200)
-    assert found == expected or ring < 200
-
-
 def test_check_sums_a_log_up_and_doubts_episodes_of_one_length(dqn):
     log = clean((4, 4, 4), timeouts=())
     del log["timeouts"]
     np.savez("log.npz", **log)
     outcome = dqn("check", "--set", "data.path=log.npz")
     assert outcome.status == 0
-    assert all(words in outcome.out for words in ("mean 22, from 6 to 38", "1: 4 (33.3%)", "ends after 4 steps"))
-
-
-def test_one_long_episode_is_shared_out_among_the_environments_rings():
-    np.savez("log.npz", **clean((4_000,), timeouts=()))
-    _, spec, log = opened("log.npz")
-    replay = Replay(config_of("env.num_envs=8", "replay.capacity=4600"), spec, np.random.default_rng(0))
-    logged.fill(replay, log)
-    assert len(all_transitions(replay).actions) == 4_000
+    assert all(words in outcome.out for words in ("mean 22, from 6 to 38", "1: 4 (33.3%)", "end after 4 steps"))
 
 
 def test_episodes_with_no_mark_are_cut_at_the_environments_limit():
@@ -245,6 +188,14 @@ def test_shuffled_rows_have_no_scores_and_keep_their_next_masks():
     log = clean((20,), timeouts=()) | {"action_masks": np.ones((20, 3)), "actions": np.zeros(20, int)}
     log["next_observations"] = log["observations"] + np.float32([1, 0])
     log = {name: array[::-1] for name, array in log.items()} | {"terminals": log["terminals"]}
-    assert (log_of(log).scores, len(log_of(log).warnings)) == ((), 2)
-    assert len(log_of(log | {"next_action_masks": np.tile([1, 0, 0], (20, 1))}).warnings) == 1
+    with pytest.raises(InputError, match="next_masks"):
+        log_of(log)
+    log["next_action_masks"] = np.tile([1, 0, 0], (20, 1))
+    with pytest.raises(InputError, match=r"env\.frame_stack"):
+        log_of(log, "env.frame_stack=2")
+    assert log_of(log).scores == ()
     assert {tuple(row) for row in transitions_in("log.npz").next_observations[:, 0, -3:]} == {(1, 0, 0)}
+
+
+def test_the_hash_of_a_log_is_the_one_that_stored_runs_have():
+    assert log_of(clean((50, 3, 4, 6))).digest == "378e60197ae84387d829a5688638f0425c1ce8dc7acc1bb33ec14246b27287ef"

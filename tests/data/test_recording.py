@@ -1,5 +1,10 @@
+import errno
 import json
+import os
 import shutil
+import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -12,6 +17,8 @@ from logs import opened
 
 import dqn_cli
 from dqn_cli.config.loading import read_sources
+from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.logs import Pieces
 from dqn_cli.data.log import read_log, resolve_with_spaces, spec_of_run
 
 SPACES = {
@@ -69,12 +76,13 @@ def test_both_formats_hold_every_space_losslessly_and_train(kind):
         logs.append(read_log(config, spec := spec_of_run(config)))
         assert logs[-1].scores == pytest.approx(recording.returns) and logs[-1].steps == recording.steps
     assert logs[0].digest == logs[1].digest
-    frames = np.concatenate([piece.frames[: -1 if piece.continues else None] for piece in logs[0].pieces()])
+    pieces = Pieces.joined(list(logs[0].pieces()))
+    frames = np.delete(pieces.frames, np.cumsum(pieces.lengths + 1)[pieces.continues] - 1, axis=0)
     # The episode after each is begun, and dropped.
     originals = [spec.parts[0].pick(each).astype(spec.parts[0].dtype).tobytes() for each in Noise.shown]
     assert len(frames) == recording.steps + 6
     assert all(each.tobytes() in originals for each in spec.split(frames)[0])
-    assert {piece.terminal for piece in logs[0].pieces() if not piece.continues} == {True, False}
+    assert set(pieces.terminals[~pieces.continues]) == {True, False}
     assert minari.load_dataset("mine/noise-v0").total_episodes == 6
     small = {"steps": 16, "backend": "eager", "learner": {"batch_size": 4, "update_every": 8}}
     for name in ("log.npz", "mine/noise-v0"):
@@ -116,3 +124,92 @@ def test_atari_frames_are_written_once(dqn, pong_run):
     assert (log["observations"].shape, log["final_observations"].shape) == ((80, 84, 84), (2, 84, 84))
     config, _, read = opened("pong.npz", "env=ALE/Pong-v5")
     assert config.replay.compress and read.steps == 80 and read.packed_frame_bytes < 1_000
+
+
+def push_left(observation):
+    return 0
+
+
+@pytest.mark.parametrize("out", ["log.npz", "log"])
+def test_two_recordings_with_one_name_are_both_kept(out):
+    def starts_another(observation):
+        if not others:
+            others.append(dqn_cli.record(push_left, out, 1, env="CartPole-v1"))
+        return 1
+
+    others = []
+    with pytest.raises(RunError, match="log-2"):
+        dqn_cli.record(starts_another, out, 2, env="CartPole-v1")
+    assert [len(opened(name)[2].scores) for name in (out, out.replace("log", "log-2"))] == [1, 2]
+
+
+FULL_DISK = """
+import resource, sys, dqn_cli
+resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+for out in ("log.npz", "log"):
+    try:
+        dqn_cli.record(lambda observation: 0, out, 200, env="CartPole-v1")
+    except Exception as error:
+        print(error)
+"""
+
+
+def test_a_full_disk_gives_one_message_and_leaves_nothing():
+    pytest.importorskip("resource")
+    ended = subprocess.run([sys.executable, "-B", "-c", FULL_DISK], capture_output=True, text=True, check=True)
+    assert (ended.stdout.count(os.strerror(errno.EFBIG)), "Traceback" in ended.stderr) == (2, False)
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize("out", ["log.npz", "log"])
+def test_sigterm_leaves_nothing_half_written(out, capsys):
+    def player(observation):
+        seen.append(observation)
+        if len(seen) == 30:
+            # With the default handler, the signal would end the tests.
+            assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+            signal.raise_signal(signal.SIGTERM)
+        return 0
+
+    seen = []
+    with pytest.raises(SystemExit) as stop:
+        dqn_cli.record(player, out, 50, env="CartPole-v1")
+    assert (stop.value.code, list(Path().iterdir())) == (128 + signal.SIGTERM, [])
+    assert capsys.readouterr().err.count("was not written") == 1
+
+
+def test_minari_lists_a_recording_under_its_namespace_and_recovers_its_environment():
+    env = {"id": "CartPole-v1", "max_episode_steps": 7, "kwargs": {"sutton_barto_reward": True}}
+    dqn_cli.record(push_left, "store/mine/poles/left-v1", 2, env=env)
+    assert list(minari.list_local_datasets()) == ["mine/poles/left-v1"]
+    assert "mine/poles" in minari.namespace.list_local_namespaces()
+    recovered = minari.load_dataset("mine/poles/left-v1").recover_environment().spec
+    assert (recovered.id, recovered.max_episode_steps, recovered.kwargs) == ("CartPole-v1", 7, env["kwargs"])
+    assert opened("mine/poles/left-v1")[2].scores == (0, 0)
+
+
+class Remote(Noise):
+    def __init__(self, api_key, prices):
+        super().__init__("continuous")
+
+
+gymnasium.register("Remote-v0", f"{__name__}:Remote")
+
+
+def test_a_recording_holds_no_secret_and_no_path(tmp_path):
+    env = {"id": "Remote-v0", "kwargs": {"api_key": "abc123", "prices": str(tmp_path / "prices.csv")}}
+    dqn_cli.record(lambda observation: [0, 0], "log", 1, env=env)
+    content = b"".join(file.read_bytes() for file in Path("log/data").iterdir())
+    assert (b"Remote-v0" in content, b"abc123" in content, tmp_path.name.encode() in content) == (True, False, False)
+
+
+def test_a_dataset_with_an_env_spec_in_place_of_its_spaces_is_read_unless_it_names_new_code():
+    shutil.copytree(Path(__file__).parents[1] / "fixtures/minari", "store")
+    name, file = "collected/cartpole-v0", Path("store/collected/cartpole-v0/data/metadata.json")
+    expected = opened(name)[2].digest
+    metadata = {key: value for key, value in json.loads(file.read_text()).items() if not key.endswith("_space")}
+    file.write_text(json.dumps(metadata))
+    assert opened(name)[2].digest == expected
+    file.write_text(json.dumps(metadata).replace("gymnasium.envs.classic_control.cartpole", "elsewhere"))
+    with pytest.raises(InputError, match="does not state its spaces"):
+        opened(name)
