@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from dqn_cli.core.errors import InputError
-
 PARTIAL = ".dqn-partial"
 # In seconds, about 2.5 in all.
 RENAME_PAUSES = tuple(0.01 * 2**attempt for attempt in range(8))
@@ -68,16 +66,6 @@ def unused_name(path: Path) -> Path:
         copy += 1
         candidate = path.with_stem(f"{path.stem}-{copy}")
     return candidate
-
-
-def check_writable(path: Path, flag: str) -> None:
-    """Makes the file's folder, and refuses a path where no file can be written."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.is_dir() or not os.access(path.parent, os.W_OK):
-            raise InputError(f"{flag} {path}: cannot write a file there. Choose another path.")
-    except OSError as error:
-        raise InputError(f"{flag} {path}: {error.strerror}. Choose another path.") from None
 
 
 def sync(path: Path) -> None:
