@@ -66,14 +66,16 @@ def estimate(
     if not has_enough_runs(games):
         return Estimate(value, None, TOO_FEW_RUNS)
     if statistic is mean:
-        low, high = _beyond_extremes(games)
+        low, high = _beyond_extremes(games, mean, mean_interval_95(games))
     elif statistic is median and is_pooled:
         if min(map(len, games)) < ENOUGH_SEEDS:
             return Estimate(value, None, TOO_FEW_FOR_A_MEDIAN)
         # A median of noisy means is biased, which a bootstrap does not show. That of their intervals' ends does.
-        low, high = np.median([_beyond_extremes([scores]) for scores in games], axis=0)
-    else:
+        low, high = np.median([_beyond_extremes([each], mean, mean_interval_95([each])) for each in games], axis=0)
+    elif statistic in (median, interquartile_mean):
         low, high = map(float, interval_95(games, statistic, resamples))
+    else:
+        low, high = _beyond_extremes(games, statistic, interval_95(games, statistic, resamples))
     if high - low <= ROUNDING * abs(value):
         return Estimate(value, None, TIED)
     # In one environment, a few failures move neither the median nor the IQM.
@@ -149,11 +151,15 @@ def share_interval_95(share: Array, trials: Sequence[int]) -> tuple[Array, Array
     return np.where(wins > 0, low, 0.0), np.where(losses > 0, high, 1.0)
 
 
-def _beyond_extremes(games: Sequence[Array]) -> tuple[float, float]:
-    """The mean's interval, with each end moved out by as much as one more run at an extreme would move the mean."""
-    low, high = mean_interval_95(games)
-    shifts = np.concatenate([(scores - scores.mean()) / (len(scores) + 1) for scores in games]) / len(games)
-    return float(low + shifts.min()), float(high + shifts.max())
+def _beyond_extremes(games: Sequence[Array], statistic: Statistic, ends: tuple[Array, Array]) -> tuple[float, float]:
+    """Moves each end out by as much as one more run at an environment's extreme could move the statistic."""
+    with_one_more = [
+        statistic([*games[:index], np.append(scores, extreme), *games[index + 1 :]])
+        for index, scores in enumerate(games)
+        for extreme in (scores.min(), scores.max())
+    ]
+    shifts = np.array(with_one_more) - statistic(games)
+    return float(ends[0] + shifts.min()), float(ends[1] + shifts.max())
 
 
 def _with_unseen_failures(
