@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Space, Tuple
 
+from dqn_cli.core.actions import ContinuousActions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.logs import Pieces
@@ -44,7 +45,7 @@ class ArrayLog:
     def check(self, reading: Reading) -> list[str]:
         """Refuses what `pieces` would read without a fault, but not as it is meant. Returns warnings."""
         table, spec = self._table, reading.spec
-        rewards, actions = read.as_rewards(table.rows("rewards")), read.as_actions(table.rows("actions"), spec)
+        rewards, actions = read.as_rewards(table.rows("rewards")), self._actions(table.rows("actions"), spec)
         endings = read_endings(table, rewards, reading.trial)
         for part in (part for part in spec.observed_parts if part.kind == "vector"):
             for role in (role for prefix in PREFIXES if (role := prefix + array_name(part)) in table):
@@ -69,7 +70,7 @@ class ArrayLog:
     def pieces(self, reading: Reading) -> Iterator[Pieces]:
         table, spec = self._table, reading.spec
         rewards, action_rows = read.as_rewards(table.rows("rewards")), table.rows("actions")
-        actions, endings = read.as_actions(action_rows, spec), read_endings(table, rewards, reading.trial)
+        actions, endings = self._actions(action_rows, spec), read_endings(table, rewards, reading.trial)
         breaks, (scores, episode_lengths) = endings.breaks, _scores(endings, rewards)
         if self._has("final_", spec) and (final := table[self._role("final_", spec.parts[0])]).shape[0] != breaks.sum():
             raise InputError(f"{final.name} has {final.shape[0]:,} rows, for {breaks.sum():,} episodes. Remove it.")
@@ -106,6 +107,16 @@ class ArrayLog:
                 episode_lengths=episode_lengths[ends] - endings.final[ends],
             )
             start, episodes, last_jump = stop, episodes + int(breaks[rows].sum()), last_jumps[-1]
+
+    def _actions(self, rows: read.Rows, spec: EnvSpec) -> Array:
+        """Stable-Baselines3 stores continuous actions scaled to the range from -1 to 1."""
+        space, is_buffer = spec.actions, self._table.has_env_axis and rows.values.ndim > 1
+        if is_buffer and isinstance(space, ContinuousActions) and np.abs(rows.values).max() <= 1:
+            scaled, low, high = rows.shaped((space.count,)).values, np.array(space.low), np.array(space.high)
+            is_outside = np.abs(scaled - scaled.clip(low, high)) > read.BOUND_TOLERANCE
+            if (low < -1).any() or (high > 1).any() or is_outside.any():
+                rows = replace(rows, values=(low + (scaled + 1) / 2 * (high - low)).reshape(-1, *space.shape))
+        return read.as_actions(rows, spec)
 
     def _successors(
         self, frames: Array, rows: slice, may_stop: Array, breaks: Array, episodes_before: int, reading: Reading

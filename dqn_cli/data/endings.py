@@ -141,8 +141,6 @@ def _episode_ends(table: Table, flagged: Array) -> tuple[Array, Array]:
         for column in table.roles.get(role, ()):
             if not table.is_per_step(column):
                 marked[_listed_ends(role, Rows(column.name, column.read(0, column.shape[0])), table.steps)] = True
-            elif role == "episode_lengths" and table.steps == column.shape[0]:
-                marked |= table.values(column).ravel() == 1
     for column in table.roles.get("episode_ids", ()):
         ids = table.values(column).ravel()
         changes = np.append(ids[1:] != ids[:-1], False)
@@ -165,7 +163,9 @@ def _listed_ends(role: str, rows: Rows, steps: int) -> Array:
         # They may be the last rows, or the rows after them.
         "episode_ends": numbers + (numbers[-1] == steps - 1),
     }[role]
-    if stops[-1] != steps or (np.diff(stops, prepend=0) < 1).any():
+    # The lengths may leave out a last episode that is cut short.
+    is_short = stops[-1] < steps and role != "episode_lengths"
+    if is_short or stops[-1] > steps or (np.diff(stops, prepend=0) < 1).any():
         raise InputError(f"{rows.name} does not divide the log's {steps:,} rows into episodes. Mend or remove it.")
     return np.asarray(stops - 1)
 

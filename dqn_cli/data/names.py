@@ -25,10 +25,11 @@ _MASK = r"(action_masks?|(legal|valid|avail|available)_actions(_masks?)?)"
 # These have a number for each step. Several arrays may mark the same thing.
 _MARKS = {
     "timeouts": r"(is_|infos?\.)?(time_?limits?([._]truncated)?|timed?_?outs?|trunc(s|ateds?|ations?)?)",
-    "episode_ends": rf"{_EPISODE}_(terminals?|ends?|dones?|over)|is_last|ends?|end_of_episode|dones_float",
+    "episode_ends": rf"{_EPISODE}_(terminals?|ends?|dones?|over)|is_last|end_of_episode|dones_float",
     "episode_starts": rf"{_EPISODE}_starts?|is_first|new_episodes?",
     "episode_lengths": rf"{_EPISODE}_(lengths?|lens?)",
-    "episode_ids": rf"{_EPISODE}(_?(ids?|index|indices|idxs?|numbers?|nums?|no))?|env_(ids?|index|idx)",
+    "episode_ids": rf"{_EPISODE}(_?(ids?|index|indices|idxs?|numbers?|nums?|no))?",
+    "env_ids": r"env_(ids?|index|idx)",
     "terminals": r"(is_)?(terminal|terminateds?|termination)",
     "dones": r"(is_)?done",
     "continues": r"(not|non)_?(dones?|terminals?)",
@@ -70,6 +71,9 @@ def all_roles(path: Path, columns: dict[str, Column]) -> Roles:
     for written, column in columns.items():
         if column in taken or not column.shape or not (role := _role_of(written, column, steps)):
             continue
+        # Beside `observations` and `state`, `next_state` is of the second.
+        if role.startswith("next_obs") and "state" in written and not {"state", "states"}.isdisjoint(columns):
+            continue
         _check_keys(path, role)
         column.check()
         if role not in roles or role == "timeouts" or role.startswith("episode_"):
@@ -90,11 +94,11 @@ def _role_of(written: str, column: Column, steps: tuple[int, ...]) -> str | None
     is_numeric = column.dtype.kind in "biuf"
     for role, pattern in _MARKS.items():
         if re.fullmatch(pattern, name, re.IGNORECASE):
-            if role == "episode_ids":
+            if role.endswith("_ids"):
                 return role if is_per_step and not column.dtype.hasobject else None
             # Ends, starts and lengths may be listed, with a row for each episode.
             is_list = role.startswith("episode_") and len(column.shape) == 1 and 0 < column.shape[0] < steps[0]
-            return role if is_numeric and (is_per_step or is_list) else None
+            return role if is_numeric and (is_list or (is_per_step and role != "episode_lengths")) else None
     for role, pattern in _OTHERS.items():
         keys = r"(?P<keys>\..*)?" if role.endswith("observations") else "(?P<keys>)"
         if found := re.fullmatch(f"({pattern}){keys}", name, re.IGNORECASE):

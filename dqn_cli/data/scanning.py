@@ -8,6 +8,7 @@ import numpy as np
 
 from dqn_cli.core.actions import DiscreteActions
 from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array
 from dqn_cli.core.logs import Log, Pieces
 from dqn_cli.data.names import listed
 from dqn_cli.data.source import Reading, Source
@@ -25,7 +26,7 @@ def scan(source: Source, reading: Reading, read_again: Callable[[], Iterator[Pie
         digest.update(_as_bytes(pieces))
         steps, slots = steps + len(pieces.actions), slots + len(pieces.frames)
         learnt = pieces.rewards.clip(-1, 1) if reading.clips_rewards else pieces.rewards
-        total, squares = total + float(pieces.rewards.sum()), squares + float(np.square(learnt).sum())
+        total, squares = total + float(pieces.rewards.sum()), _add_squares(squares, learnt, pieces.lengths)
         is_whole = ~np.isnan(pieces.scores)
         episodes.append((pieces.scores[is_whole], pieces.episode_lengths[is_whole], pieces.terminals[is_whole]))
         terminals += int(pieces.terminals.sum())
@@ -90,6 +91,14 @@ def _refuse_unknown_successors(source: Source, reading: Reading, is_shuffled: bo
             f"The environment has an action mask and {name} has none, so barred actions would count in what is learnt "
             "from it. Add an array masks, or set data.use to demonstrations, or env.action_mask to false."
         )
+
+
+def _add_squares(total: float, rewards: Array, lengths: Array) -> float:
+    """Piece by piece, each in float32. A stored run's loss is scaled by this sum, with just this rounding."""
+    squares, starts, sums = np.square(rewards.astype(np.float32)), np.cumsum(lengths) - lengths, np.zeros(len(lengths))
+    for length in np.unique(lengths):
+        sums[lengths == length] = squares[starts[lengths == length, None] + np.arange(length)].sum(axis=1)
+    return float(np.cumsum(np.append(total, sums))[-1])
 
 
 def _as_bytes(pieces: Pieces) -> bytes:

@@ -94,29 +94,34 @@ class Table:
     @cached_property
     def gaps(self) -> Array:
         """Whether the file's layout shows that a row is not followed by the next step."""
-        if self._is_sorted_by_id:
-            return np.append(np.zeros(self.steps - 1, np.bool_), True)
         stride = 1 if self._holds_episodes else self._envs
-        return np.append(np.diff(self._order) % self.stored_steps != stride, True)
+        gaps = (np.diff(self._order) % self.stored_steps != stride) & (not self._is_sorted_by_id)
+        if "env_ids" in self:
+            ids = self.values(self["env_ids"]).ravel()
+            gaps |= ids[1:] != ids[:-1]
+        return np.append(gaps, True)
 
     @cached_property
     def _order(self) -> Array:
         """The place in the file of each step, counted over the first axis and that of the environments."""
-        order = self._real_steps
-        if self._is_sorted_by_id:
-            ids = self._gather(self["episode_ids"], order).ravel()
-            _, firsts, groups = np.unique(ids, return_index=True, return_inverse=True)
-            order = order[np.argsort(firsts[groups], kind="stable")]
-        return order
+        return (
+            self._real_steps[np.argsort(self._groups(), kind="stable")] if self._is_sorted_by_id else self._real_steps
+        )
 
     @cached_property
     def _is_sorted_by_id(self) -> bool:
         """Rows of several episodes that take turns are sorted. Ids that merely recur may be of joined logs."""
-        if "episode_ids" not in self:
+        if "episode_ids" not in self and "env_ids" not in self:
             return False
-        ids = self._gather(self["episode_ids"], self._real_steps).ravel()
-        interruptions = (ids[1:] != ids[:-1]) & ~self._any_end(self._real_steps)[:-1]
-        return bool(interruptions.sum() - len(np.unique(ids)) > len(ids) / 4)
+        groups = self._groups()
+        interruptions = (groups[1:] != groups[:-1]) & ~self._any_end(self._real_steps)[:-1]
+        return bool(interruptions.sum() - len(np.unique(groups)) > len(groups) / 4)
+
+    def _groups(self) -> Array:
+        """For each step in the file's order: the first with the same environment's id, or else episode's."""
+        ids = self._gather(self["env_ids" if "env_ids" in self else "episode_ids"], self._real_steps).ravel()
+        _, firsts, groups = np.unique(ids, return_index=True, return_inverse=True)
+        return np.asarray(firsts[groups])
 
     @cached_property
     def _real_steps(self) -> Array:

@@ -95,6 +95,12 @@ def test_a_buffer_that_has_wrapped_is_read_from_its_oldest_row():
     assert log_of(as_buffer(FULL, 1) | {"pos": 45, "full": False}).steps == 45
 
 
+def test_a_buffers_continuous_actions_are_scaled_back_to_the_environments_range():
+    arrays = clean((6,), timeouts=()) | {"observations": np.zeros((6, 3)), "actions": np.linspace(-1, 1, 6)}
+    np.savez("log.npz", **as_buffer(arrays, 1))
+    assert transitions_in("log.npz", "env=Pendulum-v1").actions.ravel() == pytest.approx(np.linspace(-2, 2, 6))
+
+
 def test_one_environments_last_row_does_not_lead_to_the_next_ones_first():
     np.savez("log.npz", **as_buffer(clean((12,), timeouts=()), 2))
     assert transitions_in("log.npz").observations[:, 0, 0].tolist() == [0, 1, 2, 3, 4, 6, 7, 8, 9, 10, 11]
@@ -115,6 +121,12 @@ def test_padding_after_episodes_is_dropped_and_real_zeros_are_kept():
 def test_rows_that_take_turns_are_sorted_by_their_ids():
     order = np.argsort(np.arange(STEPS) - np.flatnonzero(np.roll(ENDS, 1))[IDS], kind="stable")
     assert_same(log_of({name: array[order] for name, array in (PLAIN | {"episode_id": IDS}).items()}), log_of(PLAIN))
+
+
+def test_rows_of_environments_that_take_turns_are_sorted_and_end_where_each_does():
+    arrays = clean((12,), timeouts=()) | {"env_id": np.arange(12) // 6}
+    np.savez("log.npz", **{name: each[np.arange(12).reshape(2, 6).T.ravel()] for name, each in arrays.items()})
+    assert transitions_in("log.npz").observations[:, 0, 0].tolist() == [0, 1, 2, 3, 4, 6, 7, 8, 9, 10, 11]
 
 
 GOES_ON = 1.0 - FULL["terminals"]
@@ -149,6 +161,18 @@ def test_d4rls_hdf5_file_is_read():
             file[name] = array
     assert_same(opened("log.hdf5")[2], log_of(FULL))
     assert opened("log.hdf5")[2].unused == ("infos/qpos", "metadata/algorithm")
+
+
+def test_d3rlpys_file_of_episodes_is_read(monkeypatch):
+    monkeypatch.setattr("dqn_cli.data.source.MAX_BLOCK_ROWS", 70)
+    with h5py.File("log.h5", "w") as file:
+        file["num_episodes"] = 20
+        for number in range(20):
+            rows = np.flatnonzero(number == IDS)
+            file[f"terminated_{number}"] = FULL["terminals"][rows[-1]]
+            for name in ("observations", "actions", "rewards"):
+                file[f"{name}_{number}"] = FULL[name][rows].reshape(len(rows), -1)
+    assert_same(opened("log.h5")[2], log_of(PLAIN))
 
 
 @pytest.mark.parametrize("masks", [np.int8([1, 1, 0]), np.float32([0, 0, -np.inf]), np.float32([0, 0, -1e9])])
