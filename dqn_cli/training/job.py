@@ -15,7 +15,7 @@ from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.core.user_code import see_edits
-from dqn_cli.data.log import is_there, read_log, resolve_with_spaces, spec_of_run
+from dqn_cli.data.log import as_it_began, is_there, resolve_with_spaces
 from dqn_cli.diagnosis.findings import Finding, diagnose
 from dqn_cli.diagnosis.history import History
 from dqn_cli.envs.factory import probe_spec
@@ -196,15 +196,22 @@ def _continued(
             )
     # A finished run needs its log no more. One that goes on is told by its plan that the log has gone.
     began_with = record.data_sha256 if record and record.checkpoint_step is not None else None
-    if began_with and is_there(config) and read_log(config, spec_of_run(config)).digest != began_with:
-        raise InputError(
-            f"{config.data.path} has changed: its steps are not those that {directory.path} began with. Give the "
-            f"old log with --set data.path=FILE, or choose a new {directory.flag}."
-        )
+    if began_with and is_there(config):
+        config = _reading_its_log(config, began_with, directory)
     if record and (record.checkpoint_step is not None or not init_from):
         # It matters only to a run that was killed before its first checkpoint.
         init_from = Path(record.init_from) if record.init_from else None
     return Job(sources, config, directory, True, record, preset, init_from, time_budget)
+
+
+def _reading_its_log(config: Config, digest: str, directory: RunDirectory) -> Config:
+    spec = read_policy(directory.last_policy).spec if directory.last_policy.exists() else None
+    if found := as_it_began(config, digest, spec):
+        return found
+    raise InputError(
+        f"{config.data.path} has changed: its steps are not those that {directory.path} began with. Give the "
+        f"old log with --set data.path=FILE, or choose a new {directory.flag}."
+    )
 
 
 def _steps_in(seconds: float, stored: Config, record: Record | None) -> int:
