@@ -137,7 +137,7 @@ def choose_torch(venv: Path, version: str, wants_cuda: bool) -> list[str]:
 def install(venv: Path, constraints: Path, extra: str) -> None:
     """Beside the extras of pyproject.toml there is `cuda`, for a machine whose GPU is not in sight."""
     python = python_in(venv)
-    if output_of(python, "-m", "pip", "--version") is None:
+    if output_of(python, "-c", "import pip") is None:
         run(python, "-m", "ensurepip")
     # The earlier pins are for macOS.
     pins = re.findall(r"^torch==([\d.]+)", (ROOT / constraints).read_text(encoding="utf-8"), re.MULTILINE)
