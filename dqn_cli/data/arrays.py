@@ -164,6 +164,8 @@ class ArrayLog:
             states = [table.rows(prefix + name) for prefix in PREFIXES if prefix + name in table]
             if not table.as_format_2:
                 refuse_missing_values(states[:1])
+            for each in states:
+                each.refuse(np.abs(each.values.astype(np.float64)) > 2**30, "is too large to be one of several states")
             first = min(0, *(int(each.values.min()) for each in states))
             return Discrete(max(int(each.values.max()) for each in states) - first + 1, start=first)
         if dtype.kind == "b" or dtype == np.uint8:

@@ -156,7 +156,7 @@ def _episode_ends(table: Table, flagged: Array) -> tuple[Array, Array]:
 
 
 def _listed_ends(role: str, rows: Rows, steps: int) -> Array:
-    numbers = rows.values.astype(np.int64)
+    numbers = rows.values.astype(np.float64).clip(-1, steps + 1).astype(np.int64)
     stops = {
         "episode_lengths": np.cumsum(numbers),
         "episode_starts": np.append(numbers[1:], steps),

@@ -19,7 +19,7 @@ from dqn_cli.core.spec import EnvSpec
 from dqn_cli.data.endings import MIN_ALIKE, positions_in_episodes
 from dqn_cli.data.names import listed
 from dqn_cli.data.source import Reading
-from dqn_cli.data.table import Table
+from dqn_cli.data.table import MAX_VECTOR_SIZE, Table
 
 MAX_FEATURES, MAX_ONE_HOT, MAX_LAGS_TRIED = 48, 16, 4
 MAX_PAIRS, MAX_NEIGHBOURS, PAIRS_PER_INPUT = 4_000, 1_000, 10
@@ -60,7 +60,8 @@ def check_sequence(table: Table, frames: Array, actions: Array, breaks: Array, r
     others = {
         listed([name]): table.values(column, 0, len(frames))
         for name, column in table.unknown.items()
-        if table.is_per_step(column) and not column.dtype.hasobject and math.prod(table.row_shape(column)) <= 1_000
+        if table.is_per_step(column) and 0 < math.prod(table.row_shape(column)) <= MAX_VECTOR_SIZE
+        if not column.dtype.hasobject
     }
     labels = {name: values.ravel() for name, values in others.items() if values.size == len(frames)}
     # In images and in an emulator's memory, some bytes flicker.

@@ -15,7 +15,7 @@ from dqn_cli.data.rows import Column, Rows, as_flags, finite_masks
 
 # What is read at once, perhaps as float64.
 MAX_BLOCK_VALUES, MAX_BLOCK_ROWS = 8_000_000, 65_536
-# Above this, looking for padding inside a log would cost a pass over its images.
+# Larger rows are images, and a further pass over them would be slow.
 MAX_VECTOR_SIZE = 1_000
 
 
