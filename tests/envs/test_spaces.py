@@ -24,6 +24,7 @@ SHORT = (*QUICK, "steps=64", "eval.episodes=2", "device=cpu")
 
 
 def env_of(observations="vector", actions="discrete", more=""):
+    more += "" if "action_mask" in more else ", " * bool(more) + "action_mask: false"
     return f"env={{id: Spaces-v0, kwargs: {{observations: {observations}, actions: {actions}}}, {more}}}"
 
 

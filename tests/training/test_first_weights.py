@@ -25,7 +25,7 @@ def train(dqn, folder, kwargs, network, *more):
         ("hidden: [16, 16]", 2, 3, [0, 1]),
         ("head: quantile, noisy: true", [2, 2], [3, 3], [0, 1, 3, 4]),
         ("hidden: [16]", [2, 2], [2, 2, 3], [0, 3, 6, 9]),
-        ("memory: gru, head: categorical", 2, 4, [0, 1]),
+        ("memory: gru, head: categorical, v_min: -10, v_max: 10", 2, 4, [0, 1]),
     ],
 )
 def test_the_old_actions_keep_their_values_whatever_the_new_key_shows(dqn, network, before, after, places):
