@@ -1,7 +1,6 @@
 """From an environment's config to running environments."""
 
 import math
-from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
@@ -65,16 +64,19 @@ def probe_spec(config: EnvConfig) -> EnvSpec:
     if is_native_atari(config):
         with closing(make_envs(config, 1)) as envs:
             return envs.spec
+    masked = config.model_copy(update={"action_mask": True})
     if is_vector(config):
         with closing(VectorEnvs(config, 1)) as vector:
-            return _masked_if_offered(vector.spec, config, vector.offers_mask)
-    with closing(make_env(config.model_copy(update={"action_mask": config.action_mask is not False}))) as env:
-        return _masked_if_offered(spec_of(env, config), config, lambda: offers_mask(env))
+            if not (_is_undecided(config, vector.spec) and vector.offers_mask()):
+                return vector.spec
+        return probe_spec(masked)
+    with closing(make_env(config if config.action_mask is False else masked)) as env:
+        spec = spec_of(env, config)
+        return spec_of(env, masked) if _is_undecided(config, spec) and offers_mask(env) else spec
 
 
-def _masked_if_offered(spec: EnvSpec, config: EnvConfig, is_offered: Callable[[], bool]) -> EnvSpec:
-    is_open = config.action_mask is None and not isinstance(spec.actions, ContinuousActions)
-    return spec.with_mask() if is_open and is_offered() else spec
+def _is_undecided(config: EnvConfig, spec: EnvSpec) -> bool:
+    return config.action_mask is None and not isinstance(spec.actions, ContinuousActions)
 
 
 def step_limit(config: EnvConfig) -> int | None:

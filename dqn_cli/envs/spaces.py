@@ -39,12 +39,21 @@ _ACTION_NAMES = {
 def spec_of(env: gymnasium.Env[Any, Any], config: EnvConfig) -> EnvSpec:
     actions = _actions(env, config.id)
     parts = tuple(observation_parts(env.observation_space, config))
+    if config.action_mask:
+        additive = [path for path, leaf in leaves(env.observation_space) if _is_additive_mask(path, leaf)]
+        parts = tuple(part for part in parts if part.path not in additive) or parts
     if not parts:
         raise InputError(f"{config.id} has nothing in its observations. Give it an observation_space with values.")
     if config.action_mask and isinstance(actions, ContinuousActions):
         raise InputError(f"env.action_mask is for discrete actions, and those of {config.id} are continuous.")
     spec = EnvSpec(parts, config.frame_stack, actions)
     return spec.with_mask() if config.action_mask else spec
+
+
+def _is_additive_mask(path: Path, space: Space[Any]) -> bool:
+    """It is obeyed, but its infinities are no input for a network."""
+    is_named_mask = len(path) == 1 and "mask" in str(path[0])
+    return is_named_mask and isinstance(space, Box) and space.high.max() <= 0 and space.low.min() <= -UNBOUNDED
 
 
 def branches(space: Space[Any]) -> Iterable[tuple[str | int, Space[Any]]]:

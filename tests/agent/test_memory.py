@@ -60,7 +60,9 @@ def test_the_values_of_a_drawn_sequence_are_those_that_the_agent_acted_on():
     ],
 )
 def test_memory_learns_beside_the_other_switches(settings):
-    with closing(Loop(config_of("env=Spaces-v0", *SMALL, "steps=75", *settings), CPU)) as loop:
+    with closing(
+        Loop(config_of("env={id: Spaces-v0, action_mask: false}", *SMALL, "steps=75", *settings), CPU)
+    ) as loop:
         first = loop.agent.learner.online.weights()["memory.gru.weight_hh_l0"].copy()
         finish(loop)
         assert (loop.agent.weights()["memory.gru.weight_hh_l0"] != first).any()

@@ -40,7 +40,8 @@ class Prizes(gymnasium.Env):
     def __init__(self, place="info.action_mask", form="flags"):
         (self.holder, self.key), self.mask = place.split("."), FORMS[form]
         if self.holder == "observation":
-            self.observation_space = Dict({"obs": NUMBER, self.key: Box(0, 1, (3,), np.int8)})
+            space = Box(-np.inf, 0, (3,)) if form == "infinite" else Box(0, 1, (3,), np.int8)
+            self.observation_space = Dict({"obs": NUMBER, self.key: space})
         elif self.holder in ("method", "array"):
             setattr(self, self.key, (lambda: self.mask) if self.holder == "method" else self.mask)
 
@@ -110,6 +111,7 @@ def rewards_of_random_play(env, **kwargs):
         *((place, "flags") for place in PLACES),
         *(("info.action_mask", form) for form in ("booleans", "chances", "infinite", "huge")),
         ("info.legal_actions", "indices"),
+        ("observation.action_mask", "infinite"),
     ],
 )
 def test_a_barred_action_is_never_taken(env, place, form):
@@ -138,6 +140,14 @@ def test_the_score_is_the_best_legal_one_unless_masks_are_turned_off(dqn, env, s
     settings = sets(*QUICK, f"env={env}", "steps=400", "eval.every=0", "optimizer.lr=0.02", "backend=eager")
     assert dqn("train", "--run-dir", "run", *settings).status == 0
     assert dqn("eval", "--checkpoint", "run", "--episodes", 2, "--json").json["mean"] == score
+
+
+@pytest.mark.parametrize("place", ["info.action_mask", "method.action_masks"])
+def test_a_policy_obeys_a_mask_that_only_its_evaluation_offers(dqn, place):
+    settings = sets(*QUICK, "env={id: Prizes-v0, kwargs: {place: nowhere.nothing}}", "steps=4", "eval.every=0")
+    assert dqn("train", *settings).status == 0
+    scored = dqn("eval", "--epsilon", 1, "--episodes", 20, "--json", *sets(f"env.kwargs.place={place}"))
+    assert set(scored.json["returns"]) == {1, 2}
 
 
 @pytest.mark.parametrize(
