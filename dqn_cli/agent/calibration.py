@@ -7,6 +7,7 @@ import numpy as np
 
 from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.core.experience import Array, State
+from dqn_cli.core.outliers import without_outliers
 from dqn_cli.core.ranks import Ranks
 from dqn_cli.networks.inputs import Pixels, RunningMoments, Vector
 from dqn_cli.networks.network import QNetwork
@@ -40,16 +41,21 @@ class Calibration:
     def observe(self, observations: Array) -> None:
         if self._moments:
             parts = self._spec.split(observations[:, -1])
-            for index, moments in self._moments.items():
-                moments.add(self._pool(parts[index]))
-                for encoder in self._encoders(index):
-                    assert isinstance(encoder, Vector)
-                    encoder.normalize_by(moments)
+            self._add({index: parts[index] for index in self._moments})
 
     def observe_log(self, sample: Callable[[int], Array]) -> None:
-        """`sample` gives up to so many of its observations."""
+        """`sample` gives up to so many of its observations. A glitch in a log must not flatten its column."""
         if self._moments:
-            self.observe(sample(min(MAX_LOGGED_ROWS, MAX_LOGGED_BYTES // self._spec.frame_bytes + 1)))
+            count = min(MAX_LOGGED_ROWS, MAX_LOGGED_BYTES // self._spec.frame_bytes + 1)
+            parts = self._spec.split(sample(count)[:, -1])
+            self._add({index: without_outliers(parts[index]) for index in self._moments})
+
+    def _add(self, parts: dict[int, Array]) -> None:
+        for index, rows in parts.items():
+            self._moments[index].add(self._pool(rows))
+            for encoder in self._encoders(index):
+                assert isinstance(encoder, Vector)
+                encoder.normalize_by(self._moments[index])
 
     def end_warm_up(self, warm_up: WarmUp) -> None:
         """Only the first call does anything."""

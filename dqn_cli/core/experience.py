@@ -1,6 +1,5 @@
 """The records that environments, replay and agent pass to each other."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -115,47 +114,6 @@ class Episode:
     """Whether a step limit ended it."""
     info: dict[str, float] = field(default_factory=dict)
     """The last value that it reported for each key of `env.log_info`."""
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Logged steps that follow one another in one episode."""
-
-    frames: Array
-    """One for each step, and one more for where the last led."""
-    actions: Array
-    rewards: Array
-    terminal: bool
-    continues: bool = False
-    """Whether the next piece starts from this one's last frame."""
-    score: float | None = None
-    """The whole episode's, on its last piece, unless the log cuts it short."""
-
-    def split(self, max_steps: int) -> Iterator["Piece"]:
-        for start in range(0, len(self.actions), max_steps):
-            stop = start + max_steps
-            arrays = self.frames[start : stop + 1], self.actions[start:stop], self.rewards[start:stop]
-            is_last = stop >= len(self.actions)
-            yield Piece(*arrays, self.terminal, self.continues, self.score) if is_last else Piece(*arrays, False, True)
-
-
-@dataclass(frozen=True)
-class Log:
-    """Logged steps that have all been checked."""
-
-    pieces: Callable[[], Iterator[Piece]]
-    """Reads them again."""
-    digest: str
-    """The SHA-256 of the steps, however they were saved."""
-    steps: int
-    slots: int
-    """A replay of this many holds them all."""
-    scores: tuple[float, ...]
-    action_counts: tuple[int, ...]
-    reward_scale: float
-    """The root mean square of the rewards that are learnt from, or 1 if all are 0."""
-    packed_frame_bytes: int
-    warnings: tuple[str, ...]
 
 
 def read_only(array: Array) -> Array:
