@@ -98,7 +98,7 @@ def anchor_files(values: dict[str, Any], folder: Path) -> None:
     if isinstance(data := values.get("data"), dict) and isinstance(name := data.get("path"), str) and name:
         path = os.path.normpath(folder.absolute() / os.path.expanduser(name))  # noqa: PTH111
         # Anything else may be the id of a Minari dataset.
-        if name.startswith((".", "~")) or name.lower().endswith(".npz") or os.path.exists(path):  # noqa: PTH110
+        if name.startswith((".", "~")) or name.lower().endswith((".npz", ".h5", ".hdf5")) or os.path.exists(path):  # noqa: PTH110
             data["path"] = path
 
 

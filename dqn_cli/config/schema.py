@@ -371,7 +371,7 @@ class DataConfig(Section):
     """[Logged steps](logged-data.md) to learn from."""
 
     path: Annotated[str, Field(min_length=1)] | None = None
-    """A `.npz` file, or a Minari dataset's folder or local id."""
+    """A `.npz` or HDF5 file, or a Minari dataset's folder or local id."""
     use: Annotated[Literal["prefill", "demonstrations", "offline"] | None, AnyCase] = None
     """`prefill` puts the steps in the replay. `demonstrations` is DQfD. `offline` is conservative Q-learning, and takes
     no step in an environment. `null` means `prefill`, or `offline` if there is no environment."""

@@ -4,6 +4,7 @@ import os
 import statistics
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import gymnasium
 
 from dqn_cli.config.loading import Probe, Sources, resolve
 from dqn_cli.config.schema import Config, DataConfig
+from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.logs import Log, Pieces
@@ -30,6 +32,7 @@ from dqn_cli.envs.factory import probe_spec
 from dqn_cli.envs.observation_keys import SelectKeys
 from dqn_cli.envs.spaces import spec_of
 from dqn_cli.replay.buffer import BOOKKEEPING_BYTES
+from dqn_cli.replay.filling import capacity_for_log
 from dqn_cli.replay.frames import PACKED_OVERHEAD_BYTES
 
 # While a log is read: its rewards, actions and flags, in several forms.
@@ -42,7 +45,18 @@ class OlderData(DataConfig):
 
 def resolve_with_spaces(sources: Sources, probe: Probe = probe_spec) -> Config:
     """With the defaults that follow from the environment or, where there is none, from the log."""
-    return resolve(sources, probe, spec_of_log)
+    config = resolve(sources, probe, spec_of_log)
+    if config.data.use == "prefill" and is_there(config):
+        needed = capacity_for(config, read_log(config, probe(config.env)))
+        if config.replay.capacity < needed:
+            # The usual size is left for the agent's own steps. It overrides presets, but not the user's own keys.
+            roomy = Layer({"replay": {"capacity": needed + config.replay.capacity}})
+            return resolve(replace(sources, presets=[*sources.presets, roomy]), probe, spec_of_log)
+    return config
+
+
+def capacity_for(config: Config, log: Log) -> int:
+    return capacity_for_log(log.slots, config.env.num_envs, config.env.frame_stack)
 
 
 def spec_of_run(config: Config) -> EnvSpec:

@@ -19,11 +19,10 @@ from dqn_cli.core.logs import Log
 from dqn_cli.core.messages import say
 from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.data.log import read_log, spec_of_run
+from dqn_cli.data.log import capacity_for, read_log, spec_of_run
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.evaluation.loading import check_fit, warn_of_changes
 from dqn_cli.networks.network import count_parameters
-from dqn_cli.replay.filling import capacity_for_log
 from dqn_cli.runs.checkpoints import Checkpoint
 from dqn_cli.runs.directory import find_policy
 from dqn_cli.training.budget import Need, check_disk, check_hidden_layers, check_memory, packed_frame_bytes
@@ -116,7 +115,7 @@ def _checked_log(config: Config, spec: EnvSpec) -> Log:
 
 
 def _require_room(config: Config, log: Log) -> None:
-    if config.replay.capacity < (needed := capacity_for_log(log.slots, config.env.num_envs, config.env.frame_stack)):
+    if config.replay.capacity < (needed := capacity_for(config, log)):
         raise InputError(
             f"replay.capacity is {config.replay.capacity:,}, and would drop a part of the log. "
             f"Raise it to {needed:_} or more, or leave it out."

@@ -18,6 +18,7 @@ from dqn_cli.agent.self_check import random_batch
 from dqn_cli.learning.imitation import conservative_gap, large_margin
 from dqn_cli.networks.network import build_network
 from dqn_cli.networks.values import DiscreteValues, QuadraticValues
+from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.training.loop import Loop
 
@@ -207,3 +208,15 @@ def test_a_logs_path_is_relative_to_the_config_that_names_it():
     np.savez("job/log.npz", **clean())
     Path("job/a.yaml").write_text("data: {path: log.npz}")
     assert dqn_cli.load_config("job/a.yaml").data.path == str(Path("job/log.npz").absolute())
+
+
+def test_the_default_replay_holds_a_prefilled_log_and_one_that_is_too_small_is_refused(dqn):
+    rows = np.arange(60_000)
+    np.savez(
+        "log.npz", observations=rows[:, None] % 100 * 1.0, actions=rows % 2, rewards=rows, terminals=rows % 100 == 99
+    )
+    train = ("train", "--env", "Counter-v0", "--steps", 8, *sets("data.path=log.npz", "eval.every=0"))
+    assert dqn(*train, "--run-dir", "run").status == 0
+    state = RunDirectory(Path("run")).checkpoints.newest_first()[0].state()
+    assert set(rows) <= set(state["loop"]["replay"]["rewards"])
+    assert "replay.capacity" in dqn(*train, *sets("replay.capacity=50000")).refusal
