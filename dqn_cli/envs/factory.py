@@ -86,8 +86,7 @@ def step_limit(config: EnvConfig) -> int | None:
 
 def no_time_limit(config: EnvConfig) -> str:
     return (
-        f"{config.id} has no time limit, so evaluation plays each episode for up to {LONGEST_EPISODE:,} steps. "
-        "If they never end, set env.max_episode_steps."
+        f"{config.id} has no time limit, so evaluation may be slow. If episodes never end, set env.max_episode_steps."
     )
 
 

@@ -144,13 +144,13 @@ def _side_by_side(
             game.env.send(game.choose(action))
         ended = {}
         for row, game in playing.items():
-            if not (episode := game.recv()):
-                if overtime.begins_at(game.length):
-                    marks[row] = game.scorekeeper.so_far(0)
-            elif overtime.is_cut_off(episode):
+            episode = game.recv()
+            if overtime.is_cut_off(episode) if episode else overtime.runs_out_at(game.length):
                 overtime.give_up()
-            else:
+            elif episode:
                 ended[row] = episode
+            elif overtime.begins_at(game.length):
+                marks[row] = game.scorekeeper.so_far(0)
         ended = (marks if overtime.is_endless else {}) | ended
         # The first game is the oldest.
         longest = next(iter(games.values())).length

@@ -29,6 +29,7 @@ def played(monkeypatch):
     """Plays five episodes, where 100 steps count as endless. Gives them, and the turns that the policy took."""
     monkeypatch.setattr(factory, "LONGEST_EPISODE", 100)
     monkeypatch.setattr(factory, "ENDLESS_SCORED_STEPS", 10)
+    monkeypatch.setattr(overtime, "LONGEST_IN_TRAINING", 60)
     monkeypatch.setattr(overtime, "_found_in_training", set())
 
     def play(env, length, stream=Stream.FINAL_EVALUATION):
@@ -64,6 +65,6 @@ def test_one_episode_shows_that_all_are_endless_and_that_is_said(played, env, ca
 
 @pytest.mark.parametrize("env", KINDS)
 def test_only_the_first_evaluation_of_a_run_has_to_find_that_out(played, env):
-    played(env, "null", Stream.TRAINING_EVALUATION)
+    assert played(env, "null", Stream.TRAINING_EVALUATION) == ([(10, True)] * 5, 60 + 10)
     assert played(env, "null", Stream.TRAINING_EVALUATION) == ([(10, True)] * 5, 10 + 10)
     assert played(env, 50, Stream.TRAINING_EVALUATION)[0] == [(50, False)] * 5
