@@ -16,6 +16,11 @@ _IN_USE = threading.RLock()
 _numpy: Any = np.random
 
 
+class _Globals:
+    are_free = False
+    """Whether their states are saved elsewhere already. It is read and set only under the lock."""
+
+
 def _torch_generator() -> Any:
     """Code that has not imported torch cannot draw from it, and a worker should not have to import it."""
     return getattr(sys.modules.get("torch"), "default_generator", None)
@@ -25,11 +30,16 @@ def _torch_generator() -> Any:
 def preserving_globals() -> Iterator[None]:
     """Leaves them as they were, and keeps other threads' runs away from them meanwhile."""
     with _IN_USE:
+        if _Globals.are_free:
+            yield
+            return
         python_state, bit_generator, torch = random.getstate(), _numpy.get_bit_generator(), _torch_generator()
         torch_state = torch and torch.get_state()
+        _Globals.are_free = True
         try:
             yield
         finally:
+            _Globals.are_free = False
             random.setstate(python_state)
             _numpy.set_bit_generator(bit_generator)
             if torch:
@@ -51,6 +61,7 @@ class GlobalStates:
         self._torch_state: Any = None
 
     def __enter__(self) -> None:
+        _Globals.are_free = False
         _numpy.set_bit_generator(self._bit_generator)
         if self._next_bits is None:
             # Hashed, so that the three do not give the same numbers as one another or as another seed's.
@@ -70,6 +81,7 @@ class GlobalStates:
             self._next_bits = random.getrandbits(64)
         if torch := _torch_generator():
             self._torch_state = torch.get_state()
+        _Globals.are_free = True
 
 
 @contextmanager

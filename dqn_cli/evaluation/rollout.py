@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dqn_cli.agent.exploration import EpsilonGreedy, Greedy
-from dqn_cli.agent.memory import Actor
+from dqn_cli.agent.memory import ALL, Actor, Rows
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core import kept_code
 from dqn_cli.core.experience import Array, Episode
@@ -60,6 +60,18 @@ class Game:
         return next(iter(self.scorekeeper.add(self.env.recv())), None)
 
 
+class _SeededActor(Actor):
+    """It has states of its own for the global generators, and so acts only within `preserving_globals`."""
+
+    def __init__(self, policy: Greedy | QNetwork, count: int, seed: int) -> None:
+        super().__init__(policy, count)
+        self._globals = GlobalStates(seed)
+
+    def act(self, observations: Array, rows: Rows = ALL) -> Array:
+        with self._globals:
+            return super().act(observations, rows)
+
+
 def _explored(explorer: EpsilonGreedy, greedy_actions: Array, observations: Array) -> Array:
     return explorer.act(lambda _: greedy_actions, observations, step=0)
 
@@ -97,12 +109,13 @@ def play_episodes(
             envs = stack.enter_context(closing(workers)).each()
         else:
             envs = [stack.enter_context(closing(make_one(played, seed + row))) for row in range(count)]
-        actor = Actor(greedy or (lambda observations: envs[0].spec.actions.blank(len(observations))), count)
+        policy = greedy or (lambda observations: envs[0].spec.actions.blank(len(observations)))
+        actor = _SeededActor(policy, count, seed + count)
         overtime = Overtime(config, seeds.seed if seeds.stream == Stream.TRAINING_EVALUATION else None)
         play = _in_rounds if is_vector(config) else _side_by_side
-        turns, own_globals = play(envs, actor, played, numbers, epsilon, seeds, overtime), GlobalStates(seed + count)
+        turns = play(envs, actor, played, numbers, epsilon, seeds, overtime)
         while True:
-            with preserving_globals(), own_globals:
+            with preserving_globals():
                 ended = _until_an_end(turns, progress, cancelled)
             if not ended:
                 return

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import QUICK, outcome_of, sets
 
+import dqn_cli
 from dqn_cli.envs import earlier_episodes
 
 CODE = """
@@ -100,10 +101,8 @@ def train(dqn):
     ids=["torso", "plug-ins", "environment", "vector"],
 )
 def test_draws_from_global_generators_follow_the_seed(train, settings):
-    """Whether or not the run is broken, or evaluated. The caller's own draws go on as if it had not run."""
-    before = random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()  # noqa: NPY002
+    """Whether or not the run is broken, or evaluated."""
     whole = train("whole", 120, *settings)
-    np.testing.assert_equal((random.getstate(), np.random.get_state(), torch.get_rng_state().numpy()), before)  # noqa: NPY002
     random.random(), np.random.rand(), torch.rand(())  # noqa: NPY002
     train("halves", 68, *settings, "eval.every=40")
     np.testing.assert_equal(train("halves", 120, *settings, "eval.every=40"), whole)
@@ -116,3 +115,22 @@ def test_state_that_outlives_a_reset_is_restored(train, monkeypatch, env, room, 
     monkeypatch.setattr(earlier_episodes, "MAX_NUMBERS", room)
     train("halves", stop, f"env=./own.py:{env}")
     np.testing.assert_equal(train("halves", 140, f"env=./own.py:{env}"), train("whole", 140, f"env=./own.py:{env}"))
+
+
+def test_the_seed_repeats_the_score_of_a_function_that_draws():
+    def scores(seed):
+        return dqn_cli.evaluate(lambda _: random.randrange(2), 5, env="CartPole-v1", seed=seed).returns
+
+    first = scores(0)
+    random.random()
+    assert scores(0) == first != scores(1)
+
+
+def test_the_callers_own_draws_go_on_as_if_nothing_had_run():
+    def states():
+        return random.getstate(), np.random.get_bit_generator().state, torch.get_rng_state().numpy()
+
+    Path("own.py").write_text(CODE)
+    before, own = states(), ("env=./own.py:Windy", "network.torso=./own.py:Shaky", "steps=60", "eval.episodes=1")
+    dqn_cli.train(dqn_cli.load_config(None, [*QUICK, *own]))
+    np.testing.assert_equal(states(), before)
