@@ -77,10 +77,9 @@ def requirements_of(pyproject: str, extra: str) -> list[str]:
     def expand(extra: str) -> list[str]:
         found = []
         for requirement in project["optional-dependencies"][extra]:
-            own = re.fullmatch(rf"{project['name']}\[(.*)\](;.*)?", requirement)
-            found += (
-                [each + (own[2] or "") for name in own[1].split(",") for each in expand(name)] if own else [requirement]
-            )
+            # As hatchling does, this drops any marker on the project's own name.
+            own = re.match(rf"{project['name']}\[(.*?)\]", requirement)
+            found += [each for name in own[1].split(",") for each in expand(name)] if own else [requirement]
         return found
 
     return [*project["dependencies"], *expand(extra)]
