@@ -181,7 +181,7 @@ def test_a_run_on_cuda_graphs_resumes_exactly(dqn):
 
 def test_late_priorities_revive_no_slot_that_has_been_overwritten():
     """With one round of updates for each step of the environments, being late changes nothing at all."""
-    settings = ("steps=240", "optimizer={name: adam, lr: 0.0078125}", "learner.target_every=8")
+    settings = ("steps=240", "optimizer={name: adam, lr: 0.0078125, lr_end: null}", "learner.target_every=8")
     config, states = dqn_cli.load_config(None, [*JOB, *settings]), []
     with graphs_on_the_cpu():
         for each in (GRAPHS, CPU):

@@ -41,7 +41,7 @@ def test_version_1_limits_count(cgroups):
 
 
 def test_a_replay_that_cannot_fit_is_refused_before_anything_is_written(dqn):
-    message = dqn("train", "--config", "pong.yaml", *sets("replay.capacity=1e9")).refusal
+    message = dqn("train", "--config", "pong.yaml", *sets("replay={capacity: 1e9, compress: false}")).refusal
     assert all(part in message for part in ("7,07", "GB needed", "GB available", "Lower replay.capacity to"))
     assert not Path("runs").exists()
 
