@@ -44,7 +44,7 @@ def test_training_its_evaluations_and_dqn_eval_never_share_a_seed(dqn, monkeypat
 
     seeds, reset = [], Counter.reset
     monkeypatch.setattr(Counter, "reset", lambda self, seed, options: seeds.append(seed) or reset(self, seed=seed))
-    train = ("train", "--env", "Chain-v0", "--steps", 100, *sets(*QUICK))
+    train = ("train", "--env", "Chain-v0", "--steps", 100, *sets(*QUICK, "env.action_mask=false"))
     training = seeds_of(*train, *sets("eval.every=0"))
     evaluating = seeds_of(*train, *sets("eval.every=50")) - training
     scoring = seeds_of("eval")

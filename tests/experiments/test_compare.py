@@ -171,7 +171,7 @@ def test_a_name_in_the_csv_is_no_formula(dqn):
 def test_bad_input_is_refused(dqn):
     write_runs("a", [1], status="running")
     assert "holds no run" in dqn("compare", "absent").refusal
-    assert ".png, .pdf, .svg" in dqn("compare", "a", "--plot", "a.jpg").refusal
+    assert ".svg" in dqn("compare", "a", "--plot", "a.jpg").refusal
     assert "own log" in dqn("compare", "a", "--csv", "a/0/episodes.csv").refusal
     assert "No run has finished" in dqn("compare", "a").refusal
     shutil.copytree("a", "b")

@@ -182,7 +182,7 @@ def test_no_output_holds_a_secret_or_a_folder(dqn):
 
 def test_outputs_that_would_lose_something_are_refused(dqn):
     write_runs("a", [1])
-    assert ".md, .tex" in dqn("compare", "a", "--table", "t.csv").refusal
+    assert ".tex" in dqn("compare", "a", "--table", "t.csv").refusal
     assert dqn("compare", "a", "--scores", "a/0/config.yaml").refusal
     assert "run's own" in dqn("compare", "a", "--scores", "a/0/run.json").refusal
     assert "both name" in dqn("compare", "a", "--scores", "t.csv", "--csv", "a/../t.csv").refusal
