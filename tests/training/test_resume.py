@@ -282,11 +282,12 @@ def test_there_must_be_a_run_to_resume(dqn):
 
 
 @pytest.mark.parametrize(
-    ("version", "name"), [*itertools.product(["v1", "v2"], ["atari", "naf", "dict"]), ("v2", "plugins")]
+    ("version", "name"),
+    [*itertools.product(["v1", "v2", "v3"], ["atari", "naf", "dict"]), ("v2", "plugins"), ("v3", "masked")],
 )
 def test_a_stored_run_still_acts_as_it_did_evaluates_and_resumes(dqn, monkeypatch, version, name):
     fixtures = Path(__file__).parents[1] / "fixtures" / version
-    if name == "plugins":
+    if name in ("plugins", "masked"):
         monkeypatch.syspath_prepend(fixtures)
         monkeypatch.setenv("DQN_TRUST_CODE", "1")
     shutil.copytree(fixtures / name, "run")
@@ -294,7 +295,10 @@ def test_a_stored_run_still_acts_as_it_did_evaluates_and_resumes(dqn, monkeypatc
     observation, _ = policy.make_env().reset(seed=0)
     q_values = policy.q_values(observation, [0.5] if name == "naf" else None)
     assert q_values == pytest.approx(json.loads((fixtures / "q_values.json").read_text())[name], abs=1e-4)
-    assert dqn("eval", "--checkpoint", "run", "--episodes", 1, "--json").json["step"] == 48
+    # The masked run's result is an earlier policy.
+    assert dqn("eval", "--checkpoint", "run", "--episodes", 1, "--json").json["step"] == (
+        24 if name == "masked" else 48
+    )
     episodes = read_csv(Path("run/episodes.csv"))
     resumed = dqn("train", "--resume", "run", "--steps", 80, "--json")
     assert (resumed.json["resumed_from_step"], resumed.json["updates"]) == (48, 16)
