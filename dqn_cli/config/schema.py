@@ -452,10 +452,9 @@ class Config(Section):
     they support the run, and otherwise the fastest back end that does. `cuda_graph` replays each update as one CUDA
     graph, and is taken only when it is asked for."""
     device: Device = "auto"
-    """`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes CUDA if there is one, except for a small MLP, which is faster on
-    the CPU."""
+    """`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a CUDA GPU only for a network large enough to gain from it."""
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
-    """Training arithmetic. `auto` is `bf16` for the built-in torsos for large images where the hardware has it, else
+    """Training arithmetic. `auto` is `bf16` for the built-in torsos for large images on a CPU that has it, else
     `fp32`. The compiled back end, the weights, the output layer and evaluation are always float32."""
     threads: Threads = "auto"
     """Threads for the network, never more than the cores that the process may use. `auto` is one for a small

@@ -84,8 +84,9 @@ def make_old(policy):
 def test_only_the_config_has_them_and_a_moved_run_scores_and_resumes(dqn, run):
     assert dqn("train", "--resume", run, "--steps", 80, "--json").json["resumed_from_step"] == 60
     for checkpoint in (run, run / "last.safetensors", run / "checkpoints/step-80"):
-        outcome = dqn("eval", "--checkpoint", checkpoint, "--episodes", 1)
+        outcome = dqn("eval", "--checkpoint", checkpoint, "--episodes", 1, "--json")
         assert (outcome.status, "hash" in outcome.err) == (0, False)
+        assert not leaks(outcome.out)
     assert files_with_leaks(run) == ["config.yaml"]
     assert os.name == "nt" or (run / "config.yaml").stat().st_mode & 0o077 == 0
 
