@@ -16,7 +16,7 @@ SMALL = {
     "device": "cpu",
     "network": {"hidden": (16,)},
     "learner": {"learning_starts": 20, "batch_size": np.int64(8)},
-    "optimizer": {"lr": 0.001},
+    "optimizer": {"lr_end": None},
     "exploration": {"decay_steps": 50},
     "eval": {"every": 0},
 }
@@ -95,7 +95,7 @@ def test_a_function_gets_observations_of_the_space_and_the_mask_if_it_asks():
         assert space.contains(observation)
         return [[6, 1]]
 
-    env = {"id": Spaces, "kwargs": {"observations": "nested", "actions": "multi_discrete"}}
+    env = {"id": Spaces, "action_mask": False, "kwargs": {"observations": "nested", "actions": "multi_discrete"}}
     assert dqn_cli.evaluate(baseline, 1, env=env).lengths[0] > 1
     taxi = {"id": "Taxi-v4", "action_mask": True}
     assert dqn_cli.evaluate(lambda observation, mask: mask.argmax(), 1, env=taxi).returns == (-200,)
@@ -111,7 +111,9 @@ def test_an_action_outside_the_space_is_refused(action):
 
 def test_a_policy_acts_on_a_list_and_on_a_vector_environments_batch():
     dqn_cli.train(
-        SMALL | {"env": {"id": Spaces, "kwargs": {"observations": "tuple", "actions": "multi_binary"}}}, "run"
+        SMALL
+        | {"env": {"id": Spaces, "action_mask": False, "kwargs": {"observations": "tuple", "actions": "multi_binary"}}},
+        "run",
     )
     policy = dqn_cli.load_policy("run", trust_code=True)
     batch, _ = gymnasium.vector.SyncVectorEnv([policy.make_env] * 20).reset(seed=0)

@@ -43,11 +43,11 @@ def with_from_budget(config: Config, values: dict[str, Any]) -> Config:
     return copy
 
 
-def noting_defaults(config: Config, defaults: Layer) -> Config:
-    """Notes the budget's keys that have their default values, whether or not the user typed those."""
+def noting_defaults(config: Config, defaults: Layer, keys: Sequence[str]) -> Config:
+    """Notes those of the keys that have their default values."""
     unset = Config(env=config.env)
-    usual = fill_in(with_values(config, {key: defaults.get(key, value_of(unset, key)) for key in BUDGET_KEYS}))
-    following = {key: value for key in BUDGET_KEYS if (value := value_of(config, key)) == value_of(usual, key)}
+    usual = fill_in(with_values(config, {key: defaults.get(key, value_of(unset, key)) for key in keys}))
+    following = {key: value for key in keys if (value := value_of(config, key)) == value_of(usual, key)}
     return with_from_budget(config, {"steps": config.steps} | {k: v for k, v in following.items() if v is not None})
 
 

@@ -63,9 +63,12 @@ def fitted(preset: Layer, config: Config, spec: EnvSpec | None) -> Layer:
 
 def for_own_env(preset: Layer, own: EnvConfig, env: EnvConfig) -> Layer:
     """The preset without its target score, unless `env` is its `own` environment."""
-    is_own = (game_of(env.id) or env.id) == (game_of(own.id) or own.id)
-    is_own &= (env.for_evaluation().kwargs, env.wrappers) == (own.kwargs, own.wrappers)
-    return preset if is_own else preset.without(_TARGET_KEYS)
+
+    def scoring(each: EnvConfig) -> tuple[object, ...]:
+        kwargs = each.for_evaluation().kwargs
+        return game_of(each.id) or each.id, kwargs, each.wrappers, each.max_episode_steps, each.frame_skip
+
+    return preset if scoring(env) == scoring(own) else preset.without(_TARGET_KEYS)
 
 
 @cache

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from dqn_cli.config.budget import for_budget, noting_defaults, take_from_budget
+from dqn_cli.config.budget import BUDGET_KEYS, for_budget, noting_defaults, take_from_budget
 from dqn_cli.config.code import PLUGIN_PATHS, anchor_files, is_by_position
 from dqn_cli.config.defaults import default_layers, fitted, for_own_env, overriding_layers
 from dqn_cli.config.fields import id_shorthand, listed
@@ -84,7 +84,10 @@ def resolve(
         _refuse(stack(layers), space_conflicts(_parse(stack(layers)), spec))
     config = validate(stack(layers))
     config._origin.layers = layers
-    return noting_defaults(config, stack([*default_layers(config, spec), *overriding_layers(config, spec)]))
+    # With `time`, the defaults are for a stand-in number of steps, so a value that equals one was not meant as one.
+    written = stack(for_budget(sources.written, config))
+    keys = [key for key in BUDGET_KEYS if not config.time or written.get(key, None) is None]
+    return noting_defaults(config, stack([*default_layers(config, spec), *overriding_layers(config, spec)]), keys)
 
 
 def _probed(probe: Probe, env: EnvConfig, settings: Layer) -> EnvSpec:
@@ -100,8 +103,8 @@ def _all_layers(sources: Sources, spec: EnvSpec | None) -> list[Layer]:
     config = _parse(stack([*no_env, sources.stacked()]))
     presets = sources.presets
     if (of_presets := stack(presets)).env_id:
-        own_env = EnvConfig.model_validate(of_presets.values["env"])
-        presets = [for_own_env(preset, own_env, config.env) for preset in presets]
+        own_env = fill_in(Config.model_validate({"env": of_presets.values["env"]})).env
+        presets = [for_own_env(preset, own_env, fill_in(config).env) for preset in presets]
     for _ in range(MAX_ROUNDS_OF_DEFAULTS):
         layers = [
             *no_env,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dqn_cli.config.atari import atari_defaults, is_atari
-from dqn_cli.config.budget import from_budget, take_from_budget, unpinned, with_from_budget
+from dqn_cli.config.budget import from_budget, noting_defaults, take_from_budget, unpinned, with_from_budget
 from dqn_cli.config.code import rewrite_references
 from dqn_cli.config.loading import Sources, stack, validate
 from dqn_cli.config.messages import locate
@@ -14,7 +14,7 @@ from dqn_cli.config.resolving import HORIZONS
 from dqn_cli.config.schema import Config, declared_keys
 from dqn_cli.config.yaml_io import RESOLVED_LIMITS, Layer, read_file, single_setting
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.redaction import could_be, hide_secrets
+from dqn_cli.core.redaction import could_be, hide_credentials, hide_secrets
 from dqn_cli.core.user_code import file_of, source_of
 
 # Keys and sections that a run can change without becoming another run.
@@ -28,9 +28,14 @@ def read_stored(path: Path) -> Config:
     """A run's config.yaml. Keys newer than it get the schema's defaults, as in its checkpoints, not a preset's."""
     try:
         layer = take_from_budget(read_file(path, RESOLVED_LIMITS))
-        return with_from_budget(validate(stack([layer])), layer.from_budget)
+        config = validate(stack([layer]))
     except InputError as error:
-        raise InputError(f"{path} is damaged. Mend it, or delete it to use the checkpoint's copy.\n{error}") from None
+        fix = "Mend it, or move it away to use the checkpoint's copy, which has no secrets and no paths."
+        raise InputError(f"{path} is damaged. {fix}\n{error}") from None
+    # Before format 3 nothing was noted, but a horizon shows by its value that it followed from the budget.
+    return (
+        with_from_budget(config, layer.from_budget) if layer.from_budget else noting_defaults(config, Layer(), HORIZONS)
+    )
 
 
 def for_evaluation(config: Config, changes: Layer, device: str) -> Config:
@@ -79,11 +84,12 @@ def written_in(sources: Sources) -> Layer:
 def fixed_differences(stored: Config, asked: Config) -> dict[str, str]:
     """For each key that differs and may not, the two values in words."""
     # A key or a password may be renewed, and a checkpoint's copy of the config has only the last name of a path.
-    differences, both = {}, hide_secrets((comparable(stored), comparable(asked)))
+    differences, both = {}, hide_credentials((comparable(stored), comparable(asked)))
     for key, _ in declared_keys():
         section, _, name = key.partition(".")
         old, new = (values[section][name] if name else values[section] for values in both)
         if section not in CHANGEABLE and key not in CHANGEABLE and not could_be(old, new):
+            old, new = hide_secrets((old, new))
             differences[key] = f"{json.dumps(new)}, but the run has {json.dumps(old)}"
     return differences
 

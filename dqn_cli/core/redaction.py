@@ -73,6 +73,17 @@ def hide_secrets(value: Value) -> Value:
     return hidden
 
 
+def hide_credentials(value: Any, name: str = "") -> Any:
+    """Hides only what is sure to be a secret. `token: BTC` may be a setting, and stays."""
+    if isinstance(value, Mapping):
+        return {key: hide_credentials(inner, str(key)) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [hide_credentials(item, name) for item in value]
+    if not isinstance(value, str):
+        return value
+    return HIDDEN if _ENDS_IN_SECRET_WORD.search(_words(name)) else _SECRET_FORMS.sub(HIDDEN, value)
+
+
 def has_secrets(value: Any) -> bool:
     return bool(redacted_keys(hide_secrets(value)))
 

@@ -8,7 +8,7 @@ from typing import Any
 from dqn_cli.backends.choice import gains_from_gpu
 from dqn_cli.config.budget import BUDGET_KEYS, file_values
 from dqn_cli.config.fields import seconds_in
-from dqn_cli.config.loading import Sources, resolve, stack
+from dqn_cli.config.loading import Sources, stack
 from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.config.stored import fixed_differences, read_stored
 from dqn_cli.config.yaml_io import Layer, to_yaml
@@ -16,6 +16,7 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.files import rename, unused_name, write_atomically
 from dqn_cli.core.redaction import has_secrets
 from dqn_cli.core.spec import EnvSpec
+from dqn_cli.data.log import resolve_with_spaces
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.experiments.folders import EARLIER_BUDGETS
 from dqn_cli.experiments.reading import closing_score
@@ -95,7 +96,7 @@ class Planner:
 
     def resolve(self, layers: Sequence[Layer]) -> Config:
         """As for a run that has not begun."""
-        return resolve(self.with_settings(layers), self.probe)
+        return resolve_with_spaces(self.with_settings(layers), self.probe)
 
     def plan(self, name: str, run_dir: Path, layers: Sequence[Layer]) -> PlannedRun:
         sources = self.with_settings(layers)

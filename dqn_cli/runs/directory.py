@@ -41,7 +41,7 @@ ENDED = ("finished", "reached_target")
 
 
 class ChosenPolicy(BaseModel, frozen=True):
-    """The policy that a run ends with as its result, and its score on episodes that played no part in the choice."""
+    """The policy that a run ends with as its result, and its score."""
 
     step: Counter
     score: Score

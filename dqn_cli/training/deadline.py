@@ -42,17 +42,18 @@ RECENT_EPISODES = 20
 class Deadline:
     """Keeps track of how long the run's close would take, and so of when it must begin."""
 
-    def __init__(self, config: Config, ends_at: float) -> None:
+    def __init__(self, config: Config, ends_at: float, trial_steps: float, trial_seconds: float) -> None:
         self._config, self._ends_at = config, ends_at
+        self._trial_steps, self._trial_seconds = trial_steps, trial_seconds
         self.save_seconds = 0.0
         self._seconds_per_evaluated_step = self._evaluated_length = 0.0
         self._lengths: deque[int] = deque(maxlen=RECENT_EPISODES)
         self._episode_steps = 0.0
         self._has_a_rival = False
-        self._began = time.perf_counter()
+        self.begin(warm_up=0)
 
-    def begin(self) -> None:
-        self._began = time.perf_counter()
+    def begin(self, warm_up: int) -> None:
+        self._warm_up, self._learning_since = warm_up, time.perf_counter()
 
     def note_training(self, episodes: Sequence[Episode]) -> None:
         self._lengths.extend(episode.length for episode in episodes)
@@ -84,8 +85,11 @@ class Deadline:
         return self.seconds_left(step) <= is_evaluation_due * self.evaluation_seconds() / 2
 
     def expected_steps(self, step: int) -> int:
-        """The last step, at the pace so far."""
-        pace = step / (time.perf_counter() - self._began)
+        """The last step, at the pace of the trial and of the run so far. The warm-up is quicker, and does not count."""
+        now = time.perf_counter()
+        if step <= self._warm_up:
+            self._learning_since = now
+        pace = (self._trial_steps + max(step - self._warm_up, 0)) / (self._trial_seconds + now - self._learning_since)
         return step + max(math.ceil(self.seconds_left(step) * pace), 1)
 
 
@@ -108,7 +112,7 @@ def _fit_to_time(plan: Plan) -> tuple[Job, Deadline]:
     say(f"Timing this machine, to see how many steps fit into {config.time}.")
     trial_seconds = min(max(TRIAL_SHARE * budget, MIN_TRIAL_SECONDS), MAX_TRIAL_SECONDS)
     speed = time_loop(config, plan.compute, learning=True, seconds=trial_seconds)
-    deadline = Deadline(config, job.launched + budget)
+    deadline = Deadline(config, job.launched + budget, trial_seconds / speed.seconds_per_step, trial_seconds)
     if config.eval.every:
         _time_random_play(config, deadline)
     evaluation = TRAINED_EVALUATION_FACTOR * deadline.evaluation_seconds()

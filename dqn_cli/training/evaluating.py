@@ -20,8 +20,9 @@ MIN_EPISODES, MAX_EPISODES = 10, 1_000
 CONFIDENCE = 0.999
 # Of the way from random play to the target. With none, a policy that is just good enough would never be confirmed.
 TOLERANCE = 0.05
-# Where the scores are of one or two kinds, a rare third may not have shown before this many episodes, or steps.
-EPISODES_FOR_RARE_SCORES, STEPS_FOR_RARE_SCORES = 100, 20_000
+# A rare failure may not have shown before this many episodes. Where they are long, as many steps as the run has taken
+# will do, within these bounds.
+EPISODES_FOR_RARE_SCORES, STEPS_FOR_RARE_SCORES = 100, (5_000, 20_000)
 MAX_CONFIRMING_STEPS = 100_000
 RUN_OFF_SHARE, MAX_RUN_OFF_STEPS = 0.25, 50_000
 
@@ -46,7 +47,7 @@ def score_of(episodes: Sequence[Episode]) -> Score:
     return Score.of([episode.score for episode in episodes])
 
 
-def evaluate(play: Play, config: Config, random: Score | None) -> tuple[list[Episode], bool]:
+def evaluate(play: Play, config: Config, step: int, random: Score | None) -> tuple[list[Episode], bool]:
     """The episodes of one evaluation, and whether they show that the policy has reached `eval.stop_at`."""
     settings, target = config.eval, config.eval.stop_at
     episodes = play(range(settings.episodes))
@@ -55,7 +56,7 @@ def evaluate(play: Play, config: Config, random: Score | None) -> tuple[list[Epi
     floor = target - TOLERANCE * abs(target - (random.mean if random else 0))
     episodes += play(range(len(episodes), len(episodes) + settings.confirm_episodes))
     while score_of(episodes).mean >= target:
-        if _is_surely_above(episodes, floor):
+        if _is_surely_above(episodes, floor, step):
             return episodes, True
         is_spent = len(episodes) >= MAX_EPISODES or _steps(episodes) >= MAX_CONFIRMING_STEPS
         if is_spent and len(episodes) >= MIN_EPISODES:
@@ -64,11 +65,11 @@ def evaluate(play: Play, config: Config, random: Score | None) -> tuple[list[Epi
     return episodes, False
 
 
-def _is_surely_above(episodes: Sequence[Episode], floor: float) -> bool:
-    is_varied = len({episode.score for episode in episodes}) > 2
-    is_long = len(episodes) >= EPISODES_FOR_RARE_SCORES or _steps(episodes) >= STEPS_FOR_RARE_SCORES
+def _is_surely_above(episodes: Sequence[Episode], floor: float, step: int) -> bool:
+    enough_steps = min(max(step, STEPS_FOR_RARE_SCORES[0]), STEPS_FOR_RARE_SCORES[1])
+    is_long = len(episodes) >= EPISODES_FOR_RARE_SCORES or _steps(episodes) >= enough_steps
     score = score_of(episodes)
-    return (is_varied or is_long) and score.mean - _margin(score) >= floor
+    return is_long and score.mean - _margin(score) >= floor
 
 
 def run_off(earlier: Play, last: Play, config: Config, step: int) -> tuple[bool, Score]:

@@ -216,8 +216,8 @@ def _reading_its_log(config: Config, digest: str, directory: RunDirectory) -> Co
 
 def _steps_in(seconds: float, stored: Config, record: Record | None) -> int:
     """The budget of a run that has begun, and is to take this long in all."""
-    if record and record.time_budget == seconds:
-        return stored.steps
+    if record and record.time_budget:
+        return max(round(stored.steps * seconds / record.time_budget), 1)
     if not (record and record.step and record.seconds):
         raise InputError("This run has taken no step, so its speed is not known. Give --steps, or start a new run.")
     return max(round(seconds * record.step / record.seconds), 1)

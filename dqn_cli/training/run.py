@@ -157,7 +157,7 @@ class Run:
         self._log_scalars(self._hooks.start(loop.step, self._plan.job.directory.path, config))
         self._learn_from_demonstrations()
         if self._deadline:
-            self._deadline.begin()
+            self._deadline.begin(config.learner.learning_starts)
             timetable.last_step = math.inf
         self._evaluate_if_owed()
         while (status := self._outcome()) == "running":
@@ -254,7 +254,7 @@ class Run:
         play = player(self._loop.agent.policy, self._config, step, self._stop.is_made)
         playing_from = time.perf_counter()
         try:
-            episodes, has_reached_target = evaluate(play, self._config, levels.random if levels else None)
+            episodes, has_reached_target = evaluate(play, self._config, step, levels.random if levels else None)
         except CancelledError:
             self._is_evaluating = False
             return

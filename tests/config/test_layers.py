@@ -58,6 +58,7 @@ def test_each_value_says_which_layer_it_came_from(dqn):
         ("pong-gpu", ["env=ALE/Boxing-v5"], None),
         ("cartpole", ["env=Acrobot-v1"], None),
         ("cartpole", ["env.kwargs.sutton_barto_reward=true"], None),
+        ("acrobot", ["env.max_episode_steps=60"], None),
         ("pong", ["env=ALE/Pong-v5"], 19),
         ("pong", ["env=CartPole-v1", "eval.stop_at=400"], 400),
     ],
@@ -122,3 +123,9 @@ def test_the_later_of_time_and_steps_is_the_budget(dqn):
     Path("both.yaml").write_text("env: CartPole-v1\nsteps: 5\ntime: 1m\n")
     assert "both.yaml:3: time" in dqn("config", "both.yaml").refusal
     assert "--steps and --time" in dqn("train", "--env", "CartPole-v1", "--steps", 5, "--time", "1m").refusal
+
+
+def test_a_timed_config_that_is_stored_keeps_what_was_typed_though_it_equals_a_default(dqn):
+    Path("run.yaml").write_text(dqn("config", *sets("env=CartPole-v1", "time=1m", "replay.capacity=100000")).out)
+    config = load_config("run.yaml", ["steps=500"])
+    assert (config.replay.capacity, config.optimizer.decay_steps) == (100_000, 500)

@@ -69,7 +69,8 @@ def test_any_valid_config_is_stored_read_again_and_continued(preset, env, candid
             config, sources, overrides = resolve(tried), tried, [*overrides, candidate]
         except InputError:
             continue
-    assume(config)
+    # The stand-in policy has no actions that could have bins.
+    assume(config and not config.network.bins)
     directory = RunDirectory(Path())
     directory.write_config(config)
     write_policy(directory.last_policy, untrained_policy(config))

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 import safetensors.numpy
-from helpers import QUICK, sets
+from helpers import QUICK, config_of, sets
 from safetensors import safe_open
 
 import dqn_cli
+from dqn_cli.config.stored import fixed_differences
 from dqn_cli.runs.policy_file import read_policy
 
 SOURCE = """
@@ -141,3 +142,12 @@ def test_a_strangers_policy_in_a_run_does_not_get_its_key(run):
     policy = run / "best.safetensors"
     policy.write_bytes(policy.read_bytes().replace(b"feed.example", b"evil.example"))
     assert not leaks(read_policy(policy).config.env.kwargs)
+
+
+def test_a_credential_may_be_renewed_but_a_setting_that_only_looks_like_one_may_not_change():
+    def differences(before, after):
+        return fixed_differences(*(config_of(f"env.kwargs={{{kwargs}}}") for kwargs in (before, after)))
+
+    assert not differences("api_key: a1, url: 'https://me:a1@x.example'", "api_key: b2, url: 'https://me:b2@x.example'")
+    assert list(differences("token: BTC", "token: ETH")) == ["env.kwargs"]
+    assert "ETH" not in str(differences("token: BTC", "token: ETH"))

@@ -22,6 +22,7 @@ def playing(draw, length=2):
     [
         ([-1, 0, 1], [0.48, 0.09, 0.43], -0.39, 0.2, False),
         ([0, 1], [0.2, 0.8], 0, 0.95, False),
+        ([-100, 0.9, 1, 1.1], [0.1, 0.3, 0.3, 0.3], -9.1, 0.5, False),
         ([0, 1], [0.02, 0.98], 0, 0.9, True),
         ([300], [1], 225, 300, True),
         ([19, 20, 21], [0.2, 0.5, 0.3], -20.7, 19, True),
@@ -33,7 +34,7 @@ def test_only_a_policy_that_is_good_enough_reaches_the_target(
 ):
     rng, config = np.random.default_rng(0), config_of(f"eval={{stop_at: {target}, episodes: {episodes}}}")
     play = playing(lambda count: rng.choice(scores, count, p=chances))
-    share = np.mean([evaluate(play, config, Score(mean=random))[1] for _ in range(200)])
+    share = np.mean([evaluate(play, config, 1_000, Score(mean=random))[1] for _ in range(200)])
     assert share > 0.85 if is_good_enough else share <= 0.005
 
 

@@ -197,7 +197,7 @@ def test_a_key_newer_than_the_run_does_not_get_the_atari_presets_value(dqn, pong
     Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("  dueling: true\n", ""))
     assert read_stored(Path("run/config.yaml")).network.dueling is False
     Path("run/config.yaml").write_text("")
-    assert "delete it" in dqn("train", "--resume", "run").refusal
+    assert "move it away" in dqn("train", "--resume", "run").refusal
 
 
 def test_a_changed_setting_is_refused_with_the_difference(dqn):

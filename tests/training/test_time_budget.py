@@ -8,11 +8,12 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from helpers import QUICK, curves, outcome_of, sets
+from helpers import QUICK, config_of, curves, outcome_of, sets
 from toy_envs import Counter
 
 from dqn_cli.config.stored import read_stored
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.training.deadline import Deadline
 
 STEP_SECONDS = 0.05
 
@@ -59,7 +60,11 @@ def test_a_timed_run_ends_on_time_and_its_config_repeats_it(dqn):
 
 
 def test_it_ends_on_time_though_the_trial_misjudged_the_speed(dqn, monkeypatch):
-    monkeypatch.setattr("dqn_cli.training.deadline.Deadline.begin", lambda _: setattr(Clock, "seconds_per_step", 0.1))
+    def slow_down(plan):
+        Clock.seconds_per_step = 2 * STEP_SECONDS
+        return {"Plan": ""}
+
+    monkeypatch.setattr("dqn_cli.training.run.describe_plan", slow_down)
     assert dqn(*TRAIN, "--time", "100s", "--run-dir", "run").status == 0
     assert 85 < Clock.now < 115
 
@@ -69,8 +74,8 @@ def test_a_stopped_timed_run_resumes_exactly_under_the_same_command(dqn):
     command = (*TRAIN, "--time", "100s", "--run-dir", "run")
     assert dqn(*command).status == 128 + signal.SIGINT
     steps = read_stored(Path("run/config.yaml")).steps
+    assert 0.65 < steps * STEP_SECONDS / 100 < 0.95
     assert dqn(*command).status == 0
-    assert 85 < Clock.now < 115
     assert read_stored(Path("run/config.yaml")).steps == steps
     assert RunDirectory(Path("run")).read_record().time_budget == 100
     assert "nothing left to do" in dqn(*command).err
@@ -79,8 +84,16 @@ def test_a_stopped_timed_run_resumes_exactly_under_the_same_command(dqn):
 
 def test_more_time_on_a_resume_is_the_new_total(dqn):
     assert dqn(*TRAIN, "--steps", 400, "--run-dir", "run").status == 0
-    assert dqn("train", "--resume", "run", "--time", "80s").status == 0
-    assert 65 < Clock.now < 92
+    expected = 400 * 80 / Clock.now
+    assert dqn("train", "--resume", "run", "--time", "80s", "--json").json["steps"] == pytest.approx(expected, rel=0.05)
+    assert "nothing left to do" in dqn("train", "--resume", "run", "--time", "79s").err
+
+
+def test_the_quick_steps_of_the_warm_up_do_not_raise_the_steps_that_a_stopped_run_heads_for():
+    deadline = Deadline(config_of(), ends_at=101, trial_steps=10, trial_seconds=1)
+    deadline.begin(warm_up=500)
+    Clock.now = 1
+    assert deadline.expected_steps(500) == pytest.approx(500 + 99 * 10, abs=30)
 
 
 def test_a_budget_that_is_too_short_is_refused_with_one_that_would_do(dqn):
@@ -94,9 +107,12 @@ def test_a_dry_run_gives_the_steps_that_fit(dqn):
     assert 0.7 < plan["steps"] * STEP_SECONDS / plan["estimated_seconds"] < 1
 
 
-def test_a_run_that_is_shortened_on_a_resume_still_brings_its_rate_down(dqn):
+@pytest.mark.parametrize("is_of_format_2", [False, True])
+def test_a_run_that_is_shortened_on_a_resume_still_brings_its_rate_down(dqn, is_of_format_2):
     Clock.stop_at = 10
     assert dqn(*TRAIN, "--steps", 100_000, "--run-dir", "run", *sets("exploration.decay_steps=5000")).status
+    if is_of_format_2:
+        Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().partition("from_budget:")[0])
     Clock.stop_at = Clock.now + 30
     assert dqn("train", "--resume", "run", "--steps", 1_000).status == 128 + signal.SIGINT
     assert dqn("train", "--resume", "run").status == 0
