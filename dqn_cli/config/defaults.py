@@ -111,8 +111,9 @@ def _for_atari_budget(config: Config) -> Values:
     # A quarter of the memory, so that a sweep can run several.
     most = _within(hardware.total_memory_bytes() // 4 // _PACKED_SCREEN_BYTES, 100_000, 1_000_000)
     return {
-        "learner": {"decay_steps": None if config.learner.n_step_end is None else steps * 4 // 5},
-        "exploration": {"decay_steps": min(steps * 2 // 25, 1_000_000)},
+        "learner": {"decay_steps": None if config.learner.n_step_end is None else max(steps * 4 // 5, 10_000)},
+        # It must outlast the warm-up, in which the network has learnt nothing.
+        "exploration": {"decay_steps": _within(steps * 2 // 25, 10_000, 1_000_000)},
         "replay": {
             "capacity": _within(steps // 5, 100_000, most),
             "compress": config.replay.capacity > _MAX_UNCOMPRESSED_SCREENS,

@@ -94,6 +94,7 @@ def test_the_atari_recipe_grows_with_the_budget(preset, monkeypatch):
         config = resolve(read_sources(preset, ["env=ALE/Qbert-v5", f"steps={steps}"]))
         return [value_of(config, key) for key in keys]
 
+    assert recipe(30_000) == [24_000, 10_000, 100_000, False, 100_000]
     assert recipe(500_000) == [400_000, 40_000, 100_000, False, 100_000]
     assert recipe(2_000_000) == [1_600_000, 160_000, 400_000, True, 200_000]
     assert recipe(50_000_000) == [40_000_000, 1_000_000, 500_000, True, 5_000_000]

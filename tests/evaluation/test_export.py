@@ -31,7 +31,9 @@ def named(observation, name="observation"):
     ],
 )
 def test_the_model_gives_what_the_policy_gives_on_real_observations(dqn, kwargs, env, network):
-    settings = (f"env={{id: Spaces-v0, kwargs: {{{kwargs}}}, {env}}}", f"network={{{network}}}", "eval.every=0")
+    # Its mask fits only its plain actions, so a row asks for it.
+    spaces = f"env={{id: Spaces-v0, kwargs: {{{kwargs}}}, action_mask: false}}"
+    settings = (spaces, f"env={{{env}}}", f"network={{{network}}}", "eval.every=0")
     dqn("train", "--steps", 64, "--run-dir", "run", *sets(*QUICK, *settings))
     assert "Wrote new/a.onnx" in dqn("export", "--checkpoint", "run", "--onnx", "new/a.onnx").out
     assert b"dqn_cli/" not in Path("new/a.onnx").read_bytes()
