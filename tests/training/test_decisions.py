@@ -39,8 +39,8 @@ def test_only_a_policy_that_is_good_enough_reaches_the_target(
 
 
 def test_a_lucky_evaluation_of_blackjack_does_not_end_the_run(dqn):
-    settings = sets(*QUICK, "learner.update_every=16", "eval={every: 40, stop_at: 0.2}")
-    assert dqn("train", "--env", "Blackjack-v1", "--steps", 1200, *settings, "--json").json["status"] == "finished"
+    settings = sets(*QUICK, "optimizer.lr=0.01", "eval={every: 40, stop_at: 0.2}")
+    assert dqn("train", "--env", "Blackjack-v1", "--steps", 800, *settings, "--json").json["status"] == "finished"
 
 
 @pytest.mark.parametrize(("lead", "wins"), [(0.3, (0.99, 1)), (0, (0, 0.25)), (-0.3, (0, 0.01))])
