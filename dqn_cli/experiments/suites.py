@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import reduce
 from importlib.util import find_spec
 from typing import Any
 
+from dqn_cli.config.budget import value_of
 from dqn_cli.config.loading import stack
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.schema import Config
@@ -72,7 +72,7 @@ class Suite:
         for config in configs:
             env = config.env
             for key, standard in self._settings(env.id).items():
-                keys += [key] * (reduce(getattr, key.split("."), config) != standard)
+                keys += [key] * (value_of(config, key) != standard)
             keys += ["time"] * bool(config.time and "steps" in self._settings(env.id))
             # Atari's arguments are all at their defaults when they are 0 or false.
             changes_game = any if "env.sticky_actions" in self.protocol else len

@@ -1,10 +1,9 @@
 """`dqn sweep`: every combination of a grid, with any ablations, on several seeds."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
 from pathlib import Path
 
-from dqn_cli.config.budget import BUDGET_KEYS
+from dqn_cli.config.budget import BUDGET_KEYS, value_of
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import read_stored
@@ -97,9 +96,9 @@ def _off(config: Config, name: str) -> Iterator[tuple[str, object]]:
     """The settings that take this part or plug-in out of the config."""
     keys = dict.fromkeys(key for key, plugin in config.plugins() if plugin.name == name)
     for key in keys:
-        if isinstance(plugins := reduce(getattr, key.split("."), config), tuple):
+        if isinstance(plugins := value_of(config, key), tuple):
             yield key, [plugin.model_dump() for plugin in plugins if plugin.name != name]
         else:
             yield key, "scalar" if key == "network.head" else None
-    if not keys and name in ABLATIONS and reduce(getattr, ABLATIONS[name][0].split("."), config) != ABLATIONS[name][1]:
+    if not keys and name in ABLATIONS and value_of(config, ABLATIONS[name][0]) != ABLATIONS[name][1]:
         yield ABLATIONS[name]
