@@ -1,13 +1,13 @@
 import json
-import re
+import os
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 import pytest
 import toy_envs  # noqa: F401 (registers them)
 from helpers import QUICK
 from hypothesis import settings
-from systems import fails_to_import_without_posix, posix_feature_in
 
 import dqn_cli
 from dqn_cli.cli.app import main
@@ -20,24 +20,14 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 # Tests run side by side, and torch's threads spin while they wait for a core.
 hardware.physical_cores = lambda: 1
-
-
-@pytest.hookimpl(wrapper=True)
-def pytest_make_collect_report(collector):
-    report = yield
-    if sys.platform == "win32" and report.failed and (found := fails_to_import_without_posix(report.longreprtext)):
-        report.outcome, report.longrepr = "skipped", (str(collector.path), 0, f"needs POSIX: {found[0]}")
-    return report
+# Whether this system has what each mark asks for.
+AVAILABLE = {"posix": os.name == "posix", "linux": sys.platform == "linux", "box2d": find_spec("Box2D") is not None}
 
 
 def pytest_runtest_setup(item):
-    # Box2D has no wheel for ARM Linux or Python 3.14. These presets, agents and suites need it.
-    if re.search(r"\[(zoo:)?(lunarlander|carracing|control])", item.name):
-        pytest.importorskip("Box2D")
-    if sys.platform == "win32" and (feature := posix_feature_in(item.function)):
-        pytest.skip(f"needs POSIX: {feature}")
-    if sys.platform != "linux" and item.originalname.startswith("test_with_no_display"):
-        pytest.skip("only Linux can be without a display")
+    for mark in item.iter_markers():
+        if not AVAILABLE.get(mark.name, True):
+            pytest.skip(f"needs {mark.name}")
 
 
 @dataclass

@@ -56,6 +56,10 @@ QUICK = (
 )
 
 
+def marks_for(preset):
+    return pytest.mark.box2d if preset in ("carracing", "lunarlander", "lunarlander-continuous") else ()
+
+
 def config_of(*overrides):
     """With the schema's defaults: the environment is not made."""
     return resolve(read_sources(None, ["env=Counter-v0", *overrides]))

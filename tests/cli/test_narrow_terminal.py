@@ -13,7 +13,7 @@ from dqn_cli.core.messages import say, table
 from dqn_cli.training.progress import Progress
 
 WIDTH = 80
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs a pseudo-terminal")
+pytestmark = pytest.mark.posix
 
 
 @pytest.fixture

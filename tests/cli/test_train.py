@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, read_csv, sets, spawn
+from helpers import QUICK, marks_for, read_csv, sets, spawn
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dqn_cli import load_config
@@ -75,7 +75,7 @@ def test_pong_too_gives_the_same_weights_with_evaluation_on_or_off(dqn, pong_run
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", preset_files())
+@pytest.mark.parametrize("name", [pytest.param(name, marks=marks_for(name)) for name in preset_files()])
 def test_every_preset_takes_updates(dqn, name):
     short = sets("env.num_envs=1", "learner={learning_starts: 0, batch_size: 4}", "replay.capacity=100", "eval.every=0")
     short += sets("backend=auto")
@@ -147,8 +147,10 @@ def test_it_opens_with_the_plan_logs_plain_lines_and_ends_with_commands_that_wor
     assert Path(board[-1]).is_dir()
 
 
+@pytest.mark.posix
 def test_a_terminal_gets_a_bar():
-    termios = pytest.importorskip("termios")
+    import termios
+
     screen, terminal = os.openpty()
     termios.tcsetwinsize(terminal, (24, 100))
     process = spawn(*CARTPOLE, stderr=terminal)

@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import sets
+from helpers import marks_for, sets
 
 from dqn_cli import load_config
 from dqn_cli.config.budget import file_values, value_of
@@ -28,7 +28,12 @@ NO_PRESET = (
 
 
 @pytest.mark.parametrize(
-    ("preset", "settings"), [*((name, []) for name in preset_files()), *((None, each) for each in NO_PRESET)], ids=str
+    ("preset", "settings"),
+    [
+        *(pytest.param(name, [], marks=marks_for(name)) for name in preset_files()),
+        *((None, each) for each in NO_PRESET),
+    ],
+    ids=str,
 )
 def test_restating_any_value_changes_nothing(preset, settings):
     sources = read_sources(preset, settings)

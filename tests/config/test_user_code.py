@@ -103,6 +103,7 @@ def test_a_fault_in_a_worker_is_shown_and_leaves_no_child_process(dqn, fault, me
     assert workers_of(psutil.Process()) == []
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 def test_a_signal_to_the_whole_group_saves_and_the_workers_resume_exactly(dqn):
     process = spawn(

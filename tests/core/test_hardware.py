@@ -73,6 +73,7 @@ def test_convolutions_use_bfloat16_only_where_it_is_native(monkeypatch, native):
     assert choose_compute(config_of("env=ALE/Pong-v5", "network.torso=impala", "device=cpu"), PIXELS).bfloat16 == native
 
 
+@pytest.mark.linux
 @pytest.mark.skipif(not shutil.which("taskset"), reason="needs taskset")
 @pytest.mark.parametrize("threads", ["auto", "8"])
 def test_a_process_held_to_one_core_uses_one_thread(threads):

@@ -2,7 +2,6 @@ import errno
 import os
 import shutil
 import signal
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,6 @@ from dqn_cli.core.signals import Stopped
 TABLE = Kind("a table", rb"\Aname,score")
 LOG = Kind("a log", None, (".npz",))
 DATASET = Kind("a dataset", None, is_folder=True)
-needs_posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX")
 
 
 def files():
@@ -50,7 +48,7 @@ def test_an_output_replaces_an_earlier_one_or_an_empty_file(before):
     assert files() == {"a.csv": b"name,score\n"}
 
 
-@needs_posix
+@pytest.mark.posix
 @pytest.mark.parametrize(
     "name", ["run/evaluations.csv", "run/checkpoints/step-1/a", "linked/episodes.csv", "soft", "hard", "pipe", "run"]
 )
@@ -100,7 +98,7 @@ def test_a_stop_signal_leaves_nothing():
     assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
 
 
-@needs_posix
+@pytest.mark.posix
 @pytest.mark.parametrize("command", [("report", "--out", "a.html"), ("play", "--video", "a.gif")])
 def test_a_command_with_no_room_says_so_and_leaves_nothing(dqn, cartpole_run, command):
     import resource

@@ -154,8 +154,8 @@ for out in ("log.npz", "log"):
 """
 
 
+@pytest.mark.posix
 def test_a_full_disk_gives_one_message_and_leaves_nothing():
-    pytest.importorskip("resource")
     ended = subprocess.run([sys.executable, "-B", "-c", FULL_DISK], capture_output=True, text=True, check=True)
     assert (ended.stdout.count(os.strerror(errno.EFBIG)), "Traceback" in ended.stderr) == (2, False)
     assert not list(Path().iterdir())

@@ -1,7 +1,6 @@
 """Data-parallel training on gloo. The ranks get what torchrun gives them, but a store that listens on loopback only."""
 
 import json
-import os
 import signal
 import socket
 from pathlib import Path
@@ -71,7 +70,7 @@ def learners(run):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.name != "posix", reason="sends signals to another process")
+@pytest.mark.posix
 def test_two_ranks_learn_hold_the_same_weights_and_resume_exactly_after_a_signal_to_one(dqn, monkeypatch):
     # Torch would ask a name server what the loopback address is called.
     monkeypatch.setenv("RES_OPTIONS", "attempts:0")
@@ -110,7 +109,7 @@ def test_two_ranks_learn_hold_the_same_weights_and_resume_exactly_after_a_signal
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.name != "posix", reason="needs gloo on the loopback interface")
+@pytest.mark.posix
 def test_two_ranks_keep_the_weights_of_plug_ins_equal(monkeypatch):
     monkeypatch.setenv("RES_OPTIONS", "attempts:0")
     ranks = TwoRanks(*TRAIN, "run", "--steps", 400, *sets(*ALL_EXAMPLES, "replay.prioritized=false"))

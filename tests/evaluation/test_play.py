@@ -42,6 +42,7 @@ def test_play_shows_the_episodes_that_eval_scores(dqn, cartpole_run):
     assert (facts["fps"], len(frames)) == (10, sum(lengths) + 2)
 
 
+@pytest.mark.linux
 @pytest.mark.parametrize("environment", [{}, {"DISPLAY": "not-a-display"}], ids=["unset", "dead"])
 def test_with_no_display_it_suggests_a_video(cartpole_run, environment):
     process = spawn("play", "--checkpoint", cartpole_run, "--render", env=environment)

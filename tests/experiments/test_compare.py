@@ -98,6 +98,7 @@ def test_runs_are_grouped_by_what_differs_and_judged_by_their_closing_evaluation
     assert dqn("compare", "a", "b").out.splitlines()[2].split()[:3] == ["learner.n_step=1", "5", "5.0"]
 
 
+@pytest.mark.posix
 def test_runs_on_several_ranks_are_a_group_of_their_own(dqn):
     write_runs("a", [1])
     write_runs("b", [1], ranks=4)

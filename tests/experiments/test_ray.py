@@ -19,6 +19,7 @@ def listening_addresses(process):
     return {each.laddr.ip.removeprefix("::ffff:") for each in sockets if each.status == psutil.CONN_LISTEN}
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 def test_a_sweep_survives_the_death_of_a_node_with_the_weights_of_a_local_one(dqn, monkeypatch):
     # The runs wait at step 240 until the gate opens, so the node dies in mid-run on any machine.
@@ -43,6 +44,7 @@ def test_a_sweep_survives_the_death_of_a_node_with_the_weights_of_a_local_one(dq
         np.testing.assert_equal(outcome_of(f"ray/base/seed-{seed}"), outcome_of(f"local/base/seed-{seed}"))
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 def test_a_local_ray_runs_plug_ins_listens_on_loopback_has_no_api_server_and_saves_on_a_signal():
     settings = sets(*QUICK, *ALL_EXAMPLES, "env=CartPole-v1", "device=cpu", "steps=1e6", "eval.episodes=1")

@@ -50,7 +50,11 @@ def test_the_protocol_goes_over_the_config_and_set_goes_over_the_protocol():
 
 @pytest.mark.parametrize(
     "name",
-    ["atari5", "control", pytest.param("minatar", marks=pytest.mark.skipif(not find_spec("minatar"), reason="absent"))],
+    [
+        "atari5",
+        pytest.param("control", marks=pytest.mark.box2d),
+        pytest.param("minatar", marks=pytest.mark.skipif(not find_spec("minatar"), reason="absent")),
+    ],
 )
 def test_a_sweep_plans_every_variant_in_every_environment(dqn, monkeypatch, name):
     planned = []

@@ -85,6 +85,7 @@ def test_it_prunes_writes_the_best_config_and_confirms_it_on_fresh_seeds(dqn):
     assert (len(fresh), fresh & {config.seed for config in trials.values()}) == (3, set())
 
 
+@pytest.mark.posix
 def test_a_stopped_search_resumes_its_trial_and_does_not_repeat_itself(dqn, monkeypatch):
     start = InThreads.start
 

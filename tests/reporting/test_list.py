@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.runs.tables import last_row
@@ -51,6 +53,7 @@ def test_a_run_is_running_only_while_its_process_holds_the_lock(dqn, cartpole_ru
     assert dqn("list", "--json").json["runs"][0]["status"] == "killed"
 
 
+@pytest.mark.posix
 def test_a_damaged_run_costs_only_itself_and_a_circle_of_links_ends(dqn, cartpole_run):
     copy(cartpole_run, "runs/good")
     copy(cartpole_run, "runs/newer", format_version=99)

@@ -22,7 +22,6 @@ SETTINGS = (
     "checkpoint.every=200",
 )
 RESUME = ("train", "--resume", "run", "--steps", 600)
-needs_links = pytest.mark.skipif(os.name == "nt", reason="making a link takes a privilege")
 
 
 def train(folder, steps, *callbacks):
@@ -71,7 +70,7 @@ def replace_by(path, content):
     Path("editor.tmp").replace(path)
 
 
-@needs_links
+@pytest.mark.posix
 @pytest.mark.parametrize(
     "name",
     ["episodes.csv", "evaluations.csv", "tensorboard", "checkpoints", "checkpoints/step-200", "run.json", ".lock"],
@@ -89,7 +88,7 @@ def test_what_was_moved_away_and_linked_back_resumes_and_is_left_as_it_is(dqn, r
     assert dqn("train", "--resume", "run", "--steps", 604).status == 0
 
 
-@pytest.mark.parametrize("link", [os.link, pytest.param(os.symlink, marks=needs_links)])
+@pytest.mark.parametrize("link", [os.link, pytest.param(os.symlink, marks=pytest.mark.posix)])
 def test_resuming_a_copy_made_of_links_leaves_the_original_alone(dqn, run, unbroken, link):
     original = run.rename("original").absolute()
     shutil.copytree(original, "run", copy_function=link)

@@ -19,7 +19,13 @@ def test_the_list_has_every_policy_and_they_are_small(dqn):
     assert sum(file.stat().st_size for file in FOLDER.iterdir()) < 5_000_000
 
 
-@pytest.mark.parametrize("agent", shipped_agents(), ids=lambda agent: agent.path)
+@pytest.mark.parametrize(
+    "agent",
+    [
+        pytest.param(agent, id=agent.path, marks=pytest.mark.box2d if agent.path == "zoo:lunarlander" else ())
+        for agent in shipped_agents()
+    ],
+)
 def test_each_acts_and_is_what_its_command_would_train_today(agent):
     policy = dqn_cli.load_policy(agent.path)
     env = policy.make_env()

@@ -13,7 +13,6 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
-from systems import posix_feature_in
 
 ROOT = Path(__file__).parents[2]
 PYPROJECT = (ROOT / "pyproject.toml").read_text(encoding="utf-8")
@@ -93,7 +92,7 @@ def pretending(version, venv):
     return python
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="the stand-in for Python is a shell script")
+@pytest.mark.posix
 def test_a_python_that_is_too_new_is_passed_over_and_so_is_the_venv_that_it_left(clone):
     # A real pip takes seconds to put into the new venv.
     Path("sitecustomize.py").write_text("import venv; venv.EnvBuilder._setup_pip = lambda *_: None")
@@ -197,16 +196,3 @@ def test_every_dependency_has_a_lower_bound_that_its_pins_meet(script):
 @pytest.mark.parametrize(("name", "version"), [("opencv-python-headless", "4.10.0.82"), ("onnxscript", "0.5.0")])
 def test_releases_that_are_known_to_crash_are_not_admitted(script, name, version):
     assert Version(script("check_lower_bounds").lower_bounds(PYPROJECT)[name]) > Version(version)
-
-
-def stops_by_signal(process):
-    process.send_signal(15)
-
-
-def stops_by_pipe(process):
-    # It needs no SIGHUP.
-    process.stdin.close()
-
-
-def test_what_windows_skips_is_found_from_a_tests_code():
-    assert [posix_feature_in(each) for each in (stops_by_signal, stops_by_pipe)] == ["send_signal", None]

@@ -13,7 +13,7 @@ from pathlib import Path
 import pip
 import pytest
 
-pytestmark = [pytest.mark.skipif(sys.platform != "linux", reason="only Linux has two builds"), pytest.mark.slow]
+pytestmark = [pytest.mark.linux, pytest.mark.slow]
 PYPROJECT = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]'
 BACKEND = """
 import shutil

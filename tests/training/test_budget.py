@@ -1,6 +1,5 @@
 """Runs that cannot fit are refused before anything is allocated."""
 
-import sys
 from pathlib import Path
 
 import psutil
@@ -33,7 +32,7 @@ def test_a_network_that_cannot_fit_is_refused(dqn, setting, key):
     assert not Path("runs").exists()
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="only Linux holds a process to this limit")
+@pytest.mark.linux
 def test_a_replay_past_the_limit_on_address_space_is_refused(dqn):
     process = psutil.Process()
     before = process.rlimit(psutil.RLIMIT_AS)

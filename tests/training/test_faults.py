@@ -162,9 +162,11 @@ def test_too_little_disk_is_refused_before_training(dqn, monkeypatch):
     assert not Path("runs").exists()
 
 
+@pytest.mark.posix
 @pytest.mark.slow
 def test_a_write_that_fails_stops_the_run_and_it_goes_on_from_the_last_checkpoint(dqn, unbroken):
-    resource = pytest.importorskip("resource")
+    import resource
+
     dqn(*TRAIN, "run", "--steps", 1000)
     # A limit on file size fails writes as a full disk does, and needs no privileges.
     limit = Path("unbroken/checkpoints/step-2000/arrays.lz4blocks").stat().st_size - 100
@@ -177,6 +179,7 @@ def test_a_write_that_fails_stops_the_run_and_it_goes_on_from_the_last_checkpoin
     np.testing.assert_equal(outcome_of("run"), unbroken)
 
 
+@pytest.mark.linux
 @pytest.mark.slow
 def test_a_disk_that_fills_up_in_mid_run_loses_nothing(dqn, unbroken):
     Path("disk").mkdir()
@@ -199,8 +202,9 @@ def test_a_disk_that_fills_up_in_mid_run_loses_nothing(dqn, unbroken):
     np.testing.assert_equal(outcome_of("run"), unbroken)
 
 
+@pytest.mark.posix
 def test_a_terminal_that_hangs_up_leaves_a_saved_run_and_the_right_status():
-    screen, terminal = pytest.importorskip("pty").openpty()
+    screen, terminal = os.openpty()
     process = spawn(*TRAIN, "run", *UNSAVED, stdout=terminal, stderr=terminal)
     os.close(terminal)
     wait_until(lambda: has_logged_past("run", 100), process)

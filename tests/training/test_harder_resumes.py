@@ -1,7 +1,5 @@
 """Memory, many action entries and vector environments, each killed in the middle of a run."""
 
-import os
-
 import numpy as np
 import pytest
 from helpers import EXAMPLES, QUICK, has_logged_past, outcome_of, sets, spawn, wait_until
@@ -10,7 +8,7 @@ from dqn_cli.runs.directory import RunDirectory
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.name != "posix", reason="sends signals to another process")
+@pytest.mark.posix
 @pytest.mark.parametrize(
     "settings",
     [

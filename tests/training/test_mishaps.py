@@ -1,7 +1,6 @@
 """Environments that fail, end the process or hang, and stops that come as several signals."""
 
 import json
-import os
 import shutil
 import signal
 import threading
@@ -21,7 +20,6 @@ from dqn_cli.training.loop import Loop
 ENV = f"{Path(__file__).with_name('mishap_envs.py')}:Mishap"
 SETTINGS = (*QUICK, "device=cpu", "steps=400", "eval={every: 1000, episodes: 2}")
 TRAIN = ("train", "--env", ENV, *sets(*SETTINGS), "--run-dir")
-posix_only = pytest.mark.skipif(os.name != "posix", reason="sends signals to another process")
 
 
 @pytest.fixture(autouse=True)
@@ -111,7 +109,7 @@ def test_a_simulator_that_has_gone_is_not_taken_for_a_closed_terminal(dqn, misha
 
 
 @pytest.mark.slow
-@posix_only
+@pytest.mark.posix
 @pytest.mark.parametrize(
     ("settings", "saved"),
     [(in_training("hang"), 300), (in_training("native_hang"), None), (in_evaluation("hang"), 400)],

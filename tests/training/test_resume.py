@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import os
 import re
 import shutil
 import signal
@@ -69,7 +68,7 @@ def test_two_halves_make_the_same_run_as_one_whole(dqn, settings):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(os.name != "posix", reason="sends signals to another process")
+@pytest.mark.posix
 @pytest.mark.parametrize(
     ("env", "name"),
     [
