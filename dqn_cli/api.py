@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dqn_cli.config.budget import from_budget
-from dqn_cli.config.code import env_code, require_trust
-from dqn_cli.config.from_python import layer_of
 from dqn_cli.config.loading import Sources, read_overrides, read_sources, resolve, stack
 from dqn_cli.config.schema import Config, EnvConfig
-from dqn_cli.config.stored import not_named_in
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.signals import stop_signals
 from dqn_cli.training.callbacks import Callback
+from dqn_cli.user_code import env_code, layer_of, not_named_in, require_trust
 
 if TYPE_CHECKING:
     from dqn_cli.evaluation.policy import Policy

@@ -9,7 +9,7 @@ from helpers import outcome_of
 from toy_envs import Chain, Spaces
 
 import dqn_cli
-from dqn_cli.core import held_code
+from dqn_cli.user_code import in_memory
 
 SMALL = {
     "steps": 100,
@@ -56,7 +56,7 @@ def test_a_notebooks_environment_trains_is_scored_and_resumes_once_it_is_passed_
 
     dqn_cli.train(settings(104), "halves")
     assert dqn_cli.evaluate("halves", 2).env == "<python>:Local"
-    held_code.objects.clear()
+    in_memory.objects.clear()
     assert "Define it again" in dqn("train", "--resume", "halves", "--steps", 200).refusal
     assert dqn_cli.load_policy("halves").act([0.0]) in (0, 1)
     assert len(dqn_cli.evaluate("halves", 2, env=defined_in_a_cell()).returns) == 2

@@ -6,12 +6,12 @@ from importlib.util import find_spec
 
 from dqn_cli.cli.shared import program, quoted
 from dqn_cli.cli.streams import results_only
-from dqn_cli.config.code import all_code, playing_code
 from dqn_cli.diagnosis.findings import Finding
 from dqn_cli.diagnosis.history import History
 from dqn_cli.diagnosis.verdict import describe_levels, describe_score
 from dqn_cli.evaluation.watchable import may_have_display, require_pictures
 from dqn_cli.training.job import Job, TrainResult
+from dqn_cli.user_code import all_code, playing_code
 
 
 def closing_words(job: Job, result: TrainResult, ranks: int) -> str:

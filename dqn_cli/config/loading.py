@@ -9,11 +9,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from dqn_cli.config.budget import BUDGET_KEYS, for_budget, noting_defaults, take_from_budget
-from dqn_cli.config.code import PLUGIN_PATHS, anchor_files, is_by_position
 from dqn_cli.config.defaults import default_layers, fitted, for_own_env, overriding_layers
 from dqn_cli.config.fields import id_shorthand, listed
 from dqn_cli.config.messages import did_you_mean, explain, locate, origin_of
 from dqn_cli.config.presets import preset_files
+from dqn_cli.config.references import PLUGIN_PATHS, anchor_files, is_by_position
 from dqn_cli.config.resolving import Conflicts, conflicts, env_conflicts, fill_in, space_conflicts
 from dqn_cli.config.schema import NO_ENV, SECTIONS, Config, EnvConfig, declared_keys
 from dqn_cli.config.yaml_io import MAX_DEPTH, KeyPath, Layer, read_assignment, read_file, single_setting

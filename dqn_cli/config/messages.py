@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic_core import ErrorDetails
 
-from dqn_cli.config.code import PLUGIN_PATHS
 from dqn_cli.config.fields import TORSOS
 from dqn_cli.config.other_tools import OTHER_NAMES
+from dqn_cli.config.references import PLUGIN_PATHS
 from dqn_cli.config.schema import SECTIONS, declared_keys
 from dqn_cli.config.yaml_io import KeyPath, Layer
 

@@ -7,15 +7,14 @@ from typing import Any
 
 from dqn_cli.config.atari import atari_defaults, is_atari
 from dqn_cli.config.budget import from_budget, noting_defaults, take_from_budget, unpinned, with_from_budget
-from dqn_cli.config.code import rewrite_references
 from dqn_cli.config.loading import Sources, stack, validate
 from dqn_cli.config.messages import locate
+from dqn_cli.config.references import file_of, rewrite_references
 from dqn_cli.config.resolving import HORIZONS
 from dqn_cli.config.schema import Config, declared_keys
 from dqn_cli.config.yaml_io import RESOLVED_LIMITS, Layer, read_file, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import could_be, hide_credentials, hide_secrets
-from dqn_cli.core.user_code import file_of, source_of
 
 # Keys and sections that a run can change without becoming another run.
 CHANGEABLE = (
@@ -100,18 +99,6 @@ def comparable(config: Config) -> dict[str, Any]:
     values: dict[str, Any] = json.loads(json.dumps(config.model_dump(mode="json")), parse_constant=str)
     rewrite_references(values, _placeless)
     return values
-
-
-def not_named_in(written: Layer, code: list[str]) -> list[str]:
-    """The references whose file or package the user has not written themselves, and so has not yet trusted."""
-    named: set[str] = set()
-
-    def note(reference: str) -> str:
-        named.add(source_of(reference) or reference)
-        return reference
-
-    rewrite_references(written.values, note)
-    return [reference for reference in code if (source_of(reference) or reference) not in named]
 
 
 def _placeless(reference: str) -> str:

@@ -14,7 +14,7 @@ from dqn_cli.envs.atari import AtariEnvs
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration, is_vector
-from dqn_cli.envs.making import make_copies, make_env, see_edits
+from dqn_cli.envs.making import make_copies, make_env, reload_if_changed
 from dqn_cli.envs.masks import offers_mask
 from dqn_cli.envs.spaces import spec_of
 from dqn_cli.envs.vector import VectorEnvs
@@ -60,7 +60,7 @@ def probe_spec(config: EnvConfig) -> EnvSpec:
         raise InputError(
             "This run has only a log, and no environment to be scored or played in. Name one with --set env.id=ID."
         )
-    see_edits(config)
+    reload_if_changed(config)
     if is_native_atari(config):
         with closing(make_envs(config, 1)) as envs:
             return envs.spec

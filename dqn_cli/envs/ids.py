@@ -12,9 +12,9 @@ import ale_py
 import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 
+from dqn_cli import user_code
 from dqn_cli.config.atari import is_atari
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.core import user_code
 from dqn_cli.core.errors import InputError
 
 gymnasium.register_envs(ale_py)

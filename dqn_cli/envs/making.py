@@ -10,11 +10,11 @@ import gymnasium
 from gymnasium.envs.registration import EnvSpec as Registration
 from gymnasium.vector import VectorEnv
 
+from dqn_cli import user_code
 from dqn_cli.config.atari import is_atari
 from dqn_cli.config.fields import with_tuples
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.schema import EnvConfig, Wrapper
-from dqn_cli.core import kept_code, user_code
 from dqn_cli.core.errors import InputError, RunError, missing_extra
 from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.envs.atari import make_single_game
@@ -34,12 +34,12 @@ _FOR_SINGLE_ENVS = (
 )
 
 
-def see_edits(config: EnvConfig) -> None:
+def reload_if_changed(config: EnvConfig) -> None:
     """From here on, environments are made from the user's files as they are now."""
-    user_code.see_edits([config.id, *(wrapper.id for wrapper in config.wrappers)])
+    user_code.reload_if_changed([config.id, *(wrapper.id for wrapper in config.wrappers)])
 
 
-@kept_code.in_force()
+@user_code.using_snapshot()
 def make_env(config: EnvConfig, render: bool = False, registration: Registration | None = None) -> Env:
     """It gives single frames. A worker is handed the `registration`, as it has not run the code that made it."""
     is_game = is_atari(config.id)
@@ -79,7 +79,7 @@ def make_copies(config: EnvConfig, count: int, seed: int, registration: Registra
     return envs
 
 
-@kept_code.in_force()
+@user_code.using_snapshot()
 def make_vector(config: EnvConfig, count: int) -> VectorEnv[Any, Any, Any]:
     for key in _FOR_SINGLE_ENVS:
         if getattr(config, key) and (key, getattr(config, key)) != ("frame_skip", 1):

@@ -4,7 +4,6 @@ import atexit
 import copy
 import multiprocessing
 import os
-import pickle
 import signal
 import traceback
 from collections.abc import Iterator, Sequence
@@ -12,20 +11,17 @@ from contextlib import closing, contextmanager, suppress
 from dataclasses import fields
 from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 from numpy.typing import NDArray
 
+from dqn_cli import user_code
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.core import held_code, kept_code
 from dqn_cli.core.errors import DqnError, RunError
 from dqn_cli.core.experience import Array, State, Step
 from dqn_cli.core.signals import STOP_SIGNALS
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.core.user_code import source_of
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration
 from dqn_cli.envs.making import make_copies
@@ -45,9 +41,8 @@ class WorkerEnvs:
         self._pipes: list[Connection] = []
         self._processes: list[multiprocessing.process.BaseProcess] = []
         # A plain id may have been registered by the caller's own script or notebook.
-        registration = None if source_of(config.id) else find_registration(config.id)
-        held = held_code.among([config.id, *(wrapper.id for wrapper in config.wrappers)])
-        from_caller = cloudpickle.dumps((registration, held))
+        registration = None if user_code.source_of(config.id) else find_registration(config.id)
+        code = user_code.pack([config.id, *(wrapper.id for wrapper in config.wrappers)], registration)
         # Never forked: that is unsafe once torch has threads or a GPU.
         context = multiprocessing.get_context("spawn")
         atexit.register(self.close)
@@ -55,7 +50,7 @@ class WorkerEnvs:
             with _stop_signals_held():
                 for share in shares:
                     ours, theirs = context.Pipe()
-                    arguments = (theirs, config, len(share), seed + int(share[0]), from_caller, kept_code.sources)
+                    arguments = (theirs, config, len(share), seed + int(share[0]), code)
                     process = context.Process(target=_serve, args=arguments)
                     self._pipes.append(ours)
                     with theirs:
@@ -144,20 +139,15 @@ def _stop_signals_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-@kept_code.in_force()
-def _serve(
-    pipe: Connection, config: EnvConfig, count: int, seed: int, from_caller: bytes, sources: dict[Path, bytes]
-) -> None:
-    kept_code.sources.update(sources)
+@user_code.using_snapshot()
+def _serve(pipe: Connection, config: EnvConfig, count: int, seed: int, code: user_code.PackedCode) -> None:
     # Ctrl-C and schedulers signal the whole group, and the trainer needs its workers in order to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     if os.name == "posix":
         signal.pthread_sigmask(signal.SIG_UNBLOCK, STOP_SIGNALS)
     try:
-        # It comes from the trainer's memory, never from a file.
-        registration, held = pickle.loads(from_caller)
-        held_code.objects.update(held)
+        registration = code.unpack()
         with closing(GymEnvs(make_copies(config, count, seed, registration), config)) as envs:
             reply: Any = envs.spec
             while (request := _exchange(pipe, reply)) is not None:

@@ -6,17 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
+from dqn_cli import user_code
 from dqn_cli.backends.compute import choose_device
 from dqn_cli.config.atari import is_atari
-from dqn_cli.config.code import changed_files, network_code, playing_code, require_trust
 from dqn_cli.config.loading import stack
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import comparable, for_evaluation, not_named_in
+from dqn_cli.config.stored import comparable, for_evaluation
 from dqn_cli.config.yaml_io import Layer
-from dqn_cli.core import held_code, user_code
 from dqn_cli.core.actions import ContinuousActions, DiscreteActions
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.messages import say
 from dqn_cli.core.redaction import could_be, redact
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.factory import probe_spec
@@ -26,6 +24,7 @@ from dqn_cli.runs import zoo
 from dqn_cli.runs.directory import find_policy
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy
 from dqn_cli.runs.private_settings import require_private
+from dqn_cli.user_code import network_code, not_named_in, playing_code, require_trust
 
 
 @dataclass(frozen=True)
@@ -63,8 +62,8 @@ def open_policy(
     code = playing_code(config) if with_env else network_code(config)
     require_trust(not_named_in(stack(changes), code), path, trust_code)
     require_private(config.model_dump(mode="json", include={"env", "network"} if with_env else {"network"}), path)
-    user_code.see_edits(code)
-    warn_of_changes(stored, code)
+    user_code.reload_if_changed(code)
+    user_code.warn_of_changes(stored.code_hashes, code)
     if with_env:
         spec = _with_logged_bounds(probe_spec(config.env), stored)
         if spec.is_masked and not stored.spec.is_masked:
@@ -81,13 +80,6 @@ def open_policy(
     network = build_network(config.network, stored.spec, np.random.default_rng(0), first_device)
     network.load_weights(stored.weights)
     return OpenPolicy(path, stored.step, config, network)
-
-
-def warn_of_changes(stored: StoredPolicy, code: list[str]) -> None:
-    hashes = {name: held_code.source_hash(name) for name in held_code.among(code)}
-    redefined = [name for name, digest in hashes.items() if digest and stored.code_hashes.get(name, digest) != digest]
-    for file in (*changed_files(stored.code_hashes, code), *redefined):
-        say(f"Warning: {file} is not the code that this policy was trained with: its hash differs.")
 
 
 def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -> None:

@@ -15,7 +15,7 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import Part
 from dqn_cli.envs.factory import for_scoring
-from dqn_cli.envs.making import make_env, see_edits
+from dqn_cli.envs.making import make_env, reload_if_changed
 from dqn_cli.envs.masks import KEY as MASK_KEY
 from dqn_cli.envs.masks import mask_in
 from dqn_cli.envs.preprocessing import StackFrames, StepResult, Wrapper
@@ -108,7 +108,7 @@ class Policy:
         """The environment that `dqn eval` would use, with the preprocessing that the policy was trained on."""
         self._check_env_code()
         require_private(self._config.model_dump(mode="json", include={"env"}), self._path)
-        see_edits(self._config.env)
+        reload_if_changed(self._config.env)
         config = for_scoring(self._config.env)
         env = StackFrames(make_env(config), config.frame_stack) if config.frame_stack > 1 else make_env(config)
         if self._spec.is_masked:

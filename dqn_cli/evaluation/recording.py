@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
+from dqn_cli import user_code
 from dqn_cli.agent.memory import Actor
-from dqn_cli.core import kept_code
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.logs import Trajectory
 from dqn_cli.core.outputs import Kind, Output
@@ -62,7 +62,7 @@ def record(player: Player, path: Path, count: int, seed: int) -> Recording:
     played = for_scoring(config)
     if is_vector(config):
         raise needs_single_env(config)
-    with kept_code.in_force(), closing(EvaluationProgress(config, count, "recording")) as progress:
+    with user_code.using_snapshot(), closing(EvaluationProgress(config, count, "recording")) as progress:
         metadata = None if path.suffix else minari_metadata(path, played)
         with closing(make_one(played)) as env, output.writing() as scratch:
             if metadata is None:

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from dqn_cli import user_code
 from dqn_cli.agent.exploration import EpsilonGreedy, Greedy
 from dqn_cli.agent.memory import ALL, Actor, Rows
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.core import kept_code
 from dqn_cli.core.experience import Array, Episode
 from dqn_cli.core.global_generators import GlobalStates, preserving_globals
 from dqn_cli.core.schedules import Linear
@@ -95,7 +95,7 @@ def play_episodes(
     count = min(len(numbers), config.num_envs)
     if not count:
         return
-    with kept_code.in_force(), ExitStack() as stack:
+    with user_code.using_snapshot(), ExitStack() as stack:
         progress = stack.enter_context(closing(EvaluationProgress(config, len(numbers)))) if greedy else None
         played = for_scoring(config)
         # Users' code, from constructors to policies, may draw from the global generators.

@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from dqn_cli.config.budget import BUDGET_KEYS, from_budget
-from dqn_cli.config.code import env_code
 from dqn_cli.core.redaction import redact
 from dqn_cli.experiments.stored_runs import StoredRun, by_game
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.user_code import env_code
 
 # These change neither what is learnt nor how it is scored.
 _INCIDENTAL = (

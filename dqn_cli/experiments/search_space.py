@@ -6,7 +6,7 @@ from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 
-from dqn_cli.config.code import anchor_files
+from dqn_cli.config.references import anchor_files
 from dqn_cli.config.schema import SECTIONS, declared_keys
 from dqn_cli.config.yaml_io import Layer, read_file, single_setting
 from dqn_cli.core.errors import InputError

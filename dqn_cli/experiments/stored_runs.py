@@ -7,17 +7,16 @@ from functools import cached_property
 from pathlib import Path
 
 from dqn_cli.config.atari import is_atari
-from dqn_cli.config.code import all_code
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import redact
-from dqn_cli.core.user_code import file_of
 from dqn_cli.envs.ids import rom_name
 from dqn_cli.experiments.folders import EARLIER_BUDGETS
 from dqn_cli.experiments.reading import DamagedLogError, closing_score
 from dqn_cli.runs.directory import Record, RunDirectory
 from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.user_code import all_code, file_of
 
 
 @dataclass(frozen=True)

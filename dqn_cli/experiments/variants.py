@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from dqn_cli.config.code import anchor_files
 from dqn_cli.config.loading import stack
+from dqn_cli.config.references import anchor_files
 from dqn_cli.config.yaml_io import Layer, read_assignment
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import hide_secrets

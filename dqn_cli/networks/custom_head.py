@@ -7,7 +7,6 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from dqn_cli.config.plugins import construct, require_signature
 from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.core.actions import Actions
 from dqn_cli.core.errors import InputError, RunError
@@ -15,6 +14,7 @@ from dqn_cli.networks.heads import Head
 from dqn_cli.networks.layers import Hidden
 from dqn_cli.networks.noise import Noise
 from dqn_cli.networks.values import DiscreteValues, Returns
+from dqn_cli.user_code import construct, require_signature
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.utils.parametrizations import spectral_norm
 
+from dqn_cli import user_code
 from dqn_cli.config.schema import NetworkConfig
-from dqn_cli.core import user_code
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec, Part
 from dqn_cli.networks.inputs import OneHot, Pixels, Vector

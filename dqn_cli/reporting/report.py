@@ -9,7 +9,6 @@ from pathlib import Path
 
 import jinja2
 
-from dqn_cli.config.code import env_code, require_trust
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import DqnError
@@ -29,6 +28,7 @@ from dqn_cli.reporting.recipe import differing_settings, redacted_settings
 from dqn_cli.runs.directory import Record, RunDirectory
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.runs.private_settings import require_private
+from dqn_cli.user_code import env_code, require_trust
 
 CLIP_FRAMES, CLIP_EPISODES = 300, 10
 

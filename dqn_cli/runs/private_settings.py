@@ -6,11 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dqn_cli.config.code import rewrite_references
 from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import could_be, redact, redacted_keys
-from dqn_cli.core.user_code import file_of
+from dqn_cli.user_code import file_of, references_in, rewrite_references
 
 CONFIG_FILE = "config.yaml"
 # These are restored whole or not at all, so that a stranger's policy cannot send our key to its own server.
@@ -19,7 +18,7 @@ _ARGUMENTS = ("kwargs", "eval_kwargs")
 
 def restore_private(policy: Path, values: dict[str, Any], code_hashes: dict[str, str]) -> dict[str, str]:
     """Completes `values` in place, as far as it can. Returns the hashes under the names that the code then has."""
-    if redacted_keys(values) or _bare_files(values):
+    if redacted_keys(values) or any(map(_is_bare_file, references_in(values))):
         values |= _completed(values, _settings_of_run(policy))
     references: list[str] = []
 
@@ -71,17 +70,6 @@ def _completed(public: Any, private: Any, key: str = "") -> Any:
 
 def _is_bare_file(reference: str) -> bool:
     return (path := file_of(reference)) is not None and len(path.parts) == 1
-
-
-def _bare_files(values: dict[str, Any]) -> list[str]:
-    references: list[str] = []
-
-    def note(reference: str) -> str:
-        references.append(reference)
-        return reference
-
-    rewrite_references(values, note)
-    return list(filter(_is_bare_file, references))
 
 
 def _find_file(name: str, beside: Path, digest: str | None) -> Path:

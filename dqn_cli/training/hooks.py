@@ -6,10 +6,9 @@ from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
 from typing import Any
 
+from dqn_cli import user_code
 from dqn_cli.config.messages import did_you_mean
-from dqn_cli.config.plugins import construct, load_plugin, require_signature
 from dqn_cli.config.schema import Config, Plugin
-from dqn_cli.core import user_code
 from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.experience import Batch, Episode, read_only
 from dqn_cli.core.messages import say
@@ -29,6 +28,7 @@ from dqn_cli.training.callbacks import (
     UpdateStart,
     View,
 )
+from dqn_cli.user_code import construct, load_plugin, require_signature
 
 HOOKS = tuple(name for name in vars(Callback) if name.startswith("on_"))
 

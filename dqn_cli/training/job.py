@@ -5,16 +5,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from dqn_cli.config.budget import rescheduled, with_values
-from dqn_cli.config.code import all_code, changed_files, require_trust
 from dqn_cli.config.fields import seconds_in
 from dqn_cli.config.loading import Probe, Sources
 from dqn_cli.config.resolving import cautions
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import for_continuing, not_named_in, read_stored, written_in
+from dqn_cli.config.stored import for_continuing, read_stored, written_in
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
-from dqn_cli.core.user_code import see_edits
 from dqn_cli.data.log import as_it_began, is_there, resolve_with_spaces
 from dqn_cli.diagnosis.findings import Finding, diagnose
 from dqn_cli.diagnosis.history import History
@@ -23,6 +21,7 @@ from dqn_cli.envs.vector import require_autoreset_mode
 from dqn_cli.runs.directory import ENDED, Record, RunDirectory, Status, find_policy, new_run_path
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.runs.private_settings import require_private
+from dqn_cli.user_code import all_code, changed_files, not_named_in, reload_if_changed, require_trust
 
 
 @dataclass(frozen=True)
@@ -82,7 +81,7 @@ class Job:
         code, directory = all_code(self.config), self.directory
         if not code or not directory.last_policy.exists():
             return []
-        see_edits(code)
+        reload_if_changed(code)
         return [
             f"Warning: {file} has changed since training. To try the new code, choose a new {directory.flag}."
             for file in changed_files(read_policy(directory.last_policy).code_hashes, code)

@@ -6,11 +6,10 @@ from pathlib import Path
 import torch
 
 from dqn_cli.agent.plugins.state import saved_states
-from dqn_cli.agent.plugins.trial import blaming, try_plugins
+from dqn_cli.agent.plugins.trial import try_plugins
 from dqn_cli.backends.choice import choose_compute, require_cuda_for_graphs
 from dqn_cli.backends.compute import Compute
 from dqn_cli.config.budget import moving_horizons
-from dqn_cli.config.code import all_code, code_hashes, with_earlier_code
 from dqn_cli.config.schema import Config
 from dqn_cli.config.stored import fixed_differences
 from dqn_cli.core.errors import InputError
@@ -21,7 +20,7 @@ from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.data.log import capacity_for, read_log, spec_of_run
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.evaluation.loading import check_fit, warn_of_changes
+from dqn_cli.evaluation.loading import check_fit
 from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.checkpoints import Checkpoint
 from dqn_cli.runs.directory import find_policy
@@ -30,6 +29,7 @@ from dqn_cli.training.first_weights import first_weights
 from dqn_cli.training.hooks import load_callback
 from dqn_cli.training.job import Job
 from dqn_cli.training.tracking import require_tracker
+from dqn_cli.user_code import all_code, as_input_error, code_hashes, warn_of_changes, with_earlier_code
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def _require_room(config: Config, log: Log) -> None:
 def check_plugins(config: Config, spec: EnvSpec) -> None:
     try_plugins(config, spec)
     for plugin in config.callbacks:
-        with blaming("callbacks", plugin):
+        with as_input_error("callbacks", plugin):
             saved_states({plugin.name: load_callback(plugin)})
     if config.tracking:
         require_tracker(config.tracking)
@@ -150,7 +150,7 @@ def _find_checkpoint(job: Job, spec: EnvSpec) -> tuple[Checkpoint | None, dict[C
         if listed := "; ".join(f"{key}: {text}" for key, text in differences.items() if key not in moved):
             raise InputError(f"{directory.config} does not match {checkpoint.path} ({listed}). Restore those settings.")
         check_fit(checkpoint.path, stored, job.config, spec)
-        warn_of_changes(stored, all_code(job.config))
+        warn_of_changes(stored.code_hashes, all_code(job.config))
     elif job.record and job.record.checkpoint_step is not None:
         # Starting again would wipe the logs and the policies.
         raise InputError(

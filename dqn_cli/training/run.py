@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import replace
 
-from dqn_cli.config.plugins import distinct_names
 from dqn_cli.config.schema import Config
 from dqn_cli.core.errors import LockedError, RunError
 from dqn_cli.core.exits import describe_exit
@@ -33,6 +32,7 @@ from dqn_cli.training.result import choose_result
 from dqn_cli.training.run_files import RunFiles
 from dqn_cli.training.timetable import Timetable
 from dqn_cli.training.tracking import Tracker
+from dqn_cli.user_code import distinct_names
 
 LOGGED_PER_RANK = ("loss", "q_mean", "lr")
 # What is left, after each step, of the longest that a step has taken.

@@ -12,7 +12,7 @@ import pytest
 from helpers import QUICK, config_of, has_logged_past, outcome_of, sets, spawn, wait_until
 
 import dqn_cli
-from dqn_cli.config.code import env_code
+from dqn_cli.user_code import env_code
 
 SOURCE = """
 import os

@@ -4,16 +4,16 @@ from pathlib import Path
 
 from helpers import config_of, untrained_policy
 
-from dqn_cli.config.code import all_code, code_hashes
-from dqn_cli.core import kept_code
+from dqn_cli import user_code
 from dqn_cli.envs.factory import protocol
 from dqn_cli.runs.directory import Record, RunDirectory
 from dqn_cli.runs.policy_file import write_policy
+from dqn_cli.user_code import all_code, code_hashes
 
 
 def write_runs(folder, scores, *overrides, first_seed=0, **record):
     """Runs whose best evaluation is 1,000 and whose closing ones are `scores`."""
-    kept_code.refresh()
+    user_code.reload_if_changed([])
     base = config_of("env=CartPole-v1", "steps=100", *overrides)
     for seed, score in enumerate(scores, first_seed):
         write_run(Path(folder, str(seed)), base.model_copy(update={"seed": seed}), score, **record)

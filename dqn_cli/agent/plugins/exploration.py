@@ -7,12 +7,12 @@ from numpy.typing import NDArray
 
 from dqn_cli.agent.exploration import Greedy, decay
 from dqn_cli.agent.plugins.views import ExplorationView
-from dqn_cli.config.plugins import load_plugin
 from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import Array, State, read_only
 from dqn_cli.core.seeding import Stream, generator
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.networks.network import seeded_torch
+from dqn_cli.user_code import load_plugin
 
 
 class RuleExplorer:

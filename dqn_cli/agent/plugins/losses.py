@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from dqn_cli.agent.plugins.views import LossView, TensorBatchView
 from dqn_cli.backends.eager import Objective
-from dqn_cli.config.plugins import LoadedPlugin, distinct_names, load_plugin
 from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import State
 from dqn_cli.core.seeding import Stream, generator
@@ -19,6 +18,7 @@ from dqn_cli.learning.loss import Loss, Network, TensorBatch
 from dqn_cli.networks.network import QNetwork, seeded_torch
 from dqn_cli.networks.noise import Noise
 from dqn_cli.networks.values import ActionValues, QuadraticValues
+from dqn_cli.user_code import LoadedPlugin, distinct_names, load_plugin
 
 
 class ExtraLosses:

@@ -1,8 +1,5 @@
 """Calls a throwaway copy of each plug-in once, on made-up data, so that its faults show before a run begins."""
 
-import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -17,14 +14,13 @@ from dqn_cli.agent.plugins.state import load_states, saved_states
 from dqn_cli.agent.self_check import random_batch
 from dqn_cli.backends.compute import Compute, restoring_torch_threads
 from dqn_cli.backends.eager import upload
-from dqn_cli.config.plugins import LoadedPlugin
 from dqn_cli.config.schema import Config, Plugin
-from dqn_cli.core import user_code
-from dqn_cli.core.errors import DqnError, InputError, RunError
+from dqn_cli.core.errors import RunError
 from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.core.messages import say
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.networks.network import build_network
+from dqn_cli.user_code import LoadedPlugin, as_input_error
 
 CPU = Compute(torch.device("cpu"), bfloat16=False, threads=1, backend="eager")
 
@@ -34,7 +30,7 @@ def try_plugins(config: Config, spec: EnvSpec) -> None:
     head, rule, sampler = config.network.custom_head, config.exploration.rule, config.replay.sampler
     rng = np.random.default_rng(0)
     if sampler:
-        with blaming("replay.sampler", sampler):
+        with as_input_error("replay.sampler", sampler):
             slots = PluginSampler(config, rng)
             slots.admit(np.arange(min(config.replay.capacity, 4 * config.learner.batch_size)))
             slots.draw(config.learner.batch_size, config.replay.beta_start)
@@ -44,7 +40,7 @@ def try_plugins(config: Config, spec: EnvSpec) -> None:
     with restoring_torch_threads():
         _try_losses(config, spec, rng)
         if rule:
-            with blaming("exploration.rule", rule):
+            with as_input_error("exploration.rule", rule):
                 learner = _learner(config, spec, ())
                 explorer = RuleExplorer(config, spec, rng, learner.q_values)
                 explorer.act(learner.greedy, random_batch(spec, config.env.num_envs, rng).observations, step=0)
@@ -54,7 +50,7 @@ def try_plugins(config: Config, spec: EnvSpec) -> None:
 def _try_losses(config: Config, spec: EnvSpec, rng: np.random.Generator) -> None:
     batch = random_batch(spec, config.learner.batch_size, rng)
     if head := config.network.custom_head:
-        with blaming("network.head", head):
+        with as_input_error("network.head", head):
             learner = _learner(config, spec, ())
             [(loss, gradients)] = learner.backend.gradients(
                 learner.objective, learner.target, [learner.with_noise(batch)]
@@ -62,7 +58,7 @@ def _try_losses(config: Config, spec: EnvSpec, rng: np.random.Generator) -> None
             if not all(tensor.isfinite().all() for tensor in (loss.total, *gradients)):
                 raise RunError(f"network.head: {head.name} gives a loss or a gradient that is NaN or infinite.")
     for plugin in config.learner.extra_losses:
-        with blaming("learner.extra_losses", plugin):
+        with as_input_error("learner.extra_losses", plugin):
             learner = _learner(config, spec, (plugin,))
             assert learner.extra_losses, "it was given one"
             online, target = (partial(learner.backend.forward, each) for each in (learner.online, learner.target))
@@ -95,17 +91,3 @@ def _try_gradient(term: LoadedPlugin, value: Tensor, learner: Learner) -> None:
 
 def _try_state(plugin: LoadedPlugin) -> None:
     load_states({plugin.name: plugin.call}, saved_states({plugin.name: plugin.call}))
-
-
-@contextmanager
-def blaming(key: str, plugin: Plugin) -> Iterator[None]:
-    """Whatever goes wrong is then bad input, and names the plug-in."""
-    try:
-        yield
-    except DqnError as error:
-        raise InputError(str(error)) from None
-    except Exception as error:
-        own = {str(path) for path in user_code.own_files(plugin.id).values()}
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
-        place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-        raise InputError(f"{key}: {plugin.name} raised {type(error).__name__}{place}: {error}") from None

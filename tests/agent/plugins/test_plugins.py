@@ -33,9 +33,9 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import dqn_cli
+from dqn_cli import user_code
 from dqn_cli.agent.plugins.state import load_states, saved_states
 from dqn_cli.backends.choice import choose_compute
-from dqn_cli.core import user_code
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.runs.state_files import read_state, write_state
 from dqn_cli.training.loop import Loop

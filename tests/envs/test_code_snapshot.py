@@ -10,7 +10,7 @@ import pytest
 from helpers import QUICK, config_of, curves, sets
 
 import dqn_cli
-from dqn_cli.core import kept_code
+from dqn_cli import user_code
 from dqn_cli.envs.factory import make_envs, probe_spec
 from dqn_cli.runs.policy_file import read_policy
 
@@ -90,8 +90,8 @@ def test_the_next_call_sees_an_edit_to_a_neighbour_and_mentions_it(config, capsy
     assert curves("again")["eval/return"][-1] == (40, 212)
 
 
-def test_a_call_made_while_the_code_is_in_force_does_not_swap_it(config):
-    with kept_code.in_force():
+def test_a_call_made_while_the_snapshot_is_in_use_does_not_swap_it(config):
+    with user_code.using_snapshot():
         write({"pay.py": "PAY = 2"})
         assert reward_of("./walk.py:Walk") == 1
     assert reward_of("./walk.py:Walk") == 2

@@ -88,14 +88,14 @@ def add_to_path(folder: Path) -> None:
 def refresh(project: Path | None = None) -> None:
     """Forgets the user's modules if a file has changed, or if the work has moved on to another project's folder.
 
-    It does nothing inside `in_force`, so a callback that evaluates a policy does not swap its run's code.
+    It does nothing inside `using_snapshot`, so a callback that evaluates a policy does not swap its run's code.
     """
     global _project
     if _Finder in sys.meta_path:
         return
     if sources and (project not in (None, _project) or any(map(_has_changed, sources))):
         # Whole packages go, as a package holds on to its modules.
-        packages = {name.partition(".")[0] for name, module in sys.modules.copy().items() if _is_kept(module)}
+        packages = {name.partition(".")[0] for name, module in sys.modules.copy().items() if _is_from_snapshot(module)}
         for name in [name for name in sys.modules if name.partition(".")[0] in packages - {"__main__"}]:
             del sys.modules[name]
         sys.path[:] = [folder for folder in sys.path if folder not in _added_folders]
@@ -112,13 +112,13 @@ def _has_changed(path: Path) -> bool:
         return True
 
 
-def _is_kept(module: ModuleType) -> bool:
+def _is_from_snapshot(module: ModuleType) -> bool:
     origin = getattr(getattr(module, "__spec__", None), "origin", None)
     return isinstance(origin, str) and Path(origin) in sources
 
 
 @contextmanager
-def in_force() -> Iterator[None]:
+def using_snapshot() -> Iterator[None]:
     """Meanwhile, importing a file that has been read runs it as it was read."""
     sys.meta_path.insert(sys.meta_path.index(PathFinder), _Finder)
     try:

@@ -1,15 +1,17 @@
 """Making the function or class that a config names as a plug-in."""
 
 import inspect
-from collections.abc import Callable, Sequence
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from dqn_cli.config.fields import with_tuples
 from dqn_cli.config.schema import Plugin
-from dqn_cli.core import user_code
-from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.errors import DqnError, InputError, RunError
+from dqn_cli.user_code.importing import load, own_files
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class LoadedPlugin:
 
 def load_plugin(key: str, plugin: Plugin, **sizes: int) -> LoadedPlugin:
     """For one that is called with a view."""
-    found = user_code.load(plugin.id)
+    found = load(plugin.id)
     if isinstance(found, type):
         call = construct(key, plugin, **sizes)
         method = getattr(call, "forward", call)
@@ -41,7 +43,7 @@ def load_plugin(key: str, plugin: Plugin, **sizes: int) -> LoadedPlugin:
 
 def construct(key: str, plugin: Plugin, **sizes: int) -> Any:
     """Calls the class with its settings, and with those of the `sizes` that it names as parameters."""
-    found = user_code.load(plugin.id)
+    found = load(plugin.id)
     settings = _settings(found, plugin, sizes)
     offered = f" It may also take {', '.join(sizes)}." if sizes else ""
     require_signature(f"{key}: {plugin.name}", found, [], settings, offered)
@@ -71,3 +73,17 @@ def _settings(found: Any, plugin: Plugin, sizes: dict[str, int]) -> dict[str, An
     parameters = inspect.signature(found).parameters
     asked = {name: size for name, size in sizes.items() if name in parameters}
     return asked | {name: with_tuples(value) for name, value in plugin.kwargs.items()}
+
+
+@contextmanager
+def as_input_error(key: str, plugin: Plugin) -> Iterator[None]:
+    """Any exception becomes an `InputError` that names the plug-in and its line."""
+    try:
+        yield
+    except DqnError as error:
+        raise InputError(str(error)) from None
+    except Exception as error:
+        own = {str(path) for path in own_files(plugin.id).values()}
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
+        place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+        raise InputError(f"{key}: {plugin.name} raised {type(error).__name__}{place}: {error}") from None

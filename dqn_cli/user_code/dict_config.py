@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dqn_cli.config.code import code_places
 from dqn_cli.config.fields import TUPLE_TAG
+from dqn_cli.config.references import code_places
 from dqn_cli.config.yaml_io import MAX_DEPTH, KeyPath, Layer
-from dqn_cli.core import held_code
 from dqn_cli.core.errors import InputError
+from dqn_cli.user_code import in_memory
 
 ORIGIN = "config"
 
@@ -20,7 +20,7 @@ def layer_of(settings: Mapping[str, Any]) -> Layer:
     named: dict[str, Any] = {}
     for holder, key in code_places(values):
         if _is_code(code := holder[key]):
-            reference = holder[key] = held_code.reference_to(code)
+            reference = holder[key] = in_memory.reference_to(code)
             if named.setdefault(reference, code) != code:
                 name = reference.rpartition(":")[2]
                 raise InputError(f"{ORIGIN}: two different objects are called {name}. Give each a name of its own.")

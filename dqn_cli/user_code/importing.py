@@ -1,4 +1,4 @@
-"""Python code that a config names, as `package.module:Name` or `./file.py:Name`."""
+"""Importing what a reference names."""
 
 import hashlib
 import importlib
@@ -10,24 +10,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from dqn_cli.core import held_code, kept_code
+from dqn_cli.config.references import file_of, source_of
 from dqn_cli.core.errors import InputError
+from dqn_cli.user_code import in_memory, snapshot
 
 
-def source_of(reference: str) -> str:
-    """The package or file; empty if it names none."""
-    return reference.rpartition(":")[0]
-
-
-def file_of(reference: str) -> Path | None:
-    source = source_of(reference)
-    return Path(source) if source.endswith(".py") else None
-
-
-def see_edits(references: list[str]) -> None:
-    """Work on these begins, with the code as it is now."""
+def reload_if_changed(references: list[str]) -> None:
+    """Call it as work on these begins, so that it gets the code as it is now."""
     folders = ((file_of(name) or Path(source_of(name))).absolute().parent for name in references if source_of(name))
-    kept_code.refresh(next(folders, None))
+    snapshot.refresh(next(folders, None))
 
 
 def own_files(reference: str) -> dict[str, Path]:
@@ -35,27 +26,15 @@ def own_files(reference: str) -> dict[str, Path]:
 
     The file that the reference names goes by the reference.
     """
-    if held_code.is_held(reference):
+    if in_memory.names_object(reference):
         return {}
     if path := file_of(reference):
         path = path.absolute()
-        _, *others = kept_code.read_with_imports([path], _import_folders(path))
+        _, *others = snapshot.read_with_imports([path], _import_folders(path))
         return {reference: path} | {_name(file, path.parent): file for file in others}
     folder = Path.cwd()
-    files = kept_code.read_with_imports(kept_code.module_files(folder, source_of(reference)), [folder])
+    files = snapshot.read_with_imports(snapshot.module_files(folder, source_of(reference)), [folder])
     return {_name(file, folder): file for file in files}
-
-
-def file_hash(path: Path) -> str:
-    return hashlib.sha256(kept_code.read(path)).hexdigest()
-
-
-def hash_from_elsewhere(reference: str) -> str | None:
-    """Of a module that was imported from neither the working folder nor an installed package, as from `src/`."""
-    file = getattr(sys.modules.get(source_of(reference)), "__file__", None)
-    if not file or {"site-packages", "dist-packages"} & set(Path(file).parts) or own_files(reference):
-        return None
-    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if Path(file).is_file() else None
 
 
 def load(reference: str) -> Any:
@@ -70,11 +49,11 @@ def load(reference: str) -> Any:
 
 
 def import_source(reference: str) -> ModuleType:
-    if held_code.is_held(reference):
-        return held_code.module_with(reference)
+    if in_memory.names_object(reference):
+        return in_memory.module_with(reference)
     path = file_of(reference)
     try:
-        with kept_code.in_force():
+        with snapshot.using_snapshot():
             return _import_file(path.absolute(), reference) if path else _import_package(reference)
     except ModuleNotFoundError as error:
         fix = "Install that package." if path else "Install it, or run dqn in the folder that holds it."
@@ -89,7 +68,7 @@ def _import_package(reference: str) -> ModuleType:
     if package not in sys.modules:
         is_in_folder = bool(own_files(reference)) or Path(top).is_dir()
         if is_in_folder and top not in sys.modules and not importlib.util.find_spec(top):
-            kept_code.add_to_path(Path.cwd())
+            snapshot.add_to_path(Path.cwd())
     return importlib.import_module(package)
 
 
@@ -102,12 +81,12 @@ def _import_file(path: Path, reference: str) -> ModuleType:
     if name not in sys.modules:
         own_files(reference)
         for folder in _import_folders(path):
-            kept_code.add_to_path(folder)
+            snapshot.add_to_path(folder)
         sys.modules.setdefault(top, importlib.util.module_from_spec(ModuleSpec(top, None))).__path__ = [str(root)]
         # A package may import the file itself.
         importlib.import_module(package)
     if name not in sys.modules:
-        spec = importlib.util.spec_from_loader(name, loader := kept_code.Loader(name, str(path)))
+        spec = importlib.util.spec_from_loader(name, loader := snapshot.Loader(name, str(path)))
         assert spec, "a loader gives a spec"
         module = sys.modules[name] = importlib.util.module_from_spec(spec)
         try:
@@ -120,7 +99,7 @@ def _import_file(path: Path, reference: str) -> ModuleType:
 
 def _root(path: Path) -> Path:
     """The folder that its relative imports stay within. A file with none runs without its package."""
-    dots = max((level for _, level in kept_code.imports_in(kept_code.read(path))), default=0)
+    dots = max((level for _, level in snapshot.imports_in(snapshot.read(path))), default=0)
     return _above_package(path.parents[:dots][-1]) if dots else path.parent
 
 

@@ -18,7 +18,7 @@ objects: dict[str, Callable[..., Any]] = {}
 
 
 def reference_to(code: Callable[..., Any]) -> str:
-    """What another process could import is named by its module. Anything else is held for this process."""
+    """What another process could import is named by its module. Anything else is kept for this process."""
     name, module = _name(code), getattr(code, "__module__", "")
     imported = sys.modules.get(module)
     is_importable = module != "__main__" and getattr(imported, "__spec__", None) and getattr(imported, name, 0) is code
@@ -28,7 +28,7 @@ def reference_to(code: Callable[..., Any]) -> str:
     return f"{SOURCE}:{name}"
 
 
-def is_held(reference: str) -> bool:
+def names_object(reference: str) -> bool:
     return reference.startswith(f"{SOURCE}:")
 
 
