@@ -21,7 +21,6 @@ from dqn_cli.learning.loss import noisy_passes
 from dqn_cli.replay.buffer import Replay
 from dqn_cli.replay.filling import Filler
 
-HOLD_OUT_ONE_IN = 10
 HELD_OUT_BATCHES, HELD_OUT_ROWS = 8, 128
 # Of a continuous action's range.
 AGREEMENT_TOLERANCE = 0.05
@@ -45,7 +44,7 @@ def fill(replay: Replay, log: Log, held_out: Replay | None = None) -> None:
     count, goes_on_in = 0, -1
     for pieces in log.pieces():
         numbers = count + np.arange(len(pieces.lengths))
-        targets = ((numbers % HOLD_OUT_ONE_IN == HOLD_OUT_ONE_IN - 1) & (held_out is not None)).astype(np.int64)
+        targets = (log.grouping.held_out[numbers] & (held_out is not None)).astype(np.int64)
         open_in = np.append(goes_on_in, np.where(pieces.continues, targets, -1))
         follows = open_in[:-1] == targets
         for target, filler in enumerate(fillers):
@@ -53,7 +52,7 @@ def fill(replay: Replay, log: Log, held_out: Replay | None = None) -> None:
         count, goes_on_in = numbers[-1] + 1, open_in[-1]
 
 
-class Kept:
+class Dataset:
     """A log that is kept for good: offline it is the agent's whole replay, and demonstrations lie beside that."""
 
     def __init__(self, config: Config, spec: EnvSpec, log: Log, own: Replay, ranks: Ranks) -> None:
@@ -86,6 +85,9 @@ class Kept:
             return np.concatenate([array.reshape(batches, -1, *shape) for array in arrays], axis=1).reshape(-1, *shape)
 
         return Batch(*map(joined, vars(own).values(), vars(drawn).values()))
+
+
+Kept = Dataset
 
 
 class HeldOut:

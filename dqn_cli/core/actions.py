@@ -1,7 +1,7 @@
 """The kinds of action space, their masks, and how the agent encodes their actions."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from typing import Any
 
@@ -23,6 +23,9 @@ class DiscreteActions:
     starts: tuple[int, ...]
     shape: tuple[int, ...] = ()
     dtype: str = "int64"
+    effects: tuple[tuple[float, ...], ...] = field(default=(), compare=False)
+    """Only where the names are a table's words, numbered in alphabetical order: what each does to the next observation
+    and the reward. It tells which of an environment's actions a word means."""
 
     @property
     def count(self) -> int:
@@ -114,6 +117,8 @@ class ContinuousActions:
     high: tuple[float, ...]
     shape: tuple[int, ...]
     dtype: str = "float32"
+    names: tuple[str, ...] = field(default=(), compare=False)
+    """Of its entries, if they were a table's columns."""
 
     @property
     def count(self) -> int:

@@ -1,7 +1,7 @@
 """The records of logged steps."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
@@ -52,6 +52,18 @@ class Pieces:
 
 
 @dataclass(frozen=True)
+class Grouping:
+    """The independent parts of a log. Each array has a row for each piece, in the order in which they are read."""
+
+    groups: Array
+    """The number of the piece's site or episode, from 0. A group's pieces lie together, in the order of time."""
+    held_out: Array
+    """Whether a run with no environment keeps the piece out of training."""
+    names: tuple[str, ...] = ()
+    """Of the groups, if they are the values of a table's column."""
+
+
+@dataclass(frozen=True)
 class Log:
     """Logged steps that have all been checked."""
 
@@ -75,3 +87,16 @@ class Log:
     unused: tuple[str, ...]
     """The arrays that were not read."""
     warnings: tuple[str, ...]
+    grouping: Grouping
+    ever_ends: bool
+    """Whether any step is terminal."""
+    step_seconds: float | None
+    """From one row to the next, if a table's time column has dates."""
+
+    def select(self, chosen: Array) -> Iterator[Pieces]:
+        """Reads the pieces whose flag is set, such as `grouping.held_out`. None continues into one that is left out."""
+        is_next_chosen, start = np.append(chosen[1:], False), 0
+        for pieces in self.pieces():
+            block = slice(start, start := start + len(pieces.lengths))
+            if chosen[block].any():
+                yield replace(pieces, continues=pieces.continues & is_next_chosen[block]).select(chosen[block])

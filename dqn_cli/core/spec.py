@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
 from typing import Any, Literal
@@ -30,6 +30,8 @@ class Part:
     sizes: tuple[int, ...] = ()
     """For categories: how many values each entry has, counted from its start."""
     starts: tuple[int, ...] = ()
+    names: tuple[str, ...] = field(default=(), compare=False)
+    """Of its entries, if they were a table's columns. Parts that differ only in these are equal."""
 
     @property
     def name(self) -> str:
@@ -38,6 +40,14 @@ class Part:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def entry_names(self) -> tuple[str, ...]:
+        """A name for each entry, in C order: its column's, or else one such as `observation[2]` or `stock[0]`."""
+        stem = ".".join(map(str, self.path)) or "observation"
+        if len(self.names) == self.size:
+            return self.names
+        return (stem,) if self.size == 1 else tuple(f"{stem}{list(place)}" for place in np.ndindex(self.shape))
 
     @property
     def sides(self) -> tuple[int, ...]:

@@ -25,6 +25,8 @@ PREFIXES = ("", "next_", "final_")
 
 
 class ArrayLog:
+    step_seconds: float | None = None
+
     def __init__(self, table: Table) -> None:
         self._table = table
         self.name, self.steps, self.has_masks = table.name, table.stored_steps, "masks" in table
@@ -35,6 +37,12 @@ class ArrayLog:
         names = self._table.observed
         leaves = {tuple(name.split(".")[1:]): self._observation_space(name, frame_stack) for name in names}
         return _nested(leaves), self._action_space()
+
+    def named(self, spec: EnvSpec) -> EnvSpec:
+        return spec
+
+    def grouping(self, reading: Reading) -> None:
+        return None
 
     def unused(self, spec: EnvSpec) -> list[str]:
         table, wanted = self._table, {prefix + array_name(part) for prefix in PREFIXES for part in spec.parts}

@@ -39,6 +39,7 @@ def folder_of(name: str) -> Path | None:
 
 class MinariLog:
     has_next_masks = True
+    step_seconds: float | None = None
 
     def __init__(self, name: str, folder: Path, as_format_2: bool = False) -> None:
         require_minari()
@@ -65,6 +66,12 @@ class MinariLog:
 
     def spaces(self, frame_stack: int) -> tuple[Space[Any], Space[Any]]:
         return self._dataset.observation_space, self._dataset.action_space
+
+    def named(self, spec: EnvSpec) -> EnvSpec:
+        return spec
+
+    def grouping(self, reading: Reading) -> None:
+        return None
 
     def unused(self, spec: EnvSpec) -> list[str]:
         return [f"infos.{key}" for key in self._infos if not (key == MASK_KEY and spec.is_masked)]

@@ -9,16 +9,16 @@ import numpy as np
 from dqn_cli.core.actions import DiscreteActions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
-from dqn_cli.core.logs import Log, Pieces
+from dqn_cli.core.logs import Grouping, Log, Pieces
 from dqn_cli.data.names import listed
-from dqn_cli.data.source import Reading, Source
+from dqn_cli.data.source import HOLD_OUT_ONE_IN, Reading, Source
 from dqn_cli.replay.frames import pack
 
 PACKING_SAMPLES = 64
 
 
 def scan(source: Source, reading: Reading, read_again: Callable[[], Iterator[Pieces]]) -> Log:
-    spec, digest, packed, episodes = reading.spec, hashlib.sha256(), [], []
+    spec, digest, packed, episodes, continues = reading.spec, hashlib.sha256(), [], [], []
     counts = np.zeros(spec.actions.count if isinstance(spec.actions, DiscreteActions) else 0, np.int64)
     steps = slots = terminals = loose_ends = 0
     total = squares = 0.0
@@ -29,6 +29,7 @@ def scan(source: Source, reading: Reading, read_again: Callable[[], Iterator[Pie
         total, squares = total + float(pieces.rewards.sum()), _add_squares(squares, learnt, pieces.lengths)
         is_whole = ~np.isnan(pieces.scores)
         episodes.append((pieces.scores[is_whole], pieces.episode_lengths[is_whole], pieces.terminals[is_whole]))
+        continues.append(pieces.continues)
         terminals += int(pieces.terminals.sum())
         loose_ends += int((~pieces.continues & ~pieces.terminals & ~is_whole).sum())
         if len(counts):
@@ -70,7 +71,16 @@ def scan(source: Source, reading: Reading, read_again: Callable[[], Iterator[Pie
         packed_frame_bytes=math.ceil(np.mean(packed)) if packed else spec.frame_bytes,
         unused=tuple(unused),
         warnings=tuple(warnings),
+        grouping=source.grouping(reading) or _by_episodes(np.concatenate(continues)),
+        ever_ends=terminals > 0,
+        step_seconds=source.step_seconds,
     )
+
+
+def _by_episodes(continues: Array) -> Grouping:
+    """Every tenth piece is held out, which is a whole episode unless that is long. Stored runs depend on this."""
+    held_out = np.arange(len(continues)) % HOLD_OUT_ONE_IN == HOLD_OUT_ONE_IN - 1
+    return Grouping(groups=np.cumsum(np.append(False, ~continues[:-1])), held_out=held_out)
 
 
 def _refuse_unknown_successors(source: Source, reading: Reading, is_shuffled: bool, has_successors: bool) -> None:

@@ -7,13 +7,14 @@ from typing import Any, Protocol
 
 from gymnasium.spaces import Space
 
-from dqn_cli.core.logs import Pieces
+from dqn_cli.core.logs import Grouping, Pieces
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.data.table import MAX_BLOCK_ROWS, MAX_BLOCK_VALUES
 from dqn_cli.data.trial import Trial
 
 # A small log has short pieces, so that some can be held out.
 MIN_PIECES = 20
+HOLD_OUT_ONE_IN = 10
 
 
 @dataclass(frozen=True)
@@ -48,8 +49,15 @@ class Source(Protocol):
     """At most. It is known without reading them."""
     has_masks: bool
     has_next_masks: bool
+    step_seconds: float | None
 
     def spaces(self, frame_stack: int) -> tuple[Space[Any], Space[Any]]: ...
+
+    def named(self, spec: EnvSpec) -> EnvSpec:
+        """With the names that the log has for features and actions."""
+
+    def grouping(self, reading: Reading) -> Grouping | None:
+        """None if it knows no more than its pieces tell."""
 
     def unused(self, spec: EnvSpec) -> list[str]: ...
 
