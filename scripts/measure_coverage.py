@@ -11,9 +11,9 @@ from scipy.stats import binom
 
 from dqn_cli.core.experience import Array
 from dqn_cli.evaluation.intervals import score_interval
-from dqn_cli.experiments import statistics
-from dqn_cli.experiments.design import block_rows, pairs_per_block
-from dqn_cli.experiments.effects import estimate_effects
+from dqn_cli.experiments.analysis import statistics
+from dqn_cli.experiments.analysis.effects import estimate_effects
+from dqn_cli.experiments.planning.screen_design import block_rows, pairs_per_block
 from dqn_cli.runs.levels import Score
 
 RESAMPLES = 1_000

@@ -11,7 +11,7 @@ from dqn_cli.cli.shared import AsJson, print_json
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say, show
 from dqn_cli.core.outputs import Output
-from dqn_cli.experiments.output_kinds import KINDS
+from dqn_cli.experiments.output.kinds import KINDS
 
 
 class Against(StrEnum):
@@ -42,8 +42,8 @@ def command(
     given = {"--plot": plot, "--table": table, "--scores": scores, "--csv": csv_file}
     outputs = _checked({flag: path for flag, path in given.items() if path})
 
-    from dqn_cli.experiments import markup, screen_tables, tables
-    from dqn_cli.experiments.comparing import compare
+    from dqn_cli.experiments.analysis.comparison import compare
+    from dqn_cli.experiments.output import markup, screen_tables, tables
 
     comparison = compare(folders)
     summaries, screen = list(comparison.summaries()), comparison.screen
@@ -52,7 +52,7 @@ def command(
     if not summaries and (table or scores or not plot):
         raise InputError("No run has finished with an evaluation, so there is no table. --plot draws unfinished ones.")
     if plot:
-        from dqn_cli.experiments.plots import draw
+        from dqn_cli.experiments.output.plots import draw
 
         draw(comparison, outputs["--plot"], curve or ("effects" if screen else "training"), against == Against.time)
     if table:

@@ -12,7 +12,7 @@ from dqn_cli.config.loading import read_sources, stack
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import show
 from dqn_cli.core.signals import stop_signals
-from dqn_cli.experiments.suites import SUITES, find_suite
+from dqn_cli.experiments.planning.suites import SUITES, find_suite
 
 MAX_SEEDS = 10_000
 
@@ -64,10 +64,10 @@ def command(
         )
     seed_list, parts = parse_seeds(seeds), [name.strip() for names in ablate or () for name in names.split(",")]
     with stop_signals() as stop, results_only():
-        from dqn_cli.experiments.planning import Planner
-        from dqn_cli.experiments.screening import plan_screen
-        from dqn_cli.experiments.session import locked_folder, open_session
-        from dqn_cli.experiments.sweeping import plan_sweep
+        from dqn_cli.experiments.planning.planner import Planner
+        from dqn_cli.experiments.planning.screen import plan_screen
+        from dqn_cli.experiments.planning.sweep import plan_sweep
+        from dqn_cli.experiments.running.scheduler import locked_folder, open_scheduler
 
         planner, environments = Planner(sources, trust_code), suite.environments(settings) if suite else ()
         if switches:
@@ -77,16 +77,16 @@ def command(
         introduce(runs, out, suite, screen)
         to_do, endings, costs = [run for run in runs if not run.is_done], [], None
         if to_do and dry_run:
-            from dqn_cli.experiments.dry_run import estimate_costs
+            from dqn_cli.experiments.running.dry_run import estimate_costs
 
             costs = estimate_costs(planner, to_do, out, jobs, on_ray=ray is not None)
         elif to_do:
-            with locked_folder(out), open_session(to_do, 1, out, jobs, ray, stop) as session:
+            with locked_folder(out), open_scheduler(to_do, 1, out, jobs, ray, stop) as scheduler:
                 if screen:
                     screen.write(out)
                 for run in (run for run in to_do if run.starts_again):
                     run.set_earlier_run_aside(out)
-                endings = list(session.work_through(iter(to_do), len(to_do), session.executor.jobs))
+                endings = list(scheduler.work_through(iter(to_do), len(to_do), scheduler.executor.jobs))
     if dry_run:
         show(describe_runs(runs, screen, costs, on_ray=ray is not None))
         return

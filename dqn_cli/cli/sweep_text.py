@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 from dqn_cli.config.resolving import cautions
 from dqn_cli.core import hardware
 from dqn_cli.core.messages import columns, say, table
-from dqn_cli.experiments.folders import EARLIER_BUDGETS
-from dqn_cli.experiments.suites import Suite
+from dqn_cli.experiments.planning.folders import EARLIER_BUDGETS
+from dqn_cli.experiments.planning.suites import Suite
 
 if TYPE_CHECKING:
-    from dqn_cli.experiments.dry_run import Costs
-    from dqn_cli.experiments.planning import PlannedRun
-    from dqn_cli.experiments.screen_file import Screen
+    from dqn_cli.experiments.planning.planner import PlannedRun
+    from dqn_cli.experiments.planning.screen_file import Screen
+    from dqn_cli.experiments.running.dry_run import Costs
 
 
 def introduce(runs: Sequence["PlannedRun"], out: Path, suite: Suite | None, screen: "Screen | None") -> None:

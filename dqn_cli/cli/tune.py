@@ -37,22 +37,22 @@ def command(
         raise missing_extra("dqn tune", "tune")
     sources = read_sources(config_name, overrides or (), {"env": env, "time": time_budget})
     with stop_signals() as stop, results_only():
-        from dqn_cli.experiments.search_space import SearchSpace
+        from dqn_cli.experiments.tuning.search_space import SearchSpace
 
         search_space = SearchSpace(space)
 
-        from dqn_cli.experiments.planning import Planner
-        from dqn_cli.experiments.session import locked_folder, open_session
-        from dqn_cli.experiments.tuning import CONFIRMING_SEEDS, Tuner
+        from dqn_cli.experiments.planning.planner import Planner
+        from dqn_cli.experiments.running.scheduler import locked_folder, open_scheduler
+        from dqn_cli.experiments.tuning.tuner import CONFIRMING_SEEDS, Tuner
 
         tuner = Tuner(Planner(sources, trust_code), search_space, out)
         largest = tuner.largest_run()
         with locked_folder(out):
             tuner.open_study()
-            with open_session(
+            with open_scheduler(
                 [largest], tuner.trials_left(trials) + 2 * CONFIRMING_SEEDS, out, jobs, ray, stop
-            ) as session:
-                outcome = tuner.confirm(session) if tuner.search(session, trials) else None
+            ) as scheduler:
+                outcome = tuner.confirm(scheduler) if tuner.search(scheduler, trials) else None
     if outcome is None:
         show("The search is saved. Run the same command to continue.")
         raise typer.Exit(stop.exit_status or 1)

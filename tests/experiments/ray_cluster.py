@@ -6,7 +6,7 @@ import sys
 
 import psutil
 
-from dqn_cli.experiments.ray_executor import keep_ray_to_this_machine
+from dqn_cli.experiments.running.ray_executor import keep_ray_to_this_machine
 
 keep_ray_to_this_machine()
 

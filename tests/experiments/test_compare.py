@@ -9,8 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from made_up_runs import write_runs
 
-from dqn_cli.experiments import plots
-from dqn_cli.experiments.statistics import (
+from dqn_cli.experiments.analysis.statistics import (
     interquartile_mean,
     interval_95,
     mean,
@@ -18,6 +17,7 @@ from dqn_cli.experiments.statistics import (
     median,
     probability_of_improvement,
 )
+from dqn_cli.experiments.output import plots
 
 
 def games(*scores):

@@ -11,7 +11,7 @@ import pytest
 from helpers import curves
 from made_up_runs import write_runs
 
-from dqn_cli.experiments import plots
+from dqn_cli.experiments.output import plots
 
 AWKWARD = ["_x $a$", "[1] a|b & 5% #\\end{x}~^", "(*ε--Δ <b>é 中", "\x1b[2J\nb"]
 

@@ -5,7 +5,13 @@ import pytest
 from made_up_runs import write_runs
 from scipy.stats import binom
 
-from dqn_cli.experiments.statistics import estimate, interquartile_mean, mean, median, probability_of_improvement
+from dqn_cli.experiments.analysis.statistics import (
+    estimate,
+    interquartile_mean,
+    mean,
+    median,
+    probability_of_improvement,
+)
 from dqn_cli.runs.levels import Levels, Score
 
 

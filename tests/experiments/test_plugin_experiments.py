@@ -6,8 +6,8 @@ import pytest
 from helpers import ALL_EXAMPLES, QUICK, sets
 
 from dqn_cli.config.loading import read_sources
-from dqn_cli.experiments.planning import Planner
-from dqn_cli.experiments.sweeping import plan_sweep
+from dqn_cli.experiments.planning.planner import Planner
+from dqn_cli.experiments.planning.sweep import plan_sweep
 
 SMALL = (*QUICK, "env=CartPole-v1", "device=cpu", "steps=100", "eval.episodes=1")
 IDEA = "def penalty(view, weight=0.1):\n    return weight * view.q_values.mean()\n"

@@ -9,9 +9,9 @@ import pytest
 from helpers import QUICK, sets
 from made_up_runs import write_run
 
-from dqn_cli.experiments import session
-from dqn_cli.experiments.design import block_rows, pairs_per_block
-from dqn_cli.experiments.effects import estimate_effects
+from dqn_cli.experiments.analysis.effects import estimate_effects
+from dqn_cli.experiments.planning.screen_design import block_rows, pairs_per_block
+from dqn_cli.experiments.running import scheduler
 
 SMALL = sets(*QUICK, "env=CartPole-v1", "device=cpu", "steps=100")
 SWITCHES = ("optimizer.lr=1e-3,0.5", "learner.double=true,false", "learner.n_step=3,1")
@@ -38,7 +38,7 @@ def screen(dqn, monkeypatch):
             return []
 
         started = []
-        monkeypatch.setattr(session.Session, "work_through", pretend)
+        monkeypatch.setattr(scheduler.Scheduler, "work_through", pretend)
         assert "Error" not in dqn(*SCREEN, *arguments).err
         return started
 

@@ -9,10 +9,11 @@ from made_up_runs import write_runs
 
 from dqn_cli.config.loading import read_overrides, read_sources, resolve, stack
 from dqn_cli.evaluation.statistics import human_normalized
-from dqn_cli.experiments import session, suites
-from dqn_cli.experiments.planning import Planner
-from dqn_cli.experiments.stored_runs import game_of
-from dqn_cli.experiments.suites import SUITES
+from dqn_cli.experiments.analysis.environments import game_of
+from dqn_cli.experiments.planning import suites
+from dqn_cli.experiments.planning.planner import Planner
+from dqn_cli.experiments.planning.suites import SUITES
+from dqn_cli.experiments.running import scheduler
 
 
 def configs_of(suite, config=None, *overrides):
@@ -58,7 +59,7 @@ def test_the_protocol_goes_over_the_config_and_set_goes_over_the_protocol():
 )
 def test_a_sweep_plans_every_variant_in_every_environment(dqn, monkeypatch, name):
     planned = []
-    monkeypatch.setattr(session.Session, "work_through", lambda _, runs, *__: planned.extend(runs) or [])
+    monkeypatch.setattr(scheduler.Scheduler, "work_through", lambda _, runs, *__: planned.extend(runs) or [])
     small = sets(*QUICK, "steps=100", "device=cpu")
     outcome = dqn("sweep", "--suite", name, "--out", "out", "--seeds", "0", "--ablate", "n_step", *small)
     ids = list(SUITES[name].ids.values())

@@ -14,12 +14,12 @@ import dqn_cli
 from dqn_cli.cli.sweep import parse_seeds
 from dqn_cli.config.loading import read_sources
 from dqn_cli.core import hardware
-from dqn_cli.experiments import executors
-from dqn_cli.experiments.executors import LocalExecutor
-from dqn_cli.experiments.folders import folder_name
-from dqn_cli.experiments.planning import Planner
-from dqn_cli.experiments.sweeping import plan_sweep
-from dqn_cli.experiments.tasks import Task
+from dqn_cli.experiments.planning.folders import folder_name
+from dqn_cli.experiments.planning.planner import Planner
+from dqn_cli.experiments.planning.sweep import plan_sweep
+from dqn_cli.experiments.planning.tasks import Task
+from dqn_cli.experiments.running import executors
+from dqn_cli.experiments.running.executors import LocalExecutor
 
 SMALL = (*QUICK, "env=CartPole-v1", "device=cpu", "steps=200", "eval.episodes=2")
 GB = 10**9

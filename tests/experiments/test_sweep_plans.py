@@ -10,8 +10,8 @@ from made_up_runs import names_in, write_run, write_runs
 import dqn_cli
 from dqn_cli.config.budget import file_values
 from dqn_cli.config.yaml_io import to_yaml
-from dqn_cli.experiments import session
-from dqn_cli.experiments.variants import read_axis
+from dqn_cli.experiments.planning.variants import read_axis
+from dqn_cli.experiments.running import scheduler
 from dqn_cli.training import budget
 
 SMALL = (*QUICK, "env=CartPole-v1", "device=cpu", "eval.episodes=2")
@@ -26,9 +26,9 @@ def sweep(dqn, monkeypatch):
         for run in runs:
             run.write_config()
             dqn_cli.train(run.task.config_file, run.task.run_dir)
-            yield session.Ending(run, None, 0)
+            yield scheduler.Ending(run, None, 0)
 
-    monkeypatch.setattr(session.Session, "work_through", train_here)
+    monkeypatch.setattr(scheduler.Scheduler, "work_through", train_here)
     return lambda out, *settings: dqn("sweep", "--out", out, "--seeds", 0, *sets(*SMALL, *settings))
 
 

@@ -10,8 +10,8 @@ import pytest
 from helpers import QUICK, sets
 
 import dqn_cli
-from dqn_cli.experiments import session
-from dqn_cli.experiments.search_space import SearchSpace
+from dqn_cli.experiments.running import scheduler
+from dqn_cli.experiments.tuning.search_space import SearchSpace
 from dqn_cli.runs.directory import RunDirectory
 
 # Each step pays the reward that is being tuned, so the best config is known.
@@ -58,8 +58,8 @@ class InThreads(dqn_cli.Callback):
 
 @pytest.fixture(autouse=True)
 def _quick(_in_scratch_folder, monkeypatch):
-    monkeypatch.setattr(session, "LocalExecutor", InThreads)
-    monkeypatch.setattr(session, "SECONDS_BETWEEN_LOOKS", 0.005)
+    monkeypatch.setattr(scheduler, "LocalExecutor", InThreads)
+    monkeypatch.setattr(scheduler, "SECONDS_BETWEEN_LOOKS", 0.005)
     Path("space.yaml").write_text("env.kwargs.reward: {low: 1.0, high: 9}\nnetwork:\n  hidden: [[4], [4, 4]]")
 
 

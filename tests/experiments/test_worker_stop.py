@@ -11,15 +11,15 @@ import pytest
 from helpers import QUICK, has_logged_past
 
 from dqn_cli.config.loading import read_sources
-from dqn_cli.experiments.executors import LocalExecutor
-from dqn_cli.experiments.planning import Planner
-from dqn_cli.experiments.sweeping import plan_sweep
+from dqn_cli.experiments.planning.planner import Planner
+from dqn_cli.experiments.planning.sweep import plan_sweep
+from dqn_cli.experiments.running.executors import LocalExecutor
 
 # As on Windows, a signal that it sends itself ends it at once.
 WORKER = """
 import os, sys, time
 from dqn_cli.core.signals import stop_signals
-from dqn_cli.experiments.worker import stop_when_input_closes
+from dqn_cli.experiments.running.worker import stop_when_input_closes
 os.kill = lambda _, number: os._exit(number)
 stop_when_input_closes()
 """

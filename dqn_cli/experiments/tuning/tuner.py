@@ -19,10 +19,10 @@ from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.files import write_atomically
 from dqn_cli.core.messages import say
 from dqn_cli.core.redaction import has_secrets, hide_secrets
-from dqn_cli.experiments.planning import PlannedRun, Planner, changed_defaults, write_config
+from dqn_cli.experiments.planning.planner import PlannedRun, Planner, changed_defaults, write_config
 from dqn_cli.experiments.reading import DamagedLogError, closing_score, read_table
-from dqn_cli.experiments.search_space import SearchSpace
-from dqn_cli.experiments.session import Session
+from dqn_cli.experiments.running.scheduler import Scheduler
+from dqn_cli.experiments.tuning.search_space import SearchSpace
 from dqn_cli.runs.directory import RunDirectory
 
 RANDOM_TRIALS = 6
@@ -110,12 +110,14 @@ class Tuner:
         ended = {trial.user_attrs["index"] for trial in self._study.trials if "ended" in trial.user_attrs}
         return max(wanted - len(ended), 0)
 
-    def search(self, session: Session, wanted: int) -> bool:
+    def search(self, scheduler: Scheduler, wanted: int) -> bool:
         """Returns whether it got to the end."""
         left = self.trials_left(wanted)
         # Asking for every trial at once would leave the sampler nothing to learn from.
-        at_once = min(session.executor.jobs, session.executor.slots)
-        for ending in session.work_through(self._new_runs(left), left, at_once, lambda run: self._watch(run, session)):
+        at_once = min(scheduler.executor.jobs, scheduler.executor.slots)
+        for ending in scheduler.work_through(
+            self._new_runs(left), left, at_once, lambda run: self._watch(run, scheduler)
+        ):
             name = ending.run.task.name
             self._report(ending.run)
             if ending.score is not None:
@@ -127,7 +129,7 @@ class Tuner:
                 ending.run.job.directory.checkpoints.discard_all()
         return not self.trials_left(wanted)
 
-    def confirm(self, session: Session) -> Outcome | None:
+    def confirm(self, scheduler: Scheduler) -> Outcome | None:
         """None if it was stopped."""
         if not self._study.get_trials(states=[TrialState.COMPLETE]):
             raise RunError(f"No trial finished. Their logs are in {self._out / 'trials'}.")
@@ -147,7 +149,7 @@ class Tuner:
             for which in layers
         }
         to_do = [run for group in runs.values() for run in group if not run.is_done]
-        endings = list(session.work_through(iter(to_do), len(to_do), session.executor.jobs))
+        endings = list(scheduler.work_through(iter(to_do), len(to_do), scheduler.executor.jobs))
         if sum(ending.score is not None or bool(ending.error) for ending in endings) < len(to_do):
             return None
         found = {which: [closing_score(run.job.directory) for run in group] for which, group in runs.items()}
@@ -177,13 +179,13 @@ class Tuner:
             self._trials[run.task.name] = trial
             yield run
 
-    def _watch(self, run: PlannedRun, session: Session) -> None:
+    def _watch(self, run: PlannedRun, scheduler: Scheduler) -> None:
         name = run.task.name
         # A timed trial's steps depend on its speed, so its evaluations are no match for another's at the same step.
         if not self._base.time and self._report(run) and name not in self._pruned and self._trials[name].should_prune():
             say(f"{name} is pruned: it is below the median of the finished trials.")
             self._pruned.add(name)
-            session.halt(run)
+            scheduler.halt(run)
 
     def _report(self, run: PlannedRun) -> bool:
         """Tells Optuna of the run's new evaluations, and returns whether there were any."""

@@ -27,11 +27,12 @@ def stop_when_input_closes() -> None:
 
 def main() -> None:
     stop_when_input_closes()
-    from dqn_cli.experiments.tasks import Task, carry_out
+    from dqn_cli.experiments.planning.tasks import Task
+    from dqn_cli.experiments.running.training import train_task
 
     fields = json.loads(sys.argv[1])
     with os.fdopen(os.dup(1), "w", encoding="utf-8") as verdict:
-        error = carry_out(Task(**fields | {"run_dir": Path(fields["run_dir"])}), has_gpu=sys.argv[2] == "gpu")
+        error = train_task(Task(**fields | {"run_dir": Path(fields["run_dir"])}), has_gpu=sys.argv[2] == "gpu")
         # Short enough for the pipe to hold, since the parent reads it only after the exit. That is 4 KB on Windows.
         verdict.write(json.dumps(error and error[:300]))
 

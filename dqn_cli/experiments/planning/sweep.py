@@ -10,9 +10,9 @@ from dqn_cli.config.stored import read_stored
 from dqn_cli.config.yaml_io import Layer, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
-from dqn_cli.experiments.folders import folder_name, seed_folder
-from dqn_cli.experiments.planning import PlannedRun, Planner, changed_defaults
-from dqn_cli.experiments.variants import Variant, grid_points
+from dqn_cli.experiments.planning.folders import folder_name, seed_folder
+from dqn_cli.experiments.planning.planner import PlannedRun, Planner, changed_defaults
+from dqn_cli.experiments.planning.variants import Variant, grid_points
 from dqn_cli.runs.directory import RunDirectory
 
 ABLATIONS: dict[str, tuple[str, object]] = {

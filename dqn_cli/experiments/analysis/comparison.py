@@ -11,12 +11,19 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.redaction import public_path, redact
 from dqn_cli.evaluation.statistics import human_normalized, is_scored_as_published
-from dqn_cli.experiments import statistics
-from dqn_cli.experiments.grouping import group_runs
-from dqn_cli.experiments.published import SuiteResult, suite_result
-from dqn_cli.experiments.screen_results import RELATIVE, ScreenResult, screen_result
-from dqn_cli.experiments.statistics import ENOUGH_SEEDS, REPEATED_SEED, Estimate, Statistic, estimate, has_enough_runs
-from dqn_cli.experiments.stored_runs import StoredRun, by_game, environment_names, failure_score, find_runs
+from dqn_cli.experiments.analysis import statistics
+from dqn_cli.experiments.analysis.environments import StoredRun, by_game, environment_names, failure_score, find_runs
+from dqn_cli.experiments.analysis.grouping import group_runs
+from dqn_cli.experiments.analysis.published import SuiteResult, suite_result
+from dqn_cli.experiments.analysis.screen_results import RELATIVE, ScreenResult, screen_result
+from dqn_cli.experiments.analysis.statistics import (
+    ENOUGH_SEEDS,
+    REPEATED_SEED,
+    Estimate,
+    Statistic,
+    estimate,
+    has_enough_runs,
+)
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,11 @@ from pathlib import Path
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import Bar, say
 from dqn_cli.core.signals import StopRequest
-from dqn_cli.experiments.executors import Executor, LocalExecutor
-from dqn_cli.experiments.planning import PlannedRun, check_disk
+from dqn_cli.experiments.planning.planner import PlannedRun, check_disk
+from dqn_cli.experiments.planning.tasks import Task
 from dqn_cli.experiments.reading import closing_score
-from dqn_cli.experiments.tasks import MAX_RETRIES, Task
+from dqn_cli.experiments.running.executors import Executor, LocalExecutor
+from dqn_cli.experiments.running.training import MAX_RETRIES
 from dqn_cli.runs.directory import ENDED, RunDirectory
 
 SECONDS_BETWEEN_LOOKS = 0.2
@@ -38,14 +39,14 @@ def locked_folder(out: Path) -> Iterator[None]:
 
 
 @contextmanager
-def open_session(
+def open_scheduler(
     samples: Sequence[PlannedRun], repeats: int, out: Path, jobs: int | None, ray: str | None, stop: StopRequest
-) -> Iterator["Session"]:
+) -> Iterator["Scheduler"]:
     """For `repeats` times as many runs as `samples`, of their sizes."""
     tasks, count = [run.task for run in samples], len(samples) * repeats
     executor: Executor
     if ray:
-        from dqn_cli.experiments.ray_executor import RayExecutor
+        from dqn_cli.experiments.running.ray_executor import RayExecutor
 
         executor = RayExecutor(ray, tasks, jobs, count, out)
     else:
@@ -56,11 +57,11 @@ def open_session(
             say(f"--jobs {jobs} would oversubscribe the cores, memory or GPUs, so it is lowered.")
         say(f"{count} run(s) to do, {at_once} at a time. Disk: {check_disk(samples, at_once, out, repeats)}.")
         stop.defer()
-        with closing(Session(executor, stop)) as session:
-            yield session
+        with closing(Scheduler(executor, stop)) as scheduler:
+            yield scheduler
 
 
-class Session:
+class Scheduler:
     def __init__(self, executor: Executor, stop: StopRequest) -> None:
         self.executor = executor
         self.running: dict[Task, PlannedRun] = {}

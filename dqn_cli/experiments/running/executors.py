@@ -12,7 +12,7 @@ from typing import Protocol
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.signals import STOP_SIGNALS
-from dqn_cli.experiments.tasks import Task
+from dqn_cli.experiments.planning.tasks import Task
 from dqn_cli.training.budget import Need
 
 
@@ -58,7 +58,7 @@ class LocalExecutor:
             | ({"CUDA_VISIBLE_DEVICES": gpu} if gpu else {})
         )
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dqn_cli.experiments.worker", fields, "gpu" if gpu else "cpu"],
+            [sys.executable, "-P", "-m", "dqn_cli.experiments.running.worker", fields, "gpu" if gpu else "cpu"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,

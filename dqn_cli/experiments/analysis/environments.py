@@ -12,7 +12,7 @@ from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import redact
 from dqn_cli.envs.ids import rom_name
-from dqn_cli.experiments.folders import EARLIER_BUDGETS
+from dqn_cli.experiments.planning.folders import EARLIER_BUDGETS
 from dqn_cli.experiments.reading import DamagedLogError, closing_score
 from dqn_cli.runs.directory import Record, RunDirectory
 from dqn_cli.runs.policy_file import read_policy

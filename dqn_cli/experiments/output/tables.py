@@ -10,10 +10,10 @@ import numpy as np
 from dqn_cli.core.experience import Array
 from dqn_cli.core.messages import columns, printable
 from dqn_cli.core.redaction import public_path
-from dqn_cli.experiments.comparing import HUMAN, Comparison, Summary
-from dqn_cli.experiments.markup import Cell, Table, as_csv
-from dqn_cli.experiments.published import SuiteResult
-from dqn_cli.experiments.statistics import Estimate
+from dqn_cli.experiments.analysis.comparison import HUMAN, Comparison, Summary
+from dqn_cli.experiments.analysis.published import SuiteResult
+from dqn_cli.experiments.analysis.statistics import Estimate
+from dqn_cli.experiments.output.markup import Cell, Table, as_csv
 
 WHICH_POLICY = "A run's score is that of its last policy, in its closing evaluation."
 _FIGURE_NAMES = {"mean": "Mean", "median": "Median", "iqm": "IQM", "estimated_median": "Estimated median"}

@@ -11,9 +11,9 @@ import numpy as np
 from dqn_cli.backends.choice import choose_compute
 from dqn_cli.backends.compute import restoring_torch_threads
 from dqn_cli.core import hardware
-from dqn_cli.experiments.executors import LocalExecutor
-from dqn_cli.experiments.planning import PlannedRun, Planner, check_disk
-from dqn_cli.experiments.tasks import Task
+from dqn_cli.experiments.planning.planner import PlannedRun, Planner, check_disk
+from dqn_cli.experiments.planning.tasks import Task
+from dqn_cli.experiments.running.executors import LocalExecutor
 from dqn_cli.training import budget
 
 MAX_TRIALS = 3

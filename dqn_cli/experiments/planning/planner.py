@@ -18,9 +18,9 @@ from dqn_cli.core.redaction import has_secrets
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.data.log import resolve_with_spaces
 from dqn_cli.envs.factory import probe_spec
-from dqn_cli.experiments.folders import EARLIER_BUDGETS
+from dqn_cli.experiments.planning.folders import EARLIER_BUDGETS
+from dqn_cli.experiments.planning.tasks import Task
 from dqn_cli.experiments.reading import closing_score
-from dqn_cli.experiments.tasks import Task
 from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.directory import ENDED, RunDirectory
 from dqn_cli.training import budget

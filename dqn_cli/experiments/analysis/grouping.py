@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from dqn_cli.config.budget import BUDGET_KEYS, from_budget
 from dqn_cli.core.redaction import redact
-from dqn_cli.experiments.stored_runs import StoredRun, by_game
+from dqn_cli.experiments.analysis.environments import StoredRun, by_game
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.user_code import env_code
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.files import write_atomically
-from dqn_cli.experiments.folders import folder_name, seed_folder
+from dqn_cli.experiments.planning.folders import folder_name, seed_folder
 
 SCREEN_FILE = "screen.json"
 

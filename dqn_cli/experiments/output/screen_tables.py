@@ -4,10 +4,10 @@ from typing import Any
 
 from dqn_cli.core.messages import columns, printable
 from dqn_cli.core.redaction import redact
-from dqn_cli.experiments.effects import POWER, Effect
-from dqn_cli.experiments.markup import Cell, Table, as_csv
-from dqn_cli.experiments.screen_results import ScreenResult
-from dqn_cli.experiments.tables import digits_for
+from dqn_cli.experiments.analysis.effects import POWER, Effect
+from dqn_cli.experiments.analysis.screen_results import ScreenResult
+from dqn_cli.experiments.output.markup import Cell, Table, as_csv
+from dqn_cli.experiments.output.tables import digits_for
 
 _HEADER = ["Switch", "From", "To", "Effect", "95% interval", "Could see", "Verdict"]
 

@@ -8,8 +8,8 @@ import numpy as np
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.messages import say
+from dqn_cli.experiments.analysis.environments import StoredRun
 from dqn_cli.experiments.reading import read_table
-from dqn_cli.experiments.stored_runs import StoredRun
 from dqn_cli.runs import events
 from dqn_cli.runs.directory import RunDirectory
 

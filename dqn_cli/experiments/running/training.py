@@ -1,17 +1,16 @@
-"""One run of an experiment, as something that any process on any node can carry out."""
+"""Training one task, in the process that an executor has given it."""
 
 import os
 import sys
 import time
 import traceback
-from dataclasses import dataclass
-from pathlib import Path
 
 from dqn_cli.config.loading import read_sources
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import DqnError, LockedError
 from dqn_cli.core.messages import say
 from dqn_cli.core.signals import stop_signals
+from dqn_cli.experiments.planning.tasks import Task
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.training.job import define_job
 
@@ -21,27 +20,7 @@ SECONDS_TO_WAIT_FOR_LOCK = 300
 MAX_RETRIES = 20
 
 
-@dataclass(frozen=True)
-class Task:
-    name: str
-    run_dir: Path
-    """Absolute. Its resolved config and its log lie beside it."""
-    cores: int
-    wants_gpu: bool
-    """Whether it takes a GPU if there is one."""
-    needs_gpu: bool
-    memory_bytes: int
-
-    @property
-    def config_file(self) -> Path:
-        return self.run_dir.with_name(f"{self.run_dir.name}.yaml")
-
-    @property
-    def log_file(self) -> Path:
-        return self.run_dir.with_name(f"{self.run_dir.name}.log")
-
-
-def carry_out(task: Task, has_gpu: bool) -> str | None:
+def train_task(task: Task, has_gpu: bool) -> str | None:
     """Starts or continues the run, and returns why it failed, if it did. It takes over the whole process."""
     with task.log_file.open("ab") as log:
         for stream in (1, 2):

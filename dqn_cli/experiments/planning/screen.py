@@ -7,11 +7,18 @@ from pathlib import Path
 from dqn_cli.config.loading import stack
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
-from dqn_cli.experiments.design import block_rows, pairs_per_block
-from dqn_cli.experiments.planning import PlannedRun, Planner
-from dqn_cli.experiments.screen_file import Block, Screen, Switch, read_screen
-from dqn_cli.experiments.sweeping import plan_variant
-from dqn_cli.experiments.variants import Axis, Variant, check_count, check_distinct_keys, grid_points, read_axis
+from dqn_cli.experiments.planning.planner import PlannedRun, Planner
+from dqn_cli.experiments.planning.screen_design import block_rows, pairs_per_block
+from dqn_cli.experiments.planning.screen_file import Block, Screen, Switch, read_screen
+from dqn_cli.experiments.planning.sweep import plan_variant
+from dqn_cli.experiments.planning.variants import (
+    Axis,
+    Variant,
+    check_count,
+    check_distinct_keys,
+    grid_points,
+    read_axis,
+)
 
 
 def plan_screen(

@@ -9,10 +9,10 @@ import numpy as np
 
 from dqn_cli.core.experience import Array
 from dqn_cli.evaluation.statistics import human_normalized, is_scored_as_published
-from dqn_cli.experiments import statistics
-from dqn_cli.experiments.statistics import REPEATED_SEED, Estimate, Statistic, estimate
-from dqn_cli.experiments.stored_runs import StoredRun, by_game, failure_score, game_of
-from dqn_cli.experiments.suites import SUITES, Suite
+from dqn_cli.experiments.analysis import statistics
+from dqn_cli.experiments.analysis.environments import StoredRun, by_game, failure_score, game_of
+from dqn_cli.experiments.analysis.statistics import REPEATED_SEED, Estimate, Statistic, estimate
+from dqn_cli.experiments.planning.suites import SUITES, Suite
 
 _FIGURES = Path(__file__).with_name("published.csv")
 _AGGREGATES: dict[str, Statistic] = {

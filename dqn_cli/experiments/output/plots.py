@@ -19,13 +19,13 @@ from dqn_cli.core.experience import Array
 from dqn_cli.core.messages import printable
 from dqn_cli.core.outputs import Output
 from dqn_cli.core.redaction import redact
-from dqn_cli.experiments import statistics
-from dqn_cli.experiments.comparing import HUMAN, Comparison
-from dqn_cli.experiments.curves import SCORES, Curves, on_one_grid, read_curves
-from dqn_cli.experiments.output_kinds import PLOT_MARK
-from dqn_cli.experiments.screen_results import ScreenResult
-from dqn_cli.experiments.screen_tables import verdict
-from dqn_cli.experiments.stored_runs import StoredRun, by_game
+from dqn_cli.experiments.analysis import statistics
+from dqn_cli.experiments.analysis.comparison import HUMAN, Comparison
+from dqn_cli.experiments.analysis.curves import SCORES, Curves, on_one_grid, read_curves
+from dqn_cli.experiments.analysis.environments import StoredRun, by_game
+from dqn_cli.experiments.analysis.screen_results import ScreenResult
+from dqn_cli.experiments.output.kinds import PLOT_MARK
+from dqn_cli.experiments.output.screen_tables import verdict
 
 BAND_RESAMPLES = 2_000
 PROFILE_POINTS = 201

@@ -10,7 +10,8 @@ from typing import Any
 
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError, missing_extra
-from dqn_cli.experiments.tasks import MAX_RETRIES, Task, carry_out
+from dqn_cli.experiments.planning.tasks import Task
+from dqn_cli.experiments.running.training import MAX_RETRIES, train_task
 
 SECONDS_FOR_CHECKS = 120
 
@@ -48,7 +49,7 @@ class RayExecutor:
     def start(self, task: Task) -> None:
         needs = self._needs(task)
         # One call for each worker: a run takes over its process, and gives its memory back by ending it.
-        remote = self._ray.remote(max_calls=1, max_retries=MAX_RETRIES)(carry_out)
+        remote = self._ray.remote(max_calls=1, max_retries=MAX_RETRIES)(train_task)
         options = remote.options(name=task.name, num_cpus=needs["CPU"], num_gpus=needs["GPU"], memory=needs["memory"])
         self._running[options.remote(task, bool(needs["GPU"]))] = task
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from dqn_cli.core.experience import Array
 from dqn_cli.evaluation.statistics import human_normalized, is_scored_as_published
-from dqn_cli.experiments.effects import Effect, estimate_effects
-from dqn_cli.experiments.screen_file import SCREEN_FILE, Switch, read_screen
-from dqn_cli.experiments.stored_runs import StoredRun, find_files
+from dqn_cli.experiments.analysis.effects import Effect, estimate_effects
+from dqn_cli.experiments.analysis.environments import StoredRun, find_files
+from dqn_cli.experiments.planning.screen_file import SCREEN_FILE, Switch, read_screen
 
 # Added to a human-normalised score before its logarithm, so that scores near random play are not all noise.
 NEAR_RANDOM = 0.03

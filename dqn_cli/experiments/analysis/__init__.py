@@ -1,0 +1,1 @@
+"""What finished runs say: their groups, aggregates, effects and curves."""

@@ -1,0 +1,1 @@
+"""An analysis as tables, CSV, JSON and plots."""

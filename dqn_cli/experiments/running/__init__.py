@@ -1,0 +1,1 @@
+"""Carrying planned runs out, on this machine or on a Ray cluster."""

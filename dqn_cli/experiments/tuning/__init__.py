@@ -1,0 +1,1 @@
+"""`dqn tune`: a search that plans its runs as it goes."""
