@@ -1,6 +1,7 @@
 import csv
 import dataclasses
 import os
+import re
 import subprocess
 import sys
 import time
@@ -104,6 +105,15 @@ def finish(loop):
 
 def sets(*overrides):
     return [word for override in overrides for word in ("--set", override)]
+
+
+def names(message, causes):
+    """Whether one line of the message has each word of `causes`, in any order. A 1 is not found in 10 or in 1.5."""
+    patterns = [
+        r"(?<!\w)(?<!\d[.,])" * word[0].isalnum() + re.escape(word) + r"(?!\w|[.,]\d)" * word[-1].isalnum()
+        for word in causes.split()
+    ]
+    return any(all(re.search(pattern, line) for pattern in patterns) for line in message.splitlines())
 
 
 def step_of(frames, rewards, *, terminated=False, truncated=False, life_lost=False, restart=0):
