@@ -12,6 +12,7 @@ from dqn_cli.agent.plugins.exploration import RuleExplorer
 from dqn_cli.agent.plugins.sampling import PluginSampler
 from dqn_cli.agent.plugins.state import load_states, saved_states
 from dqn_cli.agent.probe import STATES, probe
+from dqn_cli.agent.range_tracker import RangeTracker
 from dqn_cli.agent.self_check import checked_learner
 from dqn_cli.agent.support import GrowingSupport
 from dqn_cli.backends.compute import Compute, unrepeatable_kernels
@@ -74,6 +75,7 @@ class Agent:
         self._own_sampler = PluginSampler(of_replay, rng) if config.replay.sampler else None
         self.replay = (SequenceReplay if network.memory else Replay)(of_replay, spec, rng, self._own_sampler)
         self._final_masks = FinalMasks(spec, config.env.num_envs) if spec.is_masked and not config.is_offline else None
+        self.range_tracker = RangeTracker(spec)
         self._log = log
         self._kept = (
             logged.Kept(config, spec, log, self.replay, ranks) if log and config.data.use != "prefill" else None
@@ -104,6 +106,7 @@ class Agent:
             logged.fill(self.replay, self._log)
         if self._log and not step:
             self.learner.calibration.observe_log(self._first_replay.sample_observations)
+            self.range_tracker.include_replay(self._first_replay.sample_observations)
         if observations is None:
             return
         self.replay.start(observations)
@@ -114,6 +117,7 @@ class Agent:
 
     def act(self, observations: Array, step: int) -> Array:
         self.learner.calibration.observe(observations)
+        self.range_tracker.observe(observations)
         if self._final_masks:
             self._final_masks.remember(observations)
         if not isinstance(self.replay, SequenceReplay):
@@ -239,6 +243,7 @@ class Agent:
     def state_dict(self, with_replay: bool) -> State:
         self._take_late_priorities()
         state: State = {"learner": self.learner.state_dict(), "explorer": self.explorer.state_dict()}
+        state["ranges"] = self.range_tracker.state_dict()
         if self._config.network.memory:
             state["memory"] = self._memory.states
         if self._final_masks:
@@ -267,6 +272,12 @@ class Agent:
         if "replay" in state:
             self.replay.load_state_dict(state["replay"])
             self._warm_up_ends = state["warm_up_ends"]
+        if "ranges" in state:
+            self.range_tracker.load_state_dict(state["ranges"])
+        else:
+            # Formats 1 to 3 kept no range. What the replays still hold is the nearest to it.
+            for replay in {self.replay, self._first_replay}:
+                self.range_tracker.include_replay(replay.sample_observations)
 
     def close(self) -> None:
         self.learner.backend.close()
