@@ -77,8 +77,8 @@ class Agent:
         self._final_masks = FinalMasks(spec, config.env.num_envs) if spec.is_masked and not config.is_offline else None
         self.range_tracker = RangeTracker(spec)
         self._log = log
-        self._kept = (
-            logged.Kept(config, spec, log, self.replay, ranks) if log and config.data.use != "prefill" else None
+        self._dataset = (
+            logged.Dataset(config, spec, log, self.replay, ranks) if log and config.data.use != "prefill" else None
         )
         plugins += [each.plugin for each in (own_rule, self._own_sampler) if each]
         self._plugins = {f"{plugin.key}: {plugin.name}": plugin.call for plugin in plugins}
@@ -102,7 +102,7 @@ class Agent:
 
     def start(self, observations: Array | None, step: int) -> None:
         """Begins the warm-up, on the first observations of new episodes. Offline there are none."""
-        if self._log and not self._kept:
+        if self._log and not self._dataset:
             logged.fill(self.replay, self._log)
         if self._log and not step:
             self.learner.calibration.observe_log(self._first_replay.sample_observations)
@@ -186,8 +186,8 @@ class Agent:
             beta, n_step = self._beta.at(steps[0]), round(self._n_step.at(steps[0]))
             if self._own_sampler:
                 self._own_sampler.step = steps[0]
-            if self._kept:
-                drawn = self._kept.sample(steps, beta, n_step)
+            if self._dataset:
+                drawn = self._dataset.sample(steps, beta, n_step)
             else:
                 drawn = self.replay.sample(self._config.learner.batch_size, beta, len(steps), n_step)
             if self._support and self._support.is_due(len(steps)):
@@ -205,7 +205,7 @@ class Agent:
     @property
     def _first_replay(self) -> Replay:
         """The one that is learnt from first."""
-        return self._kept.replay if self._kept else self.replay
+        return self._dataset.replay if self._dataset else self.replay
 
     def _take_late_priorities(self) -> None:
         """It must come before the replay is saved, or stores a frame: that may retire a slot which these are for."""
@@ -227,7 +227,7 @@ class Agent:
             health = probe(
                 self.learner.online, self.replay.sample_observations(STATES), self.replay.sample_states(STATES)
             )
-        health |= self._kept.held_out.measure(self.learner) if self._kept and self._kept.held_out else {}
+        health |= self._dataset.held_out.measure(self.learner) if self._dataset and self._dataset.held_out else {}
         lowest, highest = self._reward_range()
         return health | {"lowest_reward": lowest, "highest_reward": highest}
 
@@ -250,9 +250,9 @@ class Agent:
             state["final_masks"] = self._final_masks.state_dict()
         if self._plugins:
             state["plugins"] = saved_states(self._plugins)
-        if self._kept:
+        if self._dataset:
             # Its steps are read from the log again.
-            state["log_sampler"] = self._kept.replay.sampler.state_dict()
+            state["log_sampler"] = self._dataset.replay.sampler.state_dict()
         with_replay &= not self._config.is_offline
         return state | ({"replay": self.replay.state_dict(), "warm_up_ends": self._warm_up_ends} if with_replay else {})
 
@@ -267,8 +267,8 @@ class Agent:
         if self._final_masks and "final_masks" in state:
             self._final_masks.load_state_dict(state["final_masks"])
         load_states(self._plugins, state.get("plugins", {}))
-        if self._kept:
-            self._kept.replay.sampler.load_state_dict(state["log_sampler"])
+        if self._dataset:
+            self._dataset.replay.sampler.load_state_dict(state["log_sampler"])
         if "replay" in state:
             self.replay.load_state_dict(state["replay"])
             self._warm_up_ends = state["warm_up_ends"]
