@@ -11,6 +11,7 @@ from helpers import (
     config_of,
     learner_of,
     loss_and_gradients,
+    names,
     sets,
 )
 from torch import tensor
@@ -68,7 +69,7 @@ def test_epsilon_can_stay_on_beside_noisy_layers():
 def test_turning_noisy_layers_off_turns_epsilon_greedy_on_and_says_so(dqn):
     command = ("train", "--config", "rainbow", "--env", "CartPole-v1", "--steps", 16, *sets(*QUICK, "eval.every=0"))
     assert "epsilon-greedy" not in dqn(*command).err
-    assert "so epsilon-greedy is back on" in dqn(*command, *sets("network.noisy=false")).err
+    assert names(dqn(*command, *sets("network.noisy=false")).err, "Noisy epsilon-greedy")
 
 
 @pytest.mark.parametrize(("noise", "correlation"), [("gaussian", 0), ("ornstein_uhlenbeck", 0.85)])

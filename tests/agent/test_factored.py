@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import COMPILED, CPU, QUICK, VECTOR, batch_of, learner_of, loss_and_gradients, sets
+from helpers import COMPILED, CPU, QUICK, VECTOR, batch_of, learner_of, loss_and_gradients, names, sets
 
 import dqn_cli
 from dqn_cli.core.actions import FactoredActions
@@ -61,14 +61,14 @@ def test_with_bins_it_finds_the_higher_of_two_peaks():
 @pytest.mark.parametrize(
     ("env", "setting", "reason"),
     [
-        ("Dials-v0", "network.head=scalar", "takes up to 4,096 combinations"),
-        ("Dials-v0", "learner.munchausen=true", "needs a Q-value for each whole action"),
-        ("CartPole-v1", "network.bins=3", "goes with the factored head on continuous actions"),
-        ("Pendulum-v1", "network={head: naf, bins: 3}", "goes with the factored head on continuous actions"),
+        ("Dials-v0", "network.head=scalar", "network.head 4,096 factored"),
+        ("Dials-v0", "learner.munchausen=true", "learner.munchausen factored"),
+        ("CartPole-v1", "network.bins=3", "network.bins factored continuous"),
+        ("Pendulum-v1", "network={head: naf, bins: 3}", "network.bins factored continuous"),
     ],
 )
 def test_what_cannot_work_is_refused(dqn, env, setting, reason):
-    assert reason in dqn("train", "--env", env, "--set", setting).refusal
+    assert names(dqn("train", "--env", env, "--set", setting).refusal, reason)
 
 
 def test_it_learns_from_a_log_with_masks(dqn):

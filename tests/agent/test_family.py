@@ -17,6 +17,7 @@ from helpers import (
     learner_of,
     loop_of,
     loss_and_gradients,
+    names,
     outcome_of,
     q_values_of,
     sets,
@@ -297,28 +298,30 @@ def test_every_head_resumes_exactly_evaluates_and_plays(dqn, env, settings):
 @pytest.mark.parametrize(
     ("env", "settings", "reason"),
     [
-        ("Pendulum-v1", "network.dueling=true", "network.dueling: NAF is a value plus an advantage already"),
-        ("Pendulum-v1", "learner.munchausen=true", "needs a softmax"),
-        ("Pendulum-v1", "network.head=quantile", "quantile needs discrete actions"),
-        ("Pendulum-v1", "env.action_mask=true", "is for discrete actions"),
-        ("CartPole-v1", "network.head=naf", "naf needs continuous actions"),
-        ("CartPole-v1", "network={head: categorical, v_min: 200, v_max: 100}", "must be below network.v_max"),
-        ("CartPole-v1", "network={head: categorical, atoms: 1}", "needs 2 or more"),
-        ("CartPole-v1", "network.torso=nature", "nature needs images"),
-        ("CartPole-v1", "network.center_pixels=true", "needs images"),
-        ("CartPole-v1", "network.width=2", "is for the built-in convolutional torsos"),
-        ("CartPole-v1", "learner.shift_pixels=4", "needs images"),
-        ("CartPole-v1", "exploration={decay: exponential, epsilon_end: 0}", "never reaches 0"),
-        ("ALE/Pong-v5", "network.spectral_norm=true", "impala torso only"),
+        ("Pendulum-v1", "network.dueling=true", "network.dueling NAF"),
+        ("Pendulum-v1", "learner.munchausen=true", "learner.munchausen NAF"),
+        ("Pendulum-v1", "network.head=quantile", "network.head quantile discrete"),
+        ("Pendulum-v1", "env.action_mask=true", "env.action_mask discrete"),
+        ("CartPole-v1", "network.head=naf", "network.head naf continuous"),
+        ("CartPole-v1", "network={head: categorical, v_min: 200, v_max: 100}", "network.v_min network.v_max"),
+        ("CartPole-v1", "network={head: categorical, atoms: 1}", "network.atoms 2"),
+        ("CartPole-v1", "network.torso=nature", "network.torso nature images"),
+        ("CartPole-v1", "network.center_pixels=true", "network.center_pixels images"),
+        ("CartPole-v1", "network.width=2", "network.width mlp"),
+        ("CartPole-v1", "learner.shift_pixels=4", "learner.shift_pixels images"),
+        ("CartPole-v1", "exploration={decay: exponential, epsilon_end: 0}", "exploration.epsilon_end exponential"),
+        ("ALE/Pong-v5", "network.spectral_norm=true", "network.spectral_norm impala"),
     ],
 )
 def test_a_combination_that_makes_no_sense_is_refused_with_the_reason(dqn, env, settings, reason):
-    assert reason in dqn("train", "--env", env, *sets(settings)).refusal
+    assert names(dqn("train", "--env", env, *sets(settings)).refusal, reason)
     assert not Path("runs").exists()
 
 
 def test_a_distributional_head_refuses_the_squared_error(dqn):
-    assert "which mse cannot" in dqn("train", "--config", "classic-dueling", *sets("network.head=implicit")).refusal
+    assert names(
+        dqn("train", "--config", "classic-dueling", *sets("network.head=implicit")).refusal, "learner.loss mse implicit"
+    )
 
 
 @pytest.mark.parametrize("name", PAPERS)

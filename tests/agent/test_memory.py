@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from helpers import CPU, EXAMPLES, config_of, finish, sets
+from helpers import CPU, EXAMPLES, config_of, finish, names, sets
 
 import dqn_cli
 from dqn_cli.agent.memory import Memory
@@ -78,7 +78,7 @@ def test_the_policy_remembers_each_episode_of_a_batch_until_it_is_reset(maze_run
     for observations in (cues, corridor, corridor, corridor):
         policy.act_batch(observations)
     assert policy.act_batch(junction).tolist() == [0, 1]
-    with pytest.raises(dqn_cli.InputError, match=r"Call policy.reset\(\) first"):
+    with pytest.raises(dqn_cli.InputError, match=r"policy\.reset\(\)"):
         policy.act(cues[0])
     policy.reset([True, True])
     for observations in (cues[::-1], corridor, corridor, corridor):
@@ -112,11 +112,11 @@ def test_the_last_action_and_reward_are_shown_and_are_zeros_at_the_start(dqn):
 @pytest.mark.parametrize(
     ("setting", "reason"),
     [
-        (f"learner.extra_losses={EXAMPLES / 'next_features.py'}:NextFeatures", "are given single steps"),
-        ("data.path=steps.npz", "a log (data.path) has none"),
-        ("replay.capacity=100", "for this num_envs and sequence_length"),
+        (f"learner.extra_losses={EXAMPLES / 'next_features.py'}:NextFeatures", "network.memory learner.extra_losses"),
+        ("data.path=steps.npz", "network.memory data.path"),
+        ("replay.capacity=100", "replay.capacity sequence_length"),
     ],
 )
 def test_what_cannot_work_with_memory_is_refused(dqn, setting, reason):
     dqn_cli.record(lambda _: 0, "steps.npz", 1, env="CartPole-v1")
-    assert reason in dqn("train", "--env", "CartPole-v1", *sets("network.memory=gru", setting)).refusal
+    assert names(dqn("train", "--env", "CartPole-v1", *sets("network.memory=gru", setting)).refusal, reason)

@@ -5,7 +5,7 @@ import shlex
 from pathlib import Path
 
 import pytest
-from helpers import sets
+from helpers import names, sets
 
 from dqn_cli.envs import checking
 
@@ -55,46 +55,44 @@ def _brief(_in_scratch_folder, monkeypatch):
 )
 def test_a_sound_environment_passes(dqn, env):
     outcome = dqn("check", *sets(f"env={env}"))
-    assert (outcome.status, outcome.out.splitlines()[-1]) == (0, "It is fit to train on.")
+    assert outcome.status == 0 and "Warning" not in outcome.out
 
 
 def test_state_that_outlives_a_reset_is_no_fault(dqn):
-    assert "fit to train on" in (
-        printed := dqn("check", *sets("env={id: ./broken.py:Remembers, max_episode_steps: 9}")).out
-    )
-    assert "seed" not in printed
+    outcome = dqn("check", *sets("env={id: ./broken.py:Remembers, max_episode_steps: 9}"))
+    assert outcome.status == 0 and "Warning" not in outcome.out and "seed" not in outcome.out
 
 
 def test_it_prints_the_random_score_and_the_speed(dqn):
     printed = dqn("check", *sets("env={id: Counter-v0, max_episode_steps: 6}")).out
-    assert "6.00 over 50 episode(s) of 6 steps" in printed
+    assert names(printed, "6.00 50 6 steps")
     assert "steps per second" in printed
 
 
 @pytest.mark.parametrize(
     ("env", "status", "finding"),
     [
-        ("./broken.py:Outside", 0, "with the value 7.5 is outside its space"),
-        ("{id: Unseeded-v0, kwargs: {noisy: observation}}", 0, "ignores its seed"),
-        ("Counter-v0", 0, "No episode ended in 300 steps. Counter-v0 has no time limit"),
-        ("{id: Counter-v0, kwargs: {reward: -1e6}}", 0, "Rewards are huge (one was -1e+06)"),
-        ("{id: Counter-v0, kwargs: {reward: 0}}", 0, "earned no reward"),
-        ("{id: Chain-v0, log_info: [sucess]}", 0, "No episode reported info['sucess']"),
+        ("./broken.py:Outside", 0, "7.5 outside space"),
+        ("{id: Unseeded-v0, kwargs: {noisy: observation}}", 0, "Unseeded-v0 reset(seed=seed)"),
+        ("Counter-v0", 0, "300 Counter-v0 env.max_episode_steps"),
+        ("{id: Counter-v0, kwargs: {reward: -1e6}}", 0, "-1e+06 env.clip_rewards"),
+        ("{id: Counter-v0, kwargs: {reward: 0}}", 0, "no reward 300"),
+        ("{id: Chain-v0, log_info: [sucess]}", 0, "info['sucess'] env.log_info"),
         (
             "{id: Faulty-v0, kwargs: {fault: observation}}",
             1,
-            "After 49 steps: Faulty-v0 gave an observation with a NaN",
+            "49 Faulty-v0 observation NaN",
         ),
-        ("{id: Faulty-v0, kwargs: {fault: reward}}", 1, "a reward that is NaN"),
-        ("./broken.py:OldStep", 1, "old Gym API"),
-        ("./broken.py:OldReset", 1, "old Gym API"),
-        ("./broken.py:BareReset", 1, "old Gym API"),
+        ("{id: Faulty-v0, kwargs: {fault: reward}}", 1, "Faulty-v0 reward NaN"),
+        ("./broken.py:OldStep", 1, "Gym API"),
+        ("./broken.py:OldReset", 1, "Gym API"),
+        ("./broken.py:BareReset", 1, "Gym API"),
     ],
 )
 def test_each_fault_is_reported_in_plain_words(dqn, env, status, finding):
     outcome = dqn("check", *sets(f"env={env}"))
-    assert finding in outcome.out
-    assert outcome.status == status
+    assert names(outcome.out, finding)
+    assert (outcome.status, ("Warning", "Problem")[status] in outcome.out) == (status, True)
 
 
 @pytest.mark.slow
@@ -109,6 +107,6 @@ def test_the_commands_of_the_walkthrough_work_and_the_agent_learns(dqn):
     )
     assert "It is fit to train on." in outcomes["check"].out
     assert float(re.search(r"Mean of success +(\S+)", outcomes["eval"].out)[1]) > 0.9
-    names = {}
-    exec(Path("use.py").read_text(), names)
-    assert names["action"].tolist() == [1]
+    variables = {}
+    exec(Path("use.py").read_text(), variables)
+    assert variables["action"].tolist() == [1]

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, marks_for, read_csv, sets, spawn
+from helpers import QUICK, marks_for, names, read_csv, sets, spawn
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from dqn_cli import load_config
@@ -165,16 +165,16 @@ def test_a_terminal_gets_a_bar():
 
 def test_a_warm_up_longer_than_the_run_is_warned_about(dqn):
     outcome = dqn(*CARTPOLE, *sets("learner.learning_starts=500"), "--json")
-    assert "nothing will be learnt" in outcome.err
+    assert names(outcome.err, "learner.learning_starts 500 400")
     assert outcome.json["updates"] == 0
 
 
 def test_a_soft_update_that_is_too_rare_is_warned_about(dqn):
-    assert "hardly moves" in dqn(*CARTPOLE, *sets("learner.target_tau=0.005")).err
+    assert names(dqn(*CARTPOLE, *sets("learner.target_tau=0.005")).err, "learner.target_tau 0.005 learner.target_every")
 
 
 def test_a_rate_set_below_the_presets_last_is_warned_about(dqn):
-    assert "rate stays at 1e-05" in dqn(*CARTPOLE, *sets("optimizer={lr: 1e-5, lr_end: 5e-5}")).err
+    assert names(dqn(*CARTPOLE, *sets("optimizer={lr: 1e-5, lr_end: 5e-5}")).err, "optimizer.lr_end 5e-05 1e-05")
 
 
 def test_a_dry_run_prints_the_plan_and_writes_nothing(dqn):
@@ -186,7 +186,7 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(dqn):
 def test_a_folder_that_cannot_be_written_is_refused(dqn, monkeypatch):
     # Permissions do not bind root, which CI may be.
     monkeypatch.setattr(os, "access", lambda path, mode: False)
-    assert "Cannot write to" in dqn(*CARTPOLE).refusal
+    assert names(dqn(*CARTPOLE).refusal, "write --run-dir")
 
 
 def test_init_from_takes_the_weights_and_their_pixel_mean(dqn, pong_run):
@@ -196,28 +196,28 @@ def test_init_from_takes_the_weights_and_their_pixel_mean(dqn, pong_run):
 
 
 def test_init_from_a_policy_that_does_not_fit_is_refused(dqn, pong_run, cartpole_run):
-    assert "does not fit CartPole-v1" in dqn(*CARTPOLE, "--init-from", pong_run).refusal
+    assert names(dqn(*CARTPOLE, "--init-from", pong_run).refusal, "PongNoFrameskip-v4 CartPole-v1 fit")
     assert "network.hidden: [16]" in dqn(*CARTPOLE, *sets("network.hidden=[9]"), "--init-from", cartpole_run).refusal
 
 
 @pytest.mark.parametrize(
     ("path", "message"),
-    [("mine", "is not empty"), ("mine/notes/run", "is a file"), ("x" * 300, "too long")],
+    [("mine", "mine empty --run-dir"), ("mine/notes/run", "notes file --run-dir"), ("x" * 300, "too long")],
     ids=["full", "file", "long"],
 )
 def test_a_folder_in_use_is_left_alone(dqn, path, message):
     Path("mine").mkdir()
     Path("mine/notes").write_text("keep")
-    assert message in dqn(*CARTPOLE, "--run-dir", path).refusal
+    assert names(dqn(*CARTPOLE, "--run-dir", path).refusal, message)
     assert [file.read_text() for file in Path("mine").iterdir()] == ["keep"]
 
 
 @pytest.mark.parametrize(
     ("fault", "prioritized", "message"),
     [
-        ("reward", False, "at step 50. Faulty-v0 gave a reward that is NaN"),
-        ("observation", False, "at step 50. Faulty-v0 gave an observation with a NaN"),
-        ("shape", False, "observation of shape ()"),
+        ("reward", False, "50 Faulty-v0 reward NaN"),
+        ("observation", False, "50 Faulty-v0 observation NaN"),
+        ("shape", False, "observation shape ()"),
         ("huge", False, "diverged"),
         ("huge", True, "diverged"),
     ],
@@ -228,12 +228,11 @@ def test_a_failed_run_says_why_and_keeps_its_last_good_checkpoint(dqn, fault, pr
         *QUICK, env, f"replay.prioritized={prioritized}", "learner.loss=mse", "eval={every: 40, episodes: 1}"
     )
     outcome = dqn("train", "--steps", 400, "--run-dir", "run", *settings, *sets("checkpoint.every=40"), "--json")
-    assert message in outcome.err
+    assert names(outcome.err, message)
     assert (outcome.status, json.loads(outcome.out)["status"]) == (1, "failed")
     assert json.loads(Path("run/run.json").read_text())["status"] == "failed"
-    assert f"failed at step {json.loads(outcome.out)['steps']}." in outcome.err
-    assert "The checkpoint of step" in outcome.err
     checkpoint, damaged = RunDirectory(Path("run")).checkpoints.newest_good()
+    assert names(outcome.err, f"failed {json.loads(outcome.out)['steps']} checkpoint {checkpoint.step}")
     assert (checkpoint.step >= 40, damaged) == (True, {})
     assert all(np.isfinite(array).all() for array in (*weights("run").values(), *checkpoint.policy().weights.values()))
 

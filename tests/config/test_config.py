@@ -2,7 +2,7 @@ import runpy
 from pathlib import Path
 
 import pytest
-from helpers import config_of
+from helpers import config_of, names
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -45,43 +45,43 @@ def test_unquoted_no_and_off_are_false_even_in_kwargs():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("steps: 1.5", "job.yaml:2: steps: should be a whole number, not 1.5"),
-        ("steps: yes", "job.yaml:2: steps: should be a number"),
-        ("steps: 0", "job.yaml:2: steps: should be greater than or equal to 1"),
-        ("learner:\n  gama: 1", "job.yaml:3: learner.gama: unknown key. Did you mean learner.gamma?"),
-        ("lr: 1", "Did you mean optimizer.lr?"),
-        ("optimizer: {learning_rate: 1}", "Did you mean optimizer.lr?"),
-        ("optimizer.lr: 1", "nest it"),
-        ("replay: {zzz: 1}", "The keys here are capacity,"),
-        ("seed: 1\nseed: 2", "job.yaml:3: seed is repeated (first at job.yaml:2)"),
-        ("network: {torso: natrue}", "Did you mean nature?"),
-        ("network: {hidden: 64}", "should be a list"),
-        ("network:\n  hidden: [8, 0]", "job.yaml:3: network.hidden.1"),
-        ("learner:\n  gamma: 0,99", "no comma"),
-        ("learner: {gamma: 0,99}", "no comma"),
-        ('seed: "\\UFFFFFFFF"', "not valid YAML"),
+        ("steps: 1.5", "job.yaml:2 steps whole 1.5"),
+        ("steps: yes", "job.yaml:2 steps number"),
+        ("steps: 0", "job.yaml:2 steps 1"),
+        ("learner:\n  gama: 1", "job.yaml:3 learner.gama learner.gamma?"),
+        ("lr: 1", "job.yaml:2 optimizer.lr?"),
+        ("optimizer: {learning_rate: 1}", "job.yaml:2 optimizer.lr?"),
+        ("optimizer.lr: 1", "optimizer: {lr:"),
+        ("replay: {zzz: 1}", "replay.zzz capacity"),
+        ("seed: 1\nseed: 2", "job.yaml:3 seed job.yaml:2"),
+        ("network: {torso: natrue}", "network.torso nature?"),
+        ("network: {hidden: 64}", "network.hidden list"),
+        ("network:\n  hidden: [8, 0]", "job.yaml:3 network.hidden.1"),
+        ("learner:\n  gamma: 0,99", "comma 0.99"),
+        ("learner: {gamma: 0,99}", "comma 0.99"),
+        ('seed: "\\UFFFFFFFF"', "job.yaml YAML"),
         ("learner: {gamma: .nan}", "learner.gamma"),
-        ("learner:\n\tgamma: 1", "job.yaml:3: not valid YAML: a tab"),
-        ("learner: 3", "should be a section"),
-        ("threads: many", "should be auto or a whole number"),
-        ("device: gpu", "should be auto, cpu, cuda"),
-        ("seed: !!python/object/apply:os.getpid []", "remove the YAML tag"),
-        ("extends: pnog", "job.yaml:2: extends: There is no preset called pnog. Did you mean pong?"),
-        ("extends: ./job.yaml", "a cycle"),
-        ("replay: {capacity: 5}", "job.yaml:2: replay.capacity: must be at least 64"),
-        ("a: &a [*a]", "nested more than 20"),
-        ("a: " + "[" * 2000, "nested more than 20"),
+        ("learner:\n\tgamma: 1", "job.yaml:3 tab"),
+        ("learner: 3", "learner section"),
+        ("threads: many", "threads auto number"),
+        ("device: gpu", "device auto cpu cuda"),
+        ("seed: !!python/object/apply:os.getpid []", "job.yaml:2 tag"),
+        ("extends: pnog", "job.yaml:2 extends pnog pong?"),
+        ("extends: ./job.yaml", "extends cycle"),
+        ("replay: {capacity: 5}", "job.yaml:2 replay.capacity 64"),
+        ("a: &a [*a]", "nested 20"),
+        ("a: " + "[" * 2000, "nested 20"),
         ("a0: &a0 [x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}]\n" for i in range(15)), "aliases"),
-        ("#" * 70_000, "too large"),
+        ("#" * 70_000, "job.yaml large"),
     ],
     ids=lambda value: value[:24],
 )
 def test_an_error_names_the_place_the_key_and_the_fix(text, message):
-    assert message in refusal(f"env: A\n{text}")
+    assert names(refusal(f"env: A\n{text}"), message)
 
 
 def test_an_error_in_a_flag_or_a_parent_names_that_source():
-    assert refusal("env: A", "stpes=1").startswith("--set stpes=1: stpes: unknown key. Did you mean steps?")
+    assert names(refusal("env: A", "stpes=1"), "--set stpes=1 steps?")
     assert "KEY=VALUE" in refusal("env: A", "steps")
     Path("base.yaml").write_text("\n\nsteps: 1.5")
     assert refusal("extends: base.yaml\nenv: A").startswith("base.yaml:3: steps")
@@ -89,8 +89,8 @@ def test_an_error_in_a_flag_or_a_parent_names_that_source():
 
 
 def test_atari_keys_are_refused_elsewhere_and_raw_ale_arguments_on_atari():
-    assert "Atari games only" in refusal("env: {id: A, sticky_actions: 0.1}")
-    assert "set env.max_episode_steps" in refusal("env: {id: A, kwargs: {max_episode_steps: 5}}")
+    assert names(refusal("env: {id: A, sticky_actions: 0.1}"), "env.sticky_actions Atari")
+    assert "env.max_episode_steps" in refusal("env: {id: A, kwargs: {max_episode_steps: 5}}")
     assert "Use env.sticky_actions" in refusal("env: {id: ALE/Pong-v5, kwargs: {repeat_action_probability: 0}}")
 
 

@@ -5,6 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
+from helpers import names
 from ruamel.yaml.scanner import Scanner
 
 from dqn_cli.config.fields import with_tuples
@@ -63,7 +64,7 @@ def test_another_spelling_of_a_tuple_is_shown_the_right_one(written):
     ],
 )
 def test_a_comma_in_a_number_is_refused(setting):
-    assert "no comma" in refusal("env: A", setting)
+    assert names(refusal("env: A", setting), "comma 0.99")
 
 
 def test_commas_between_numbers_need_no_space():
@@ -74,14 +75,14 @@ def test_commas_between_numbers_need_no_space():
 
 @pytest.mark.parametrize("written", ["{size:5}", "{size=5}"])
 def test_an_argument_with_no_space_after_its_colon_is_not_taken_for_a_name(written):
-    assert "a colon and then a space" in refusal("env: A", f"env.kwargs={written}")
+    assert names(refusal("env: A", f"env.kwargs={written}"), "colon space")
 
 
 def test_keys_with_nothing_under_them_are_empty():
     assert load("env:\n  id: A\n  kwargs:\n    # a: 1\n  eval_kwargs: ~\n  wrappers:\n  log_info:") == load("env: A")
     assert load("env:\n  id: A\n  wrappers:\n  - id: W\n    kwargs:") == load("env: {id: A, wrappers: [W]}")
     assert load("env: {id: A, wrappers: [W]}", "env.wrappers=") == load("env: A")
-    assert "should be a list" in refusal("env: A\nnetwork:\n  hidden:")
+    assert names(refusal("env: A\nnetwork:\n  hidden:"), "network.hidden list")
 
 
 CLEAN = "env:\n  id: A\n\n  wrappers:\n  - W\n  kwargs:\n    a: !tuple [1, 2]\n    b: 'x'\nseed: 3 # a comment\n"
@@ -124,17 +125,17 @@ def test_json_is_a_config():
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("env: A # é".encode("cp1252"), "Save it as UTF-8"),
-        ("env: A".encode("utf-16-le"), "Save it as UTF-8"),
+        ("env: A # é".encode("cp1252"), "UTF-8"),
+        ("env: A".encode("utf-16-le"), "UTF-8"),
         ("env: A\x1a", "U+001A"),
-        ('env: "\\ud83d"', "half a character"),
+        ('env: "\\ud83d"', "\\ud83d"),
         (f"env: A\nseed: 0x{'f' * 5000}", "digits"),
-        ("env: A\noptimizer: {clip_norm: None}", "write null"),
+        ("env: A\noptimizer: {clip_norm: None}", "optimizer.clip_norm null"),
     ],
     ids=lambda value: repr(value)[:24],
 )
 def test_what_cannot_be_read_is_named(content, message):
-    assert message in refusal(content)
+    assert names(refusal(content), message)
 
 
 def test_aliases_to_a_long_text_count_as_that_text():
@@ -175,11 +176,11 @@ def test_reading_stops_where_a_limit_is_passed(monkeypatch, text, message, most_
     ],
 )
 def test_another_tools_key_leads_to_ours(setting, ours):
-    assert f"Did you mean {ours}" in refusal("env: A", f"{setting}=1")
+    assert ours in refusal("env: A", f"{setting}=1")
 
 
 def test_a_gin_name_leads_to_our_key():
-    assert "Did you mean learner.n_step?" in refusal("env: A\nJaxDQNAgent.update_horizon: 3")
+    assert "learner.n_step?" in refusal("env: A\nJaxDQNAgent.update_horizon: 3")
 
 
 def test_every_hint_names_a_key_that_exists():

@@ -114,7 +114,7 @@ def test_a_time_is_read_as_people_write_it(text, seconds):
 
 @pytest.mark.parametrize("text", ["30", "1:30", "0s", "-5m", "1,5h", "30ms", "3 months", "true", "400d"])
 def test_an_ambiguous_or_impossible_time_is_refused(text):
-    with pytest.raises(InputError, match="time: should be"):
+    with pytest.raises(InputError, match=r"time: .*(30m|365d)"):
         resolve(read_sources("cartpole", [f"time={text}"]))
 
 

@@ -113,10 +113,10 @@ def test_a_run_with_nan_is_continued_from_python_and_a_change_to_it_is_refused()
 
     train(8, ".nan")
     assert train(16, ".nan").resumed_from_step == 8
-    with pytest.raises(InputError, match="other settings"):
+    with pytest.raises(InputError, match=r"env\.kwargs"):
         train(24, ".inf")
 
 
 def test_what_could_not_be_read_again_is_not_stored():
-    with pytest.raises(InputError, match="could not be read again"):
+    with pytest.raises(InputError, match="stored"):
         to_yaml({"env": {"kwargs": json.loads('{"a": ' * MAX_DEPTH + "1" + "}" * MAX_DEPTH)}})

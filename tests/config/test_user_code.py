@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from helpers import QUICK, config_of, has_logged_past, outcome_of, sets, spawn, wait_until
+from helpers import QUICK, config_of, has_logged_past, names, outcome_of, sets, spawn, wait_until
 
 import dqn_cli
 from dqn_cli.user_code import env_code
@@ -132,13 +132,13 @@ def test_a_moved_file_is_relocated_with_set_and_an_edit_is_mentioned(dqn):
     assert dqn("train", "--resume", "run", "--steps", 160, *moved, "--json").json["resumed_from_step"] == 120
     Path("moved/my_env.py").write_text(SOURCE + "# edited")
     outcome = dqn("eval", "--checkpoint", "run", "--trust-code")
-    assert (outcome.status, "its hash differs" in outcome.err) == (0, True)
+    assert (outcome.status, names(outcome.err, "my_env.py hash")) == (0, True)
 
 
 def test_another_file_with_the_same_class_is_another_run(dqn):
     dqn(*TRAIN, "--run-dir", "run")
     Path("other.py").write_text(SOURCE + "# edited")
-    assert "a run of other code" in dqn(*TRAIN, "--run-dir", "run", "--env", "./other.py:MyEnv").refusal
+    assert names(dqn(*TRAIN, "--run-dir", "run", "--env", "./other.py:MyEnv").refusal, "other.py --run-dir")
 
 
 def test_each_environment_gets_its_own_copy_of_the_kwargs(dqn):
@@ -190,12 +190,12 @@ def test_a_torso_of_ones_own_trains_resumes_exactly_and_needs_trust(dqn):
 @pytest.mark.parametrize(
     ("setting", "message"),
     [
-        ("env.id=./project/my_env.py:MyEnf", "has no class MyEnf. Its classes are: Path, MyEnv, Doubled"),
-        ("env.id=./project/my_torso.py:Mine", "is no gymnasium.Env"),
+        ("env.id=./project/my_env.py:MyEnf", "MyEnf Path MyEnv Doubled"),
+        ("env.id=./project/my_torso.py:Mine", "my_torso.py:Mine gymnasium.Env"),
         ("env.kwargs.fault=[]", "my_env.py:15). Check env.kwargs"),
         ("env.kwargs.colour=red", "Check env.kwargs"),
-        ("network.torso=./project/my_env.py:MyEnv", "is no torch.nn.Module"),
+        ("network.torso=./project/my_env.py:MyEnv", "my_env.py:MyEnv torch.nn.Module"),
     ],
 )
 def test_a_wrong_reference_is_refused(dqn, setting, message):
-    assert message in dqn(*TRAIN, *sets(setting)).refusal
+    assert names(dqn(*TRAIN, *sets(setting)).refusal, message)

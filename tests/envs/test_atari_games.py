@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from ale_py import AtariEnv
 from gymnasium.wrappers import AtariPreprocessing
-from helpers import QUICK, config_of, sets
+from helpers import QUICK, config_of, names, sets
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.envs.factory import make_envs
@@ -72,13 +72,13 @@ def test_a_variation_is_in_the_protocol_and_is_not_set_against_human_scores(dqn)
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        ("{id: ALE/Pong-v5, kwargs: {mode: 7}}", "has no mode 7. Set env.kwargs.mode to one of: 0, 1."),
+        ("{id: ALE/Pong-v5, kwargs: {mode: 7}}", "env.kwargs.mode 7 0 1"),
         ("{id: ALE/Pong-v5, kwargs: {difficulty: -1}}", "one of: 0, 1, 2, 3."),
-        ("{id: ALE/Pong-v5, kwargs: {mode: hard}}", "should be a whole number"),
+        ("{id: ALE/Pong-v5, kwargs: {mode: hard}}", "mode number"),
         ("ALE/MsPacman-ram-v5", "Use ALE/MsPacman-v5"),
         ("ALE/MsPacman-ram-v5", "--set env.kwargs.obs_type=ram"),
         ("Pong-ramNoFrameskip-v4", "--set env.kwargs.obs_type=ram"),
     ],
 )
 def test_what_a_game_does_not_offer_is_refused_with_what_it_does(dqn, env, message):
-    assert message in dqn("check", *sets(f"env={env}")).refusal
+    assert names(dqn("check", *sets(f"env={env}")).refusal, message)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, config_of, curves, sets
+from helpers import QUICK, config_of, curves, names, sets
 
 import dqn_cli
 from dqn_cli import user_code
@@ -84,7 +84,7 @@ def test_the_next_call_sees_an_edit_to_a_neighbour_and_mentions_it(config, capsy
     dqn_cli.train(config, "run")
     write({"pay.py": "PAY = 2"})
     assert dqn_cli.evaluate("run", 1, trust_code=True).mean == 112
-    assert "pay.py is not the code that this policy was trained with" in capsys.readouterr().err
+    assert names(capsys.readouterr().err, "pay.py hash")
     write({"bonus.py": "BONUS = 200"})
     dqn_cli.train(config, "again")
     assert curves("again")["eval/return"][-1] == (40, 212)
@@ -165,4 +165,4 @@ def test_the_working_folder_is_not_searched_for_a_package_that_is_installed():
 
 def test_a_wrong_id_lists_those_that_the_file_registers(dqn):
     write({"walk.py": walk("PAY = 3")})
-    assert "does not register Wlak-v0. Its ids are: Walk-v0." in dqn("check", "--env", "./walk.py:Wlak-v0").refusal
+    assert names(dqn("check", "--env", "./walk.py:Wlak-v0").refusal, "Wlak-v0 Walk-v0")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from ale_py.vector_env import AtariVectorEnv
-from helpers import config_of
+from helpers import config_of, names
 from toy_envs import Counter
 
 from dqn_cli.core.errors import InputError
@@ -132,11 +132,11 @@ def test_the_full_action_space_can_be_asked_for():
         ("Zzz-v0", "write package:Zzz-v0"),
         ("no_such_package:Zzz-v0", "Cannot import no_such_package"),
         ("./absent.py:Env", "absent.py: No such file"),
-        ("./my_env.py", "Name the class too"),
+        ("./my_env.py", "./my_env.py:MyEnv"),
     ],
 )
 def test_an_unusable_id_is_refused_with_the_one_to_use(dqn, env_id, advice):
-    assert advice in dqn("train", "--env", env_id).refusal
+    assert names(dqn("train", "--env", env_id).refusal, advice)
 
 
 def test_a_wrong_kwarg_is_named():

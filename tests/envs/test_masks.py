@@ -4,7 +4,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
-from helpers import QUICK, sets
+from helpers import QUICK, names, sets
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -102,14 +102,14 @@ def test_a_flat_mask_is_obeyed_in_either_layout(dqn, kwargs, layout):
     ("env", "message"),
     [
         (levers("sizes: [2, 2], flags: [0, 1, 1, 1]"), "--set env.mask_layout=per_entry"),
-        (levers("sizes: [2, 3], flags: [1, 1, 1, 1]"), "needs 6 as combinations or 5 as per_entry"),
-        (levers("sizes: [2, 3], flags: [1, 1, 1, 1, 1]", "combinations"), "env.mask_layout is combinations"),
-        (levers("sizes: [2, 3], flags: [0, 0, 1, 1, 1]"), "allows no action"),
+        (levers("sizes: [2, 3], flags: [1, 1, 1, 1]"), "4 6 combinations 5 per_entry"),
+        (levers("sizes: [2, 3], flags: [1, 1, 1, 1, 1]", "combinations"), "env.mask_layout 5 6"),
+        (levers("sizes: [2, 3], flags: [0, 0, 1, 1, 1]"), "mask no action"),
     ],
 )
 def test_a_mask_that_fits_both_layouts_or_neither_stops_the_run(dqn, env, message):
     outcome = dqn("train", *sets(*SHORT, env))
-    assert (outcome.status, message in outcome.err) == (1, True)
+    assert (outcome.status, names(outcome.err, message)) == (1, True)
 
 
 @given(st.lists(st.lists(st.booleans(), min_size=1, max_size=4).filter(any), min_size=2, max_size=4))

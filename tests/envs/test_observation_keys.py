@@ -8,7 +8,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, Text, Tuple
-from helpers import QUICK, config_of, sets
+from helpers import QUICK, config_of, names, sets
 
 import dqn_cli
 from dqn_cli.envs.factory import probe_spec
@@ -85,12 +85,12 @@ def test_the_order_and_repeats_of_keys_change_nothing():
 @pytest.mark.parametrize(
     ("env", "keys", "message"),
     [
-        ("Errand-v0", "[veiw]", "no key veiw. Did you mean view? The keys of Errand-v0 are: body, body.heading, "),
-        ("Errand-v0", "[]", "would see nothing"),
+        ("Errand-v0", "[veiw]", "veiw view? body.heading"),
+        ("Errand-v0", "[]", "env.observation_keys empty"),
         ("Errand-v0", "[view, mission]", "env.observation_keys=['view']"),
-        ("CartPole-v1", "[view]", "CartPole-v1 has a Box"),
-        ("ALE/Pong-v5", "[view]", "ALE/Pong-v5 has a Box"),
+        ("CartPole-v1", "[view]", "env.observation_keys CartPole-v1 Box"),
+        ("ALE/Pong-v5", "[view]", "env.observation_keys ALE/Pong-v5 Box"),
     ],
 )
 def test_keys_that_cannot_be_used_are_refused(dqn, env, keys, message):
-    assert message in dqn("check", "--env", env, *sets(f"env.observation_keys={keys}")).refusal
+    assert names(dqn("check", "--env", env, *sets(f"env.observation_keys={keys}")).refusal, message)

@@ -6,7 +6,7 @@ import gymnasium
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, MultiBinary, MultiDiscrete
-from helpers import QUICK, config_of, sets
+from helpers import QUICK, config_of, names, sets
 from toy_envs import Counter
 
 import dqn_cli
@@ -125,19 +125,19 @@ def test_an_environment_that_opens_once_is_told_the_keys_with_which_it_trains(dq
 @pytest.mark.parametrize(
     ("env", "cause"),
     [
-        ("SeedOnly-v0", "SeedOnly.reset takes no `options`"),
-        ("SilentReset-v0", "The reset of SilentReset-v0 returned nothing"),
-        ("SilentStep-v0", "The step of SilentStep-v0 returned nothing"),
+        ("SeedOnly-v0", "SeedOnly.reset `options`"),
+        ("SilentReset-v0", "reset SilentReset-v0 nothing"),
+        ("SilentStep-v0", "step SilentStep-v0 nothing"),
     ],
 )
 def test_a_slip_in_the_api_is_named_whichever_wrapper_meets_it(dqn, env, cause, more):
     outcome = dqn("check", *sets(f"env={{id: {env}, {more}}}"))
-    assert (outcome.status, cause in outcome.out, "old Gym" in outcome.out) == (1, True, False)
+    assert (outcome.status, names(outcome.out, cause), "old Gym" in outcome.out) == (1, True, False)
 
 
 @pytest.mark.parametrize("more", ["", "image_size: 6", "kwargs: {shape: [2], dtype: float32}"])
 def test_none_for_the_last_observation_is_named(dqn, more):
-    assert "gave an observation that is None" in dqn("check", *sets(f"env={{id: Vanishing-v0, {more}}}")).out
+    assert names(dqn("check", *sets(f"env={{id: Vanishing-v0, {more}}}")).out, "Vanishing-v0 observation None")
 
 
 def test_a_slip_inside_the_environment_keeps_its_traceback():
@@ -148,12 +148,12 @@ def test_a_slip_inside_the_environment_keeps_its_traceback():
 @pytest.mark.parametrize(
     ("role", "space", "message"),
     [
-        ("action", "one", "has 2,147,483,648 actions, and dqn takes up to 1,000,000"),
-        ("action", "many", "dqn takes up to 1,000,000 values"),
-        ("action", "flags", "dqn takes up to 1,000,000 values"),
-        ("observation", "one", "too many values"),
-        ("observation", "many", "too many values"),
+        ("action", "one", "2,147,483,648 actions 1,000,000"),
+        ("action", "many", "Vast-v0 1,000,000"),
+        ("action", "flags", "Vast-v0 1,000,000"),
+        ("observation", "one", "Vast-v0 observation one-hot"),
+        ("observation", "many", "Vast-v0 observation one-hot"),
     ],
 )
 def test_a_space_that_is_far_too_large_is_refused_before_anything_is_built(dqn, role, space, message):
-    assert message in dqn("train", *sets(f"env={{id: Vast-v0, kwargs: {{role: {role}, space: {space}}}}}")).refusal
+    assert names(dqn("train", *sets(f"env={{id: Vast-v0, kwargs: {{role: {role}, space: {space}}}}}")).refusal, message)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
-from helpers import QUICK, config_of, curves, loop_of, loss_and_gradients, sets
+from helpers import QUICK, config_of, curves, loop_of, loss_and_gradients, names, sets
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import tensor
@@ -116,21 +116,21 @@ def test_each_combination_of_actions_is_offered_once():
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (env_of("text"), "observation['mission']['words'] is a Text space"),
+        (env_of("text"), "observation['mission']['words'] Text"),
         (env_of(actions="unbounded"), "unbounded actions"),
-        (env_of(actions="whole"), "Make it a MultiDiscrete"),
-        (env_of(actions="tuple"), "has Tuple actions"),
-        (env_of(more="image_size: 9"), "need images"),
-        (env_of(more="eval_kwargs: {observations: grid}"), "env.eval_kwargs changes the spaces"),
-        (env_of(more="wrappers: [ClipRewrd]"), "Did you mean ClipReward?"),
-        (env_of(more="wrappers: [NormalizeObservation]"), "set network.normalize: true"),
-        (env_of(more="action_mask: true, frame_skip: 2"), "would repeat an action"),
-        (env_of(more="wrappers: [TimeLimit]"), "Cannot apply the wrapper TimeLimit"),
-        (env_of(more="wrappers: [{TimeLimit: 3}]"), "write a wrapper as its name"),
+        (env_of(actions="whole"), "Box MultiDiscrete"),
+        (env_of(actions="tuple"), "Tuple actions"),
+        (env_of(more="image_size: 9"), "env.image_size images"),
+        (env_of(more="eval_kwargs: {observations: grid}"), "env.eval_kwargs spaces"),
+        (env_of(more="wrappers: [ClipRewrd]"), "ClipRewrd ClipReward?"),
+        (env_of(more="wrappers: [NormalizeObservation]"), "network.normalize"),
+        (env_of(more="action_mask: true, frame_skip: 2"), "frame_skip env.action_mask"),
+        (env_of(more="wrappers: [TimeLimit]"), "TimeLimit env.wrappers"),
+        (env_of(more="wrappers: [{TimeLimit: 3}]"), "env.wrappers.0.TimeLimit NAME"),
     ],
 )
 def test_what_cannot_be_used_is_refused_by_name(dqn, env, message):
-    assert message in dqn("train", *sets(env)).refusal
+    assert names(dqn("train", *sets(env)).refusal, message)
 
 
 @pytest.mark.parametrize("value", [0.5, 256, -1])
@@ -217,7 +217,7 @@ def test_info_keys_are_logged_and_reported(dqn):
             assert {(row[f"info/{key}"], row["info/absent"]) for row in csv.DictReader(file)} == {("4.0", "")}
     assert curves("run")[f"eval/info/{key}"] == [(64, 4)]
     assert dqn("eval", "--checkpoint", "run", "--json").json["info"] == {key: 4, "absent": None}
-    assert "is no number" in dqn("train", *sets(*SHORT, env_of(more="log_info: [words]"))).err
+    assert names(dqn("train", *sets(*SHORT, env_of(more="log_info: [words]"))).err, "info['words'] env.log_info")
 
 
 def test_wrappers_and_evaluation_kwargs_apply_and_set_wins_over_them(dqn):

@@ -7,7 +7,7 @@ from pathlib import Path
 import harder_envs  # noqa: F401 (registers them)
 import numpy as np
 import pytest
-from helpers import EXAMPLES, QUICK, config_of, finish, loop_of, q_values_of, read_csv, sets
+from helpers import EXAMPLES, QUICK, config_of, finish, loop_of, names, q_values_of, read_csv, sets
 
 from dqn_cli.envs import checking, vector
 
@@ -60,22 +60,22 @@ def test_a_run_too_long_to_replay_says_that_its_resume_is_not_exact(dqn, monkeyp
     assert dqn("train", "--env", WALKERS, "--steps", 80, "--run-dir", "run", *sets(*QUICK, "eval.every=0")).status == 0
     resumed = dqn("train", "--resume", "run", "--steps", 160, "--trust-code", "--json")
     assert resumed.json["steps"] == 160
-    assert "cannot be replayed from so far back" in resumed.err
+    assert names(resumed.err, "vector replayed truncated")
 
 
 @pytest.mark.parametrize(
     ("env", "reason"),
     [
-        (clocks("SameStep", "declared: NextStep"), "its metadata does not say so"),
-        (clocks("Disabled"), "Make it reset each copy by itself"),
-        ("env={id: Coins-v0, kwargs: {gives_finals: false}}", 'gave no info["final_obs"]'),
-        ("env={id: Coins-v0, wrappers: [ClipAction]}", "is for single environments"),
+        (clocks("SameStep", "declared: NextStep"), "metadata SAME_STEP"),
+        (clocks("Disabled"), "autoreset NEXT_STEP SAME_STEP"),
+        ("env={id: Coins-v0, kwargs: {gives_finals: false}}", 'Coins-v0 info["final_obs"]'),
+        ("env={id: Coins-v0, wrappers: [ClipAction]}", "env.wrappers vector"),
     ],
 )
 def test_what_would_give_false_transitions_is_stopped(dqn, env, reason):
     outcome = dqn("train", "--steps", 100, *sets(*QUICK, env))
     assert outcome.status
-    assert reason in outcome.err
+    assert names(outcome.err, reason)
 
 
 def test_evaluation_steps_its_environments_in_the_workers(dqn):
@@ -109,4 +109,4 @@ def test_an_unstated_mode_is_refused(dqn, command, monkeypatch):
 
 def test_a_function_that_returns_a_vector_environment_is_told_to_name_its_class(dqn):
     Path("made.py").write_text("import gymnasium\ndef make(): return gymnasium.make_vec('CartPole-v1', 2)\n")
-    assert "name its class" in dqn("check", "--env", "./made.py:make").refusal
+    assert names(dqn("check", "--env", "./made.py:make").refusal, "vector class function")

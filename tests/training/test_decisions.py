@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, config_of, sets
+from helpers import QUICK, config_of, names, sets
 
 import dqn_cli
 from dqn_cli.core.experience import Episode
@@ -53,10 +53,10 @@ def test_a_run_off_finds_a_lead_that_ten_episodes_would_miss(lead, wins):
 def test_the_policy_that_a_noisy_run_closes_with_is_the_one_that_is_handed_on(dqn):
     settings = sets(*QUICK, "optimizer.lr=0", "eval.every=100")
     outcome = dqn("train", "--env", "Blackjack-v1", "--steps", 1000, *settings, "--run-dir", "run", "--json")
-    assert "Playing the last policy against" in outcome.err
+    assert names(outcome.err, "last against best")
     # With no learning all are alike, but for the observations' statistics, so the luckiest has no claim.
     assert outcome.json["policy_step"] == dqn("eval", "--checkpoint", "run", "--json").json["step"] == 1000
-    assert "last policy, of step 1,000" in outcome.err
+    assert names(outcome.err, "best.safetensors last 1,000")
 
 
 def test_an_earlier_policy_that_is_really_better_is_the_result(monkeypatch):

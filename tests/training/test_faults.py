@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, curves, has_logged_past, outcome_of, read_csv, sets, spawn, wait_until
+from helpers import QUICK, curves, has_logged_past, names, outcome_of, read_csv, sets, spawn, wait_until
 from hypothesis import given
 from hypothesis.extra import numpy as arrays
 
@@ -57,13 +57,13 @@ def test_a_second_writer_is_kept_out_and_after_a_kill_the_logs_roll_back_to_one_
     process = spawn(*TRAIN, "run", *UNSAVED)
     wait_until(lambda: has_logged_past("run", 1500), process)
     try:
-        assert "Another dqn" in dqn(*TRAIN, "run").refusal
+        assert names(dqn(*TRAIN, "run").refusal, "Another --run-dir")
     finally:
         process.kill()
         process.communicate()
     resumed = dqn(*TRAIN, "run", "--json")
     assert resumed.json["resumed_from_step"] == 1000
-    assert "Resuming from step 1,000" in resumed.err
+    assert names(resumed.err, "1,000 step-1000")
     assert [step for step, _ in curves("run")["eval/return"]] == [252, 500, 752, 1000, 1252, 1500, 1752, 2000]
     np.testing.assert_equal(outcome_of("run"), unbroken)
 
@@ -81,7 +81,7 @@ def test_the_policies_roll_back_too(dqn, monkeypatch):
 
 def test_a_run_that_died_before_its_first_checkpoint_starts_again_from_the_same_weights(dqn, monkeypatch, cartpole_run):
     crash_at(600, dqn, monkeypatch, "--init-from", cartpole_run)
-    assert "starts again" in dqn("train", "--resume", "run").err
+    assert names(dqn("train", "--resume", "run").err, "checkpoint step 0")
     dqn(*TRAIN, "unbroken", "--init-from", cartpole_run)
     np.testing.assert_equal(outcome_of("run"), outcome_of("unbroken"))
 
@@ -106,10 +106,10 @@ def test_any_harm_to_any_file_is_noticed(cartpole_run, name, harm):
 def test_a_damaged_newest_checkpoint_is_set_aside_and_the_one_before_is_used(dqn, unbroken):
     dqn(*TRAIN, "run", "--steps", 1500)
     Path("run/checkpoints/step-1500/arrays.lz4blocks").write_bytes(b"")
-    assert "is damaged" in dqn("eval", "--checkpoint", "run/checkpoints/step-1500").refusal
+    assert names(dqn("eval", "--checkpoint", "run/checkpoints/step-1500").refusal, "step-1500 damaged")
     resumed = dqn(*TRAIN, "run", "--json")
     assert resumed.json["resumed_from_step"] == 1000
-    assert "step-1500 is damaged" in resumed.err
+    assert names(resumed.err, "step-1500 damaged")
     assert checkpoint_names("run") == ["damaged-step-1500", "step-1000", "step-2000"]
     np.testing.assert_equal(outcome_of("run"), unbroken)
 
@@ -118,9 +118,9 @@ def test_a_run_with_no_good_checkpoint_left_is_not_overwritten(dqn):
     dqn(*TRAIN, "run", "--steps", 500)
     best = Path("run/best.safetensors").read_bytes()
     Path("run/checkpoints/step-500/state.json").unlink()
-    assert "state.json is missing" in dqn(*TRAIN, "run").refusal
+    assert names(dqn(*TRAIN, "run").refusal, "state.json missing")
     shutil.rmtree("run/checkpoints")
-    assert "checkpoints are gone" in dqn(*TRAIN, "run").refusal
+    assert names(dqn(*TRAIN, "run").refusal, "500 checkpoints --init-from")
     assert Path("run/best.safetensors").read_bytes() == best
 
 
@@ -129,7 +129,7 @@ def test_a_newer_format_is_refused(dqn, name):
     dqn(*TRAIN, "run", "--steps", 100)
     path = Path("run", name)
     path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": FORMAT_VERSION + 1}))
-    assert "Upgrade dqn" in dqn(*TRAIN, "run").refusal
+    assert names(dqn(*TRAIN, "run").refusal, f"format {FORMAT_VERSION + 1} {FORMAT_VERSION}")
     assert checkpoint_names("run") == ["step-100"]
 
 
@@ -173,7 +173,7 @@ def test_a_write_that_fails_stops_the_run_and_it_goes_on_from_the_last_checkpoin
     process = spawn(*TRAIN, "run", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit)))
     errors = process.communicate()[1]
     assert (process.returncode, "Traceback" in errors) == (1, False)
-    assert "The checkpoint of step 1,000 is safe" in errors
+    assert names(errors, "checkpoint 1,000")
     assert checkpoint_names("run") == ["step-1000"]
     assert dqn(*TRAIN, "run", "--json").json["resumed_from_step"] == 1000
     np.testing.assert_equal(outcome_of("run"), unbroken)
@@ -197,7 +197,7 @@ def test_a_disk_that_fills_up_in_mid_run_loses_nothing(dqn, unbroken):
     process = spawn(*TRAIN, "disk/run", *UNSAVED, prefix=(*private_mounts, script, "sh"))
     errors = process.communicate()[1]
     assert (process.returncode, "Traceback" in errors) == (1, False)
-    assert "No space left on device. Make room" in errors
+    assert "No space left on device" in errors
     assert dqn(*TRAIN, "run", "--json").json["resumed_from_step"] == 1000
     np.testing.assert_equal(outcome_of("run"), unbroken)
 

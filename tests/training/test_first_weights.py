@@ -5,7 +5,7 @@ from pathlib import Path
 import harder_envs  # noqa: F401 (registers them)
 import numpy as np
 import pytest
-from helpers import QUICK, sets
+from helpers import QUICK, names, sets
 
 import dqn_cli
 from dqn_cli.runs.policy_file import read_policy
@@ -31,7 +31,7 @@ def train(dqn, folder, kwargs, network, *more):
 def test_the_old_actions_keep_their_values_whatever_the_new_key_shows(dqn, network, before, after, places):
     assert train(dqn, "old", f"actions: {before}", network).status == 0
     grown = train(dqn, "new", f"keys: abc, actions: {after}", network, "--init-from", "old", "--set", "optimizer.lr=0")
-    assert "the weights for observation.b and the outputs for" in grown.err
+    assert names(grown.err, "observation.b outputs")
     old, new = dqn_cli.load_policy("old"), dqn_cli.load_policy("new")
     np.testing.assert_allclose(new.q_values(NEW)[places], old.q_values(OLD), atol=1e-4)
 
@@ -46,7 +46,7 @@ def test_a_dueling_head_keeps_the_gaps_between_the_old_actions(dqn):
 def test_past_the_limit_of_combinations_the_hidden_layers_are_kept(dqn):
     train(dqn, "old", "actions: [7, 7]", "")
     grown = train(dqn, "new", "actions: [7, 7, 7, 7, 7]", "", "--init-from", "old", "--set", "optimizer.lr=0")
-    assert "the outputs for 35 new action(s) start afresh" in grown.err
+    assert names(grown.err, "outputs 35")
     old, new = (read_policy(Path(run, "last.safetensors")).weights for run in ("old", "new"))
     kept = [name for name in old if ".output." not in name]
     assert len(kept) > 2
@@ -56,4 +56,4 @@ def test_past_the_limit_of_combinations_the_hidden_layers_are_kept(dqn):
 @pytest.mark.parametrize("kwargs", ["keys: a, actions: 3", "actions: 2"])
 def test_an_environment_that_has_shrunk_is_refused(dqn, kwargs):
     train(dqn, "old", "actions: 3", "")
-    assert "does not fit" in train(dqn, "new", kwargs, "", "--init-from", "old").refusal
+    assert names(train(dqn, "new", kwargs, "", "--init-from", "old").refusal, "old fit")

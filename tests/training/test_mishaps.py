@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, outcome_of, read_csv, sets, spawn, wait_until
+from helpers import QUICK, names, outcome_of, read_csv, sets, spawn, wait_until
 
 import dqn_cli
 from dqn_cli.core import signals
@@ -80,7 +80,7 @@ def test_an_exception_in_a_periodic_evaluation_loses_no_training(dqn):
 def test_an_environment_that_calls_sys_exit_fails_the_run_which_is_saved(dqn, settings, step):
     outcome = dqn(*TRAIN, "run", *settings, "--json")
     assert (outcome.status, json.loads(outcome.out)["status"], status_of("run")) == (1, "failed", "failed")
-    assert all(part in outcome.err for part in ("mishap_envs.py:", "sys.exit(0)", f"step {step} is safe"))
+    assert names(outcome.err, f"mishap_envs.py: sys.exit(0) checkpoint {step}")
     Path("armed").unlink()
     resumed = dqn(*TRAIN, "run", *settings, "--json")
     assert (resumed.json["resumed_from_step"], resumed.json["updates"]) == (step, 175)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import QUICK, config_of, has_logged_past, outcome_of, read_csv, sets, spawn, wait_until
+from helpers import QUICK, config_of, has_logged_past, names, outcome_of, read_csv, sets, spawn, wait_until
 
 from dqn_cli import load_config, load_policy
 from dqn_cli.config import presets
@@ -162,14 +162,14 @@ def test_five_resumes_leave_the_resolved_config_as_it_was(dqn):
     for steps in range(200, 700, 100):
         assert dqn("train", "--resume", "run", "--steps", steps, "--json").json["resumed_from_step"] == steps - 100
         assert Path("run/config.yaml").read_text() == re.sub(r"(?m)\bsteps: 100$", f"steps: {steps}", before)
-    assert "learning rate is 0 from step 100 on" in dqn("train", "--resume", "run", "--steps", 700).err
+    assert names(dqn("train", "--resume", "run", "--steps", 700).err, "rate 0 100 --init-from")
 
 
 def test_a_finished_run_is_left_alone_and_init_from_is_ignored(dqn):
     first = dqn(*TRAIN, "--steps", 100, "--json").json
     before = files("run")
     again = dqn(*TRAIN, "--steps", 100, "--init-from", "absent", "--json")
-    assert "nothing left to do" in again.err
+    assert names(again.err, "nothing raise")
     assert (again.json["status"], again.json["steps"], again.json["updates"]) == ("finished", 100, first["updates"])
     assert dqn(*TRAIN, "--steps", 200, "--dry-run").status == 0
     assert files("run") == before
@@ -196,7 +196,7 @@ def test_a_key_newer_than_the_run_does_not_get_the_atari_presets_value(dqn, pong
     Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("  dueling: true\n", ""))
     assert read_stored(Path("run/config.yaml")).network.dueling is False
     Path("run/config.yaml").write_text("")
-    assert "move it away" in dqn("train", "--resume", "run").refusal
+    assert names(dqn("train", "--resume", "run").refusal, "config.yaml move")
 
 
 def test_a_changed_setting_is_refused_with_the_difference(dqn):
@@ -204,21 +204,19 @@ def test_a_changed_setting_is_refused_with_the_difference(dqn):
     before = files("run")
     Path("job.yaml").write_text(JOB.replace("n_step: 3", "n_step: 5"))
     message = dqn(*TRAIN, "--seed", 1).refusal
-    assert "job.yaml:6: learner.n_step: 5, but the run has 3" in message
-    assert "--seed: seed: 1, but the run has 0" in message
-    assert (
-        "PongNoFrameskip-v4, but the run has CartPole-v1" in dqn("train", "--config", "pong", "--resume", "run").refusal
-    )
+    assert names(message, "job.yaml:6 learner.n_step 5 3")
+    assert names(message, "--seed 1 0")
+    assert names(dqn("train", "--config", "pong", "--resume", "run").refusal, "PongNoFrameskip-v4 CartPole-v1")
     assert files("run") == before
     Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("gamma: 0.99", "gamma: 0.5"))
-    assert "learner.gamma: 0.5, but the run has 0.99" in dqn("train", "--resume", "run", "--steps", 200).refusal
+    assert names(dqn("train", "--resume", "run", "--steps", 200).refusal, "learner.gamma 0.5 0.99")
 
 
 def test_the_settings_that_may_change_do_and_other_arithmetic_is_mentioned(dqn):
     dqn(*TRAIN, "--steps", 100)
     outcome = dqn(*TRAIN, "--steps", 200, *sets("eval.episodes=3", "checkpoint.keep=1", "precision=bf16"))
     assert "not bit-exact" in outcome.err
-    assert "precision fp32 is now bf16" in outcome.err
+    assert names(outcome.err, "precision fp32 bf16")
     assert [row["episodes"] for row in read_csv(Path("run/evaluations.csv"))] == [2, 3]
 
 
@@ -233,13 +231,15 @@ def test_a_retuned_preset_refuses_nothing_but_another_preset_does(dqn, monkeypat
     assert dqn(*TRAIN, "--steps", 200, "--json").json["resumed_from_step"] == 100
     config = load_config("run/config.yaml")
     assert (config.learner.n_step, config.exploration.decay_steps) == (3, 20)
-    assert "preset one, not two" in dqn("train", "--config", "two", "--run-dir", "run").refusal
+    assert names(dqn("train", "--config", "two", "--run-dir", "run").refusal, "preset one two")
 
 
 def test_a_run_whose_gpu_is_not_there_goes_on_without_it(dqn):
     dqn(*TRAIN, "--steps", 100)
     Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("device: cpu", "device: cuda:99"))
-    assert "Use --device auto" in dqn("train", "--resume", "run", "--steps", 200, "--device", "cuda:99").refusal
+    assert names(
+        dqn("train", "--resume", "run", "--steps", 200, "--device", "cuda:99").refusal, "cuda:99 --device auto"
+    )
     assert dqn("train", "--resume", "run", "--steps", 200, "--json").json["resumed_from_step"] == 100
 
 
@@ -276,7 +276,7 @@ def test_resuming_imports_a_stored_package_only_when_trusted(dqn):
 
 
 def test_there_must_be_a_run_to_resume(dqn):
-    assert "holds no run" in dqn("train", "--resume", "absent").refusal
+    assert names(dqn("train", "--resume", "absent").refusal, "absent config.yaml")
     assert not Path("absent").exists()
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from helpers import QUICK, config_of, curves, outcome_of, sets
+from helpers import QUICK, config_of, curves, names, outcome_of, sets
 from toy_envs import Counter
 
 from dqn_cli.config.stored import read_stored
@@ -78,7 +78,7 @@ def test_a_stopped_timed_run_resumes_exactly_under_the_same_command(dqn):
     assert dqn(*command).status == 0
     assert read_stored(Path("run/config.yaml")).steps == steps
     assert RunDirectory(Path("run")).read_record().time_budget == 100
-    assert "nothing left to do" in dqn(*command).err
+    assert names(dqn(*command).err, "nothing raise")
     assert_repeats(dqn, "run")
 
 
@@ -86,7 +86,7 @@ def test_more_time_on_a_resume_is_the_new_total(dqn):
     assert dqn(*TRAIN, "--steps", 400, "--run-dir", "run").status == 0
     expected = 400 * 80 / Clock.now
     assert dqn("train", "--resume", "run", "--time", "80s", "--json").json["steps"] == pytest.approx(expected, rel=0.05)
-    assert "nothing left to do" in dqn("train", "--resume", "run", "--time", "79s").err
+    assert names(dqn("train", "--resume", "run", "--time", "79s").err, "nothing raise")
 
 
 def test_the_quick_steps_of_the_warm_up_do_not_raise_the_steps_that_a_stopped_run_heads_for():

@@ -8,7 +8,7 @@ from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
-from helpers import QUICK, curves, sets, spawn
+from helpers import QUICK, curves, names, sets, spawn
 
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.training import tracking
@@ -123,7 +123,7 @@ def test_wandb_with_no_login_asks_nothing_and_keeps_its_record_offline(dqn, monk
     wandb.setup().settings.mode, wandb.login.return_value = "online", False
     monkeypatch.setitem(sys.modules, "wandb", wandb)
     monkeypatch.setattr(tracking, "find_spec", lambda _: True)
-    assert "not logged in" in dqn(*TRAIN, "--steps", 8, *sets("tracking=wandb")).err
+    assert names(dqn(*TRAIN, "--steps", 8, *sets("tracking=wandb")).err, "`wandb sync`")
     assert (wandb.login.call_args.kwargs["prompt"], wandb.init.call_args.kwargs["mode"]) == (False, "offline")
     wandb.init().finish.assert_called_once()
 
@@ -133,8 +133,8 @@ def test_no_library_reports_to_its_makers_unless_the_user_asks(dqn, monkeypatch)
     monkeypatch.delenv("WANDB_ERROR_REPORTING")
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "false")
     dqn("--version")
-    names = ("ORT_DISABLE_TELEMETRY", "WANDB_ERROR_REPORTING", "MLFLOW_DISABLE_TELEMETRY")
-    assert list(map(os.environ.get, names)) == ["1", "false", "false"]
+    variables = ("ORT_DISABLE_TELEMETRY", "WANDB_ERROR_REPORTING", "MLFLOW_DISABLE_TELEMETRY")
+    assert list(map(os.environ.get, variables)) == ["1", "false", "false"]
 
 
 def test_a_tracker_that_fails_never_stops_training(dqn, monkeypatch):
@@ -152,9 +152,9 @@ def test_a_tracker_that_hangs_is_not_waited_for(dqn, monkeypatch):
     for thread in threading.enumerate():
         if thread.name == "dqn-tracker":
             thread.join()
-    assert outcome.json["status"] == "finished" and "is not waited for" in outcome.err
+    assert outcome.json["status"] == "finished" and names(outcome.err, "Warning wandb TensorBoard")
 
 
 def test_a_tracker_that_is_not_installed_is_refused_with_the_command(dqn, monkeypatch):
     monkeypatch.setattr(tracking, "find_spec", lambda name: None)
-    assert "needs the wandb extra" in dqn(*TRAIN, *sets("tracking=wandb")).refusal
+    assert names(dqn(*TRAIN, *sets("tracking=wandb")).refusal, "install dqn-cli[wandb]")
