@@ -8,7 +8,6 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dqn_cli.config.budget import from_budget
 from dqn_cli.config.loading import Sources, read_overrides, read_sources, resolve, stack
 from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.config.yaml_io import Layer
@@ -32,11 +31,11 @@ def load_config(path: PathLike | Settings | None, overrides: Sequence[str] = ())
 
     With `env=ID` among them, `path` may be None. The environment is made once, since defaults follow from it.
     """
-    from dqn_cli.data.log import resolve_with_spaces
+    from dqn_cli.training.inputs import Prober
 
     sources = read_sources(layer_of(path) if isinstance(path, Mapping) else path, _listed(overrides))
-    config = resolve_with_spaces(sources)
-    config._origin.sources, config._origin.values = sources, config.model_dump()
+    config = Prober().resolve(sources)
+    config._loaded_from = sources, config.model_dump()
     return config
 
 
@@ -60,9 +59,9 @@ def train(
         raise InputError("callbacks should be a list of instances of dqn_cli.Callback, such as [MyCallback()].")
     if isinstance(config, Config):
         # A continued run is compared only with what the user wrote, as the rest may follow from a raised budget.
-        is_as_loaded = config._origin.values == config.model_dump()
-        whole = Layer(config.model_dump(mode="json"), from_budget=from_budget(config))
-        sources = config._origin.sources if is_as_loaded else Sources([], [whole], None)
+        sources, loaded_values = config._loaded_from
+        if loaded_values != config.model_dump():
+            sources = Sources([], [Layer(config.model_dump(mode="json"), from_budget=config.from_budget)], None)
     elif isinstance(config, Mapping):
         sources = read_sources(layer_of(config))
     elif isinstance(config, str | os.PathLike):

@@ -34,7 +34,7 @@ def _section(title: str, model: type[Section], atari: Section) -> str:
         "|---|---|---|---|",
     ]
     for key, field in model.model_fields.items():
-        if model is Config and key in SECTIONS:
+        if field.exclude or (model is Config and key in SECTIONS):
             continue
         if field.is_required():
             default, on_atari = "required", ""

@@ -28,18 +28,18 @@ def command(config_name: ConfigName = None, env: EnvId = None, overrides: Overri
     sources = read_sources(config_name, overrides or (), {"env": env})
 
     from dqn_cli.data.comparing import compare_with_random
-    from dqn_cli.data.log import read_log, resolve_with_spaces, spec_of_run
     from dqn_cli.envs.checking import check_env
+    from dqn_cli.training.inputs import Prober
 
     with results_only():
-        config = resolve_with_spaces(sources)
-        spec = spec_of_run(config) if config.data.path else None
-        log = read_log(config, spec) if spec else None
+        config = (prober := Prober()).resolve(sources)
+        inputs = prober.inputs(config)
+        spec, log = inputs.spec, inputs.log
         report = check_env(config.env, evaluates=config.eval.every > 0) if config.env.exists else None
         is_sound = report is not None and not report.problems
         comparison = compare_with_random(log, config.env, report.episodes) if log and report and is_sound else None
     rows = {"Environment": f"{config.env.id}: {report.spaces}", **_measures(report)} if report else {}
-    if spec and log:
+    if log:
         rows |= {"Log": f"{config.data.path}: {spec.describe()}", **_summary(log, spec)}
     if comparison:
         rows |= _like_with_like(comparison)

@@ -26,14 +26,15 @@ def command(
         show(table(preset_summaries()))
         return
 
-    from dqn_cli.data.log import resolve_with_spaces
+    from dqn_cli.training.inputs import Prober
 
+    prober = Prober()
     with results_only():
-        config = resolve_with_spaces(read_sources(file, overrides or ()))
+        config, sources = prober.resolve_with_sources(read_sources(file, overrides or ()))
     if not with_origins:
         print(to_yaml(file_values(config)), end="")
         return
     values, rows = Layer(config.model_dump(mode="json")), {}
-    for key, origin in origins(config).items():
+    for key, origin in origins(sources, prober.spec(config)).items():
         rows[f"{key}: {json.dumps(values.get(key, None), ensure_ascii=False)}"] = origin
     print(table(rows))

@@ -97,7 +97,7 @@ def _dry_run(job: "Job", ranks: Ranks, as_json: bool) -> None:
     with results_only():
         plan, deadline = plan_for_budget(job, ranks)
         job, first_step = plan.job, plan.checkpoint.step if plan.checkpoint else 0
-        seconds = (deadline and job.time_budget) or estimate_seconds(job.config, plan.compute, first_step)
+        seconds = (deadline and job.time_budget) or estimate_seconds(job.config, plan.inputs, plan.compute, first_step)
     if as_json:
         costs = {
             "memory_bytes": plan.memory.needed,

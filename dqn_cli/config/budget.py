@@ -32,28 +32,18 @@ def with_values(config: Config, values: dict[str, Any]) -> Config:
     return config
 
 
-def from_budget(config: Config) -> dict[str, Any]:
-    """The config's values that followed from its budget, by dotted key, and the `steps` that they were made for."""
-    return config._origin.from_budget
-
-
-def with_from_budget(config: Config, values: dict[str, Any]) -> Config:
-    copy = config.model_copy()
-    copy._origin = replace(config._origin, from_budget=values)
-    return copy
-
-
 def noting_defaults(config: Config, defaults: Layer, keys: Sequence[str]) -> Config:
     """Notes those of the keys that have their default values."""
     unset = Config(env=config.env)
     usual = fill_in(with_values(config, {key: defaults.get(key, value_of(unset, key)) for key in keys}))
     following = {key: value for key in keys if (value := value_of(config, key)) == value_of(usual, key)}
-    return with_from_budget(config, {"steps": config.steps} | {k: v for k, v in following.items() if v is not None})
+    noted = {"steps": config.steps} | {key: value for key, value in following.items() if value is not None}
+    return with_values(config, {FROM_BUDGET: noted})
 
 
 def file_values(config: Config) -> dict[str, Any]:
     """What a resolved config's file holds."""
-    noted = from_budget(config)
+    noted = config.from_budget
     return config.model_dump(mode="json") | ({FROM_BUDGET: noted} if noted else {})
 
 
@@ -82,14 +72,14 @@ def _is_as_noted(layer: Layer, key: str) -> bool:
 
 def with_steps(config: Config, steps: int) -> Config:
     """The config of a run that ends at this step, with every other setting as it is."""
-    return with_from_budget(with_values(config, {"steps": steps}), from_budget(config) | {"steps": steps})
+    return with_values(config, {"steps": steps, FROM_BUDGET: config.from_budget | {"steps": steps}})
 
 
 def rescheduled(config: Config, step: int, written: Layer) -> Config:
     """For a run that goes on from `step` with another budget: the schedules that followed from the old one, and are
     still under way, keep their share of it. A horizon that the user has `written` stays.
     """
-    noted = from_budget(config)
+    noted = config.from_budget
     if noted.get("steps", config.steps) == config.steps:
         return config
     horizons = {
@@ -97,10 +87,10 @@ def rescheduled(config: Config, step: int, written: Layer) -> Config:
         for key in moving_horizons(config)
         if step < (horizon := value_of(config, key)) and written.get(key, None) is None
     }
-    return with_from_budget(with_values(config, horizons), noted | horizons | {"steps": config.steps})
+    return with_values(config, horizons | {FROM_BUDGET: noted | horizons | {"steps": config.steps}})
 
 
 def moving_horizons(config: Config) -> list[str]:
     """The horizons that a new budget may have moved since a checkpoint was saved."""
-    noted = from_budget(config)
+    noted = config.from_budget
     return [key for key in HORIZONS if noted.get(key) is not None and noted[key] == value_of(config, key)]

@@ -96,6 +96,17 @@ def listed(value: Any) -> Any:
     return [value] if is_one else [] if value is None else value
 
 
+def one_or_more(value: Any) -> Any:
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _paths(value: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    try:
+        return validate(value)
+    except ValueError:
+        raise ValueError("should be a file, a list of files or a pattern") from None
+
+
 def _reference(value: str) -> str:
     source, _, name = value.rpartition(":")
     if not (source and name.isidentifier()):
@@ -114,6 +125,8 @@ Share = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False), BeforeValidator
 PositiveShare = Annotated[float, Field(gt=0, le=1, allow_inf_nan=False), BeforeValidator(_number)]
 Threads = Annotated[Literal["auto"] | PositiveCount, WrapValidator(_auto_or_count)]
 AnyText = Annotated[str, Field(min_length=1)]
+ColumnName = Annotated[AnyText, BeforeValidator(_number_as_text)]
+Paths = Annotated[AnyText | Annotated[tuple[AnyText, ...], Field(min_length=1)], WrapValidator(_paths)]
 Label = Annotated[str, Field(min_length=1, max_length=200), BeforeValidator(_number_as_text)]
 Reference = Annotated[str, AfterValidator(_reference)]
 Torso = Annotated[str, BeforeValidator(_torso)]

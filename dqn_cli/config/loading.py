@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from dqn_cli.config.budget import BUDGET_KEYS, for_budget, noting_defaults, take_from_budget
+from dqn_cli.config.budget import BUDGET_KEYS, FROM_BUDGET, for_budget, noting_defaults, take_from_budget
 from dqn_cli.config.defaults import default_layers, fitted, for_own_env, overriding_layers
 from dqn_cli.config.fields import id_shorthand, listed
 from dqn_cli.config.messages import did_you_mean, explain, locate, origin_of
@@ -16,7 +17,15 @@ from dqn_cli.config.presets import preset_files
 from dqn_cli.config.references import PLUGIN_PATHS, anchor_files, is_by_position
 from dqn_cli.config.resolving import Conflicts, conflicts, env_conflicts, fill_in, space_conflicts
 from dqn_cli.config.schema import NO_ENV, SECTIONS, Config, EnvConfig, declared_keys
-from dqn_cli.config.yaml_io import MAX_DEPTH, KeyPath, Layer, read_assignment, read_file, single_setting
+from dqn_cli.config.yaml_io import (
+    MAX_DEPTH,
+    RESOLVED_LIMITS,
+    KeyPath,
+    Layer,
+    read_assignment,
+    read_file,
+    single_setting,
+)
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec
 
@@ -73,21 +82,40 @@ def resolve(
     sources: Sources, probe: Probe | None = None, probe_log: Callable[[Config], EnvSpec] | None = None
 ) -> Config:
     """With no probe, nothing follows from the spaces. `probe_log` finds those of a run with no environment."""
-    spec, layers = None, _all_layers(sources, None)
+    layering, spec = _Layering(sources), None
     if probe:
-        settings = stack(layers)
+        # The environment's own defaults follow from its id, so one round settles them.
+        settings = stack(layering.layers_for(layering.as_written, None).all)
         config = fill_in(_parse(settings))
         _refuse(settings, env_conflicts(config.env))
         spec = probe_log(config) if probe_log and config.data.path and not config.env.exists else None
         spec = spec or _probed(probe, config.env, settings)
-        layers = _all_layers(sources, spec)
-        _refuse(stack(layers), space_conflicts(_parse(stack(layers)), spec))
-    config = validate(stack(layers))
-    config._origin.layers = layers
+    config, layers = layering.settle(spec)
+    settings = stack(layers.all)
+    if spec:
+        _refuse(settings, space_conflicts(config, spec))
+    config = _checked(config, settings)
     # With `time`, the defaults are for a stand-in number of steps, so a value that equals one was not meant as one.
-    written = stack(for_budget(sources.written, config))
+    written = stack(layers.written)
     keys = [key for key in BUDGET_KEYS if not config.time or written.get(key, None) is None]
-    return noting_defaults(config, stack([*default_layers(config, spec), *overriding_layers(config, spec)]), keys)
+    return noting_defaults(config, stack([*layers.defaults, *layers.overriding]), keys)
+
+
+def read_resolved(path: Path) -> Config:
+    """A file that pins every key. Keys newer than it get the schema's defaults, as in a checkpoint, not a preset's."""
+    layer = take_from_budget(read_file(path, RESOLVED_LIMITS))
+    return validate(stack([layer])).model_copy(update={"from_budget": layer.from_budget})
+
+
+def origins(sources: Sources, spec: EnvSpec | None) -> dict[str, str]:
+    """For each key: the file and line, or the flag, that its value came from."""
+    found = dict.fromkeys((key for key, _ in declared_keys()), "default")
+    _, layers = _Layering(sources).settle(spec)
+    for layer in (stack([layer]) for layer in layers.all):
+        for key in found:
+            if layer.get(key, ...) is not ...:
+                found[key] = origin_of(layer, tuple(key.split("."))) or "default"
+    return found
 
 
 def _probed(probe: Probe, env: EnvConfig, settings: Layer) -> EnvSpec:
@@ -97,37 +125,48 @@ def _probed(probe: Probe, env: EnvConfig, settings: Layer) -> EnvSpec:
         raise InputError(locate(settings, ("env", "id"), str(error)).replace("env.id: ", "env: ", 1)) from None
 
 
-def _all_layers(sources: Sources, spec: EnvSpec | None) -> list[Layer]:
-    """Lowest first. Defaults follow from values that may be defaults too, so they are worked out until they settle."""
-    no_env = [Layer({"env": {"id": NO_ENV}})] if sources.stacked().get("data.path", None) else []
-    config = _parse(stack([*no_env, sources.stacked()]))
-    presets = sources.presets
-    if (of_presets := stack(presets)).env_id:
-        own_env = fill_in(Config.model_validate({"env": of_presets.values["env"]})).env
-        presets = [for_own_env(preset, own_env, fill_in(config).env) for preset in presets]
-    for _ in range(MAX_ROUNDS_OF_DEFAULTS):
-        layers = [
-            *no_env,
-            *default_layers(config, spec),
-            *(fitted(preset, config, spec) for preset in presets),
-            *overriding_layers(config, spec),
-            *for_budget(sources.written, config),
-        ]
-        config, before = _parse(stack(layers)), config
-        # As text, since NaN among an environment's arguments would differ from itself.
-        if repr(config) == repr(before):
-            return layers
-    raise AssertionError("a default follows from itself")
+class _Layers(NamedTuple):
+    """Lowest first."""
+
+    defaults: list[Layer]
+    presets: list[Layer]
+    overriding: list[Layer]
+    written: list[Layer]
+
+    @property
+    def all(self) -> list[Layer]:
+        return list(chain(*self))
 
 
-def origins(config: Config) -> dict[str, str]:
-    """For each key of a config that `resolve` gave: the file and line, or the flag, that its value came from."""
-    found = dict.fromkeys((key for key, _ in declared_keys()), "default")
-    for layer in (stack([layer]) for layer in config._origin.layers):
-        for key in found:
-            if layer.get(key, ...) is not ...:
-                found[key] = origin_of(layer, tuple(key.split("."))) or "default"
-    return found
+class _Layering:
+    def __init__(self, sources: Sources) -> None:
+        given = sources.stacked()
+        self._no_env = [Layer({"env": {"id": NO_ENV}})] if given.get("data.path", None) else []
+        self.as_written = _parse(stack([*self._no_env, given]))
+        self._presets, self._written = sources.presets, sources.written
+        if (of_presets := stack(sources.presets)).env_id:
+            own_env = fill_in(Config.model_validate({"env": of_presets.values["env"]})).env
+            self._presets = [for_own_env(preset, own_env, fill_in(self.as_written).env) for preset in sources.presets]
+
+    def layers_for(self, config: Config, spec: EnvSpec | None) -> _Layers:
+        return _Layers(
+            [*self._no_env, *default_layers(config, spec)],
+            [fitted(preset, config, spec) for preset in self._presets],
+            overriding_layers(config, spec),
+            for_budget(self._written, config),
+        )
+
+    def settle(self, spec: EnvSpec | None) -> tuple[Config, _Layers]:
+        """Defaults follow from values that may be defaults too, so they are worked out until none changes."""
+        config, before = self.as_written, None
+        for _ in range(MAX_ROUNDS_OF_DEFAULTS):
+            layers = self.layers_for(config, spec)
+            settings = stack(layers.all)
+            # As text, since NaN among an environment's arguments would differ from itself.
+            if (now := repr(settings.values)) == before:
+                return config, layers
+            config, before = _parse(settings), now
+        raise AssertionError("a default follows from itself")
 
 
 def _find(name: str, folder: Path, origin: str | None) -> Path:
@@ -207,7 +246,11 @@ def _merge(below: Any, above: Any, path: KeyPath = ()) -> Any:
 
 
 def validate(settings: Layer) -> Config:
-    config = fill_in(_parse(settings))
+    return _checked(_parse(settings), settings)
+
+
+def _checked(config: Config, settings: Layer) -> Config:
+    config = fill_in(config)
     _refuse(settings, conflicts(config))
     return config
 
@@ -215,6 +258,8 @@ def validate(settings: Layer) -> Config:
 def _parse(settings: Layer) -> Config:
     if "extends" in settings.values:
         raise InputError(locate(settings, ("extends",), "only a file can extend another. Use --config."))
+    if FROM_BUDGET in settings.values:
+        raise InputError(locate(settings, (FROM_BUDGET,), "is a note that dqn writes, and no setting. Remove it."))
     try:
         return Config.model_validate(settings.values)
     except ValidationError as error:

@@ -4,6 +4,7 @@ Here they are only text. `user_code` imports them.
 """
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -38,11 +39,17 @@ def anchor_files(values: dict[str, Any], folder: Path) -> None:
         return f"{os.path.normpath(folder.absolute() / os.path.expanduser(source))}:{name}"  # noqa: PTH111
 
     rewrite_references(values, anchored)
-    if isinstance(data := values.get("data"), dict) and isinstance(name := data.get("path"), str) and name:
-        path = os.path.normpath(folder.absolute() / os.path.expanduser(name))  # noqa: PTH111
-        # Anything else may be the id of a Minari dataset.
-        if name.startswith((".", "~")) or name.lower().endswith((".npz", ".h5", ".hdf5")) or os.path.exists(path):  # noqa: PTH110
-            data["path"] = path
+    if isinstance(data := values.get("data"), dict) and (paths := data.get("path")):
+        is_list = isinstance(paths, list)
+        data["path"] = [_anchored_log(each, folder) for each in paths] if is_list else _anchored_log(paths, folder)
+
+
+def _anchored_log(name: Any, folder: Path) -> Any:
+    if not (isinstance(name, str) and name):
+        return name
+    path = os.path.normpath(folder.absolute() / os.path.expanduser(name))  # noqa: PTH111
+    may_be_minari_id = re.fullmatch(r"[-\w/]+", name) and not os.path.exists(path)  # noqa: PTH110
+    return name if may_be_minari_id or "://" in name else path
 
 
 def references_in(values: dict[str, Any]) -> list[str]:

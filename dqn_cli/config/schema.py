@@ -1,7 +1,6 @@
 """Every config key, with its type, default and meaning. docs/config-keys.md is generated from this file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from pydantic import (
@@ -19,12 +18,14 @@ from pydantic.fields import FieldInfo
 from dqn_cli.config.fields import (
     AnyCase,
     AnyText,
+    ColumnName,
     Count,
     Device,
     Duration,
     Label,
     NonNegative,
     Number,
+    Paths,
     Positive,
     PositiveCount,
     PositiveShare,
@@ -35,6 +36,7 @@ from dqn_cli.config.fields import (
     Torso,
     id_shorthand,
     listed,
+    one_or_more,
 )
 
 NO_ENV = "<data>"
@@ -367,11 +369,26 @@ class ReplayConfig(Section):
         return self.prioritized or self.sampler is not None
 
 
+class Columns(Section):
+    """What a table's columns mean."""
+
+    observations: Annotated[tuple[ColumnName, ...], Field(min_length=1), BeforeValidator(one_or_more)]
+    action: ColumnName
+    reward: ColumnName
+    episode: ColumnName | None = None
+    time: ColumnName | None = None
+    terminal: ColumnName | None = None
+
+
 class DataConfig(Section):
     """[Logged steps](logged-data.md) to learn from."""
 
-    path: Annotated[str, Field(min_length=1)] | None = None
-    """A `.npz` or HDF5 file, or a Minari dataset's folder or local id."""
+    path: Paths | None = None
+    """A CSV, Parquet, `.npz` or HDF5 file, a list of them or a pattern such as `logs/*.csv`; or a Minari dataset's
+    folder or local id."""
+    columns: Columns | None = None
+    """For [a table](logged-data.md#tables): the names of its columns of `observations` (a list), `action` and `reward`,
+    and optionally of `episode`, `time` and `terminal`. Without them, `dqn check` proposes the lines to write."""
     use: Annotated[Literal["prefill", "demonstrations", "offline"] | None, AnyCase] = None
     """`prefill` puts the steps in the replay. `demonstrations` is DQfD. `offline` is conservative Q-learning, and takes
     no step in an environment. `null` means `prefill`, or `offline` if there is no environment."""
@@ -388,6 +405,15 @@ class DataConfig(Section):
     can leave the shown actions for better ones. With 1 it stays, as in DQfD."""
     decay_steps: Count | None = None
     """The step at which that is reached. `null` means half of `steps`."""
+
+    @property
+    def paths(self) -> tuple[str, ...]:
+        return (self.path,) if isinstance(self.path, str) else self.path or ()
+
+    @property
+    def name(self) -> str:
+        """For a message or a title."""
+        return "".join(self.paths[:1]) + f" and {len(self.paths) - 1} more" * (len(self.paths) > 1)
 
 
 class EvalConfig(Section):
@@ -423,16 +449,6 @@ class CheckpointConfig(Section):
     """Checkpoints kept. With 1, there is none to fall back on if it is damaged."""
     keep_replay: bool = True
     """`false` frees the disk once the run has finished. If it is then continued, it warms up again."""
-
-
-@dataclass
-class Origin:
-    """What a config was loaded from, and the values that gave. It plays no part in comparing configs."""
-
-    sources: Any = field(default=None, compare=False)
-    values: dict[str, Any] | None = field(default=None, compare=False)
-    layers: list[Any] = field(default_factory=list, compare=False)
-    from_budget: dict[str, Any] = field(default_factory=dict, compare=False)
 
 
 class Config(Section):
@@ -472,7 +488,17 @@ class Config(Section):
     data: DataConfig = DataConfig()
     eval: EvalConfig = EvalConfig()
     checkpoint: CheckpointConfig = CheckpointConfig()
-    _origin: Origin = PrivateAttr(default_factory=Origin)
+    from_budget: dict[str, Any] = Field(default={}, exclude=True, repr=False)
+    """No setting, but a note in a resolved config's file: the values that followed from its budget, by dotted key, and
+    the `steps` that they were made for."""
+    _loaded_from: Any = PrivateAttr((None, None))
+    """Only for the Python API, where `train` is handed what `load_config` made: its sources and its values."""
+
+    def __eq__(self, other: object) -> bool:
+        """By their settings alone."""
+        return isinstance(other, Config) and all(
+            value == getattr(other, key) for key, value in self if key != "from_budget"
+        )
 
     @field_serializer("steps")
     def _steps_unless_timed(self, steps: int) -> int | None:
@@ -516,5 +542,5 @@ def declared_keys() -> Iterator[tuple[str, FieldInfo]]:
     for name, info in Config.model_fields.items():
         if name in SECTIONS:
             yield from ((f"{name}.{key}", inner) for key, inner in SECTIONS[name].model_fields.items())
-        else:
+        elif not info.exclude:
             yield name, info

@@ -2,17 +2,16 @@
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from dqn_cli.config.atari import atari_defaults, is_atari
-from dqn_cli.config.budget import from_budget, noting_defaults, take_from_budget, unpinned, with_from_budget
+from dqn_cli.config.budget import unpinned
 from dqn_cli.config.loading import Sources, stack, validate
 from dqn_cli.config.messages import locate
 from dqn_cli.config.references import file_of, rewrite_references
 from dqn_cli.config.resolving import HORIZONS
 from dqn_cli.config.schema import Config, declared_keys
-from dqn_cli.config.yaml_io import RESOLVED_LIMITS, Layer, read_file, single_setting
+from dqn_cli.config.yaml_io import Layer, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import could_be, hide_credentials, hide_secrets
 
@@ -21,20 +20,6 @@ CHANGEABLE = (
     *("steps", "time", "label", "tracking", "eval", "checkpoint"),
     *("backend", "device", "precision", "threads", "env.workers", "data.path"),
 )
-
-
-def read_stored(path: Path) -> Config:
-    """A run's config.yaml. Keys newer than it get the schema's defaults, as in its checkpoints, not a preset's."""
-    try:
-        layer = take_from_budget(read_file(path, RESOLVED_LIMITS))
-        config = validate(stack([layer]))
-    except InputError as error:
-        fix = "Mend it, or move it away to use the checkpoint's copy, which has no secrets and no paths."
-        raise InputError(f"{path} is damaged. {fix}\n{error}") from None
-    # Before format 3 nothing was noted, but a horizon shows by its value that it followed from the budget.
-    return (
-        with_from_budget(config, layer.from_budget) if layer.from_budget else noting_defaults(config, Layer(), HORIZONS)
-    )
 
 
 def for_evaluation(config: Config, changes: Layer, device: str) -> Config:
@@ -60,7 +45,7 @@ def for_continuing(stored: Config, sources: Sources, run_name: str, flag: str) -
     """
     written = written_in(sources)
     asked = sources.stacked()
-    if asked.env_id is not None and _placeless(asked.env_id) != _placeless(stored.env.id):
+    if asked.env_id is not None and _without_path(asked.env_id) != _without_path(stored.env.id):
         raise _refusal(
             run_name, flag, [locate(asked, ("env", "id"), f"{asked.env_id}, but the run has {stored.env.id}")]
         )
@@ -71,7 +56,7 @@ def for_continuing(stored: Config, sources: Sources, run_name: str, flag: str) -
         raise _refusal(
             run_name, flag, [locate(written, tuple(key.split(".")), text) for key, text in differences.items()]
         )
-    return with_from_budget(config, from_budget(stored))
+    return config.model_copy(update={"from_budget": stored.from_budget})
 
 
 def written_in(sources: Sources) -> Layer:
@@ -97,11 +82,11 @@ def comparable(config: Config) -> dict[str, Any]:
     """The config's values without the paths of its Python files, which may move."""
     # NaN becomes text, since as a number it would differ from itself.
     values: dict[str, Any] = json.loads(json.dumps(config.model_dump(mode="json")), parse_constant=str)
-    rewrite_references(values, _placeless)
+    rewrite_references(values, _without_path)
     return values
 
 
-def _placeless(reference: str) -> str:
+def _without_path(reference: str) -> str:
     return f"FILE.py:{reference.rpartition(':')[2]}" if file_of(reference) else reference
 
 

@@ -1,13 +1,10 @@
-"""Showing how an evaluation is going: a bar on a terminal, and plain lines in a log."""
-
-import time
+"""What the progress display says of an evaluation."""
 
 from dqn_cli.config.schema import EnvConfig
-from dqn_cli.core.messages import Bar, say
+from dqn_cli.core.messages import say
+from dqn_cli.core.progress import Progress
 from dqn_cli.envs.factory import no_time_limit, step_limit
 
-SECONDS_BEFORE_BAR = 1
-SECONDS_BETWEEN_LINES = 10
 # With no time limit, an episode this long may never end.
 LONG_EPISODE_STEPS = 5_000
 
@@ -19,30 +16,16 @@ class EvaluationProgress:
         self._doing = doing
         self._episodes, self._ended, self._steps = episodes, 0, 0
         self._warning = None if step_limit(config) else no_time_limit(config)
-        self._bar = Bar(
-            total=episodes,
-            disable=None,
-            leave=False,
-            delay=SECONDS_BEFORE_BAR,
-            miniters=0,
-            dynamic_ncols=True,
-            bar_format=doing + " |{bar}| {n}/{total} episodes{postfix}, {elapsed}",
-        )
-        self._line_time = time.monotonic()
+        self._progress = Progress(transient=True)
+        self.close = self._progress.close
 
     def advance(self, steps: int, ended: int, longest_episode: int) -> None:
         self._steps += steps
         self._ended += ended
-        is_line_due = time.monotonic() - self._line_time >= SECONDS_BETWEEN_LINES
+        is_due = self._progress.is_due()
         if self._warning and longest_episode >= LONG_EPISODE_STEPS:
             say(f"Warning: An episode has gone on for {longest_episode:,} steps. {self._warning}")
-            self._warning, is_line_due = None, True
-        if not self._bar.disable:
-            self._bar.set_postfix_str(f"{self._steps:,} steps", refresh=False)
-            self._bar.update(ended)
-        elif is_line_due:
-            say(f"{self._doing}: {self._ended}/{self._episodes} episodes, {self._steps:,} steps played")
-            self._line_time = time.monotonic()
-
-    def close(self) -> None:
-        self._bar.close()
+            self._warning, is_due = None, True
+        if is_due:
+            status = f"{self._doing}: {self._ended}/{self._episodes} episodes, {self._steps:,} steps played"
+            self._progress.show(self._ended, self._episodes, status)

@@ -5,8 +5,8 @@ import io
 from contextlib import suppress
 from pathlib import Path
 
-from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import InputError
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import ENDED, RunDirectory
 
 # Far above any score, and low enough that no sum or square of scores overflows.
@@ -51,7 +51,7 @@ def closing_score(directory: RunDirectory) -> float | None:
     for step, mean in read_table(directory.evaluations, "step", "mean"):
         if step == record.step:
             return mean
-    if read_stored(directory.config).eval.every:
+    if read_config(directory.config).eval.every:
         raise DamagedLogError(directory.evaluations, f"it lacks the closing evaluation, of step {record.step}")
     return None
 

@@ -108,12 +108,12 @@ class QNetwork(nn.Module):
         return [parameter for parameter in self.parameters() if parameter.requires_grad]
 
     def weights(self) -> dict[str, Array]:
-        return {_stored_name(name): tensor.cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}
+        return {name: tensor.cpu().contiguous().numpy() for name, tensor in self.state_dict().items()}
 
     def load_weights(self, weights: dict[str, Array]) -> None:
         # Torch reads each module's version from its own state dict, so the values go into one of those.
         state = self.state_dict()
-        state.update({name: torch.tensor(weights[_stored_name(name)]) for name in state})
+        state.update({name: torch.tensor(weights[name]) for name in state})
         self.load_state_dict(state)
 
     def parts_missing_from(self, weights: dict[str, Array]) -> list[int]:
@@ -121,12 +121,8 @@ class QNetwork(nn.Module):
         return [
             index
             for index, encoder in enumerate(self.torso.encoders)
-            if any(_stored_name(f"torso.encoders.{index}.{name}") not in weights for name in encoder.state_dict())
+            if any(f"torso.encoders.{index}.{name}" not in weights for name in encoder.state_dict())
         ]
-
-
-def _stored_name(name: str) -> str:
-    return name.replace("torso.encoders.", "torso.readers.", 1) if name.startswith("torso.encoders.") else name
 
 
 @contextmanager
@@ -152,7 +148,7 @@ def build_network(
 
 
 def weight_shapes(config: NetworkConfig, spec: EnvSpec) -> dict[str, tuple[int, ...]]:
-    return {_stored_name(name): tuple(tensor.shape) for name, tensor in _outline(config, spec).state_dict().items()}
+    return {name: tuple(tensor.shape) for name, tensor in _outline(config, spec).state_dict().items()}
 
 
 def count_parameters(config: NetworkConfig, spec: EnvSpec) -> int:

@@ -10,7 +10,6 @@ from pathlib import Path
 import jinja2
 
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import DqnError
 from dqn_cli.core.messages import describe_protocol, printable, say
 from dqn_cli.core.redaction import public_path, redact, redact_message
@@ -25,6 +24,7 @@ from dqn_cli.evaluation.video import video_output
 from dqn_cli.evaluation.watching import watch
 from dqn_cli.reporting.charts import charts
 from dqn_cli.reporting.recipe import differing_settings, redacted_settings
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import Record, RunDirectory
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.runs.private_settings import require_private
@@ -46,7 +46,7 @@ class Report:
 
 def make_report(directory: RunDirectory, record: Record, trust_code: bool) -> Report:
     policy = read_policy(path) if (path := directory.policy()) else None
-    config = policy.config if policy and not directory.config.exists() else read_stored(directory.config)
+    config = policy.config if policy and not directory.config.exists() else read_config(directory.config)
     if record.status == "running":
         record = record.model_copy(update={"step": max(record.step, directory.logged_step())})
     run = _with_levels(History(directory, config, record), trust_code)

@@ -17,6 +17,7 @@ from pydantic import Field
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import State
 from dqn_cli.core.files import PARTIAL, remove, rename, sync, unused_name
+from dqn_cli.runs import upgrade
 from dqn_cli.runs.policy_file import StoredPolicy, policy_bytes, read_policy, write_policy
 from dqn_cli.runs.state_files import ARRAYS_FILE, STRUCTURE_FILE, read_state, write_state
 from dqn_cli.runs.versions import FORMAT_VERSION, Versioned, parse_stored
@@ -65,7 +66,7 @@ class Checkpoint:
         return 1 + len(_rank_folders(self.path))
 
     def state(self, rank: int = 0) -> State:
-        return read_state(self.path / f"rank-{rank}" if rank else self.path)
+        return upgrade.checkpoint_state(read_state(self.path / f"rank-{rank}" if rank else self.path))
 
     def set_aside(self) -> Path:
         return rename(self.path, unused_name(self.path.with_name(f"damaged-{self.path.name}")))

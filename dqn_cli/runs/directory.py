@@ -23,7 +23,7 @@ from dqn_cli.core.experience import State
 from dqn_cli.core.files import PARTIAL, remove, unshare_folder, write_atomically
 from dqn_cli.core.messages import say
 from dqn_cli.core.redaction import has_secrets, public_path, redact
-from dqn_cli.runs import zoo
+from dqn_cli.runs import upgrade, zoo
 from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints, damage_in
 from dqn_cli.runs.held_folder import LOCK_FILE, HeldFolder, Written
 from dqn_cli.runs.levels import Levels, Score
@@ -147,7 +147,7 @@ class RunDirectory:
     def read_record(self) -> Record | None:
         """None where there is no run.json of ours, or it is damaged."""
         try:
-            record = parse_stored(self.record, self.record.read_bytes(), Record)
+            record = parse_stored(self.record, self.record.read_bytes(), Record, upgrade.record)
         except (OSError, ValueError):
             return None
         with suppress(OSError):
@@ -297,7 +297,7 @@ class RunDirectory:
 
 
 def new_run_path(config: Config) -> Path:
-    name = config.env.id if config.env.exists else Path(config.data.path or "").stem
+    name = config.env.id if config.env.exists else Path(config.data.paths[0]).stem
     env_name = re.sub(r"[^\w-]+", "-", re.split(r"[:/]", name)[-1]).strip("-")
     # The random tail keeps apart the jobs that a script launches in the same second.
     return RUNS_FOLDER / f"{env_name}-seed{config.seed}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"

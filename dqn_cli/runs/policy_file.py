@@ -4,11 +4,12 @@ import dataclasses
 import json
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
+from pydantic import Field
 from safetensors import SafetensorError, safe_open
 
 from dqn_cli.config.resolving import space_conflicts
@@ -17,8 +18,10 @@ from dqn_cli.core.actions import Actions, ContinuousActions, FactoredActions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.files import write_atomically
+from dqn_cli.core.ranges import Ranges, fitting
 from dqn_cli.core.redaction import redact
 from dqn_cli.core.spec import EnvSpec, Part
+from dqn_cli.runs import upgrade
 from dqn_cli.runs.private_settings import restore_private
 from dqn_cli.runs.versions import FORMAT_VERSION, Counter, Versioned, parse_stored
 
@@ -37,6 +40,8 @@ class StoredPolicy:
     weights: dict[str, Array]
     code_hashes: dict[str, str]
     """The SHA-256 of each Python file that the config names, as it was in training."""
+    ranges: Ranges = field(default_factory=dict)
+    """Of the observations that it has learnt from. Formats 1 to 3 have none."""
 
 
 class _Header(Versioned):
@@ -47,6 +52,7 @@ class _Description(_Header):
     config: Config
     code_hashes: dict[str, str]
     spec: EnvSpec
+    ranges: Ranges = Field(default_factory=dict)
 
 
 def write_policy(path: Path, policy: StoredPolicy) -> None:
@@ -61,6 +67,7 @@ def policy_bytes(policy: StoredPolicy) -> bytes:
         "config": redact(policy.config.model_dump()),
         "code_hashes": _named_publicly(policy.code_hashes),
         "spec": dataclasses.asdict(policy.spec),
+        "ranges": {name: dataclasses.asdict(each) for name, each in policy.ranges.items()},
     }
     # One key, because safetensors writes several in no fixed order and equal policies should be equal files.
     return safetensors.numpy.save(policy.weights, {_METADATA_KEY: json.dumps(description)})
@@ -78,11 +85,13 @@ def read_policy(path: Path) -> StoredPolicy:
             if _METADATA_KEY not in metadata:
                 raise InputError(f"{path} holds tensors, but is not a dqn policy. Give a file that dqn train wrote.")
             stored = parse_stored(path, metadata[_METADATA_KEY], _Description)
-            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (it is no dict)
+            weights = upgrade.weights({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118 (it is no dict)
         values = stored.config.model_dump(mode="json")
         code_hashes = restore_private(path, values, stored.code_hashes)
-        policy = StoredPolicy(Config.model_validate(values), stored.spec, stored.step, weights, code_hashes)
-        if all(_agreements(policy)):
+        policy = StoredPolicy(
+            Config.model_validate(values), stored.spec, stored.step, weights, code_hashes, stored.ranges
+        )
+        if all(_invariants(policy)):
             return policy
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
@@ -103,24 +112,25 @@ def policy_step(path: Path) -> int | None:
         return None
 
 
-def _agreements(policy: StoredPolicy) -> Iterator[bool]:
+def _invariants(policy: StoredPolicy) -> Iterator[bool]:
     """What holds of every policy beyond its fields' types. Each check may rely on those before it."""
     spec, config = policy.spec, policy.config
     yield bool(spec.parts) and bool(spec.observed_parts) and spec.frame_stack == config.env.frame_stack
     yield all(part.kind != "mask" for part in spec.observed_parts)
     for part in spec.parts:
-        yield from _part_agreements(part)
-    yield from _action_agreements(spec.actions)
+        yield from _part_invariants(part)
+    yield from _action_invariants(spec.actions)
     if spec.is_masked:
         mask = spec.parts[-1]
         yield not isinstance(spec.actions, ContinuousActions)
         yield (mask.shape, mask.dtype) == ((spec.actions.count,), "uint8")
+    yield fitting(policy.ranges, spec) == policy.ranges
     yield not any(space_conflicts(config, spec))
     yield all(array.dtype.kind in "biuf" for array in policy.weights.values())
     yield _has_weights_for(config.network, policy.weights)
 
 
-def _part_agreements(part: Part) -> Iterator[bool]:
+def _part_invariants(part: Part) -> Iterator[bool]:
     yield _is_shape(part.shape) and _is_number_type(part.space_dtype, "biuf") and 0 < part.scale < 2**32
     yield part.kind != "image" or len(part.shape) in ((3,) if part.channels_first else (2, 3))
     if part.kind == "categories":
@@ -128,7 +138,7 @@ def _part_agreements(part: Part) -> Iterator[bool]:
         yield all(abs(start) <= 2**30 for start in part.starts)
 
 
-def _action_agreements(actions: Actions) -> Iterator[bool]:
+def _action_invariants(actions: Actions) -> Iterator[bool]:
     yield _is_shape(actions.shape)
     entries = math.prod(actions.shape)
     if isinstance(actions, ContinuousActions):

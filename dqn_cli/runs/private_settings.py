@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import could_be, redact, redacted_keys
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.user_code import file_of, references_in, rewrite_references
 
 CONFIG_FILE = "config.yaml"
@@ -56,7 +56,7 @@ def _settings_of_run(policy: Path) -> dict[str, Any]:
     for path in (policy.absolute(), Path(os.path.realpath(policy))):
         folder = path.parents[2] if path.parent.parent.name == "checkpoints" else path.parent
         with suppress(InputError):
-            return read_stored(folder / CONFIG_FILE).model_dump(mode="json")
+            return read_config(folder / CONFIG_FILE).model_dump(mode="json")
     return {}
 
 

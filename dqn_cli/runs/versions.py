@@ -1,8 +1,9 @@
 """Reading the JSON that is stored: its version comes first, and then its schema."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, Field
 
@@ -22,7 +23,9 @@ class Versioned(BaseModel):
 Schema = TypeVar("Schema", bound=Versioned)
 
 
-def parse_stored(path: Path, text: str | bytes, schema: type[Schema]) -> Schema:
+def parse_stored(
+    path: Path, text: str | bytes, schema: type[Schema], upgrade: Callable[[dict[str, Any]], dict[str, Any]] = dict
+) -> Schema:
     """Raises ValueError if it is damaged."""
     try:
         content = json.loads(text)
@@ -32,4 +35,4 @@ def parse_stored(path: Path, text: str | bytes, schema: type[Schema]) -> Schema:
         raise InputError(
             f"{path} has format version {version}, and this dqn reads up to {FORMAT_VERSION}. Upgrade dqn."
         )
-    return schema.model_validate(content)
+    return schema.model_validate(upgrade(content))

@@ -17,12 +17,12 @@ from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.data.log import read_log
 from dqn_cli.envs.factory import make_one
 from dqn_cli.networks.heads import COSINES
 from dqn_cli.replay.buffer import BOOKKEEPING_BYTES
 from dqn_cli.replay.frames import PACKED_OVERHEAD_BYTES, pack
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.training.inputs import Inputs
 from dqn_cli.training.loop import Loop
 
 # Six float32 copies. In memory: two networks, gradients, two optimiser moments, and one more while saving. In a
@@ -49,12 +49,13 @@ class Need:
         return f"{_format_bytes(self.needed)} needed, {_format_bytes(self.available)} available"
 
 
-def packed_frame_bytes(config: Config, spec: EnvSpec) -> int:
+def packed_frame_bytes(config: Config, inputs: Inputs) -> int:
     """A frame's size after lz4. Images are measured in the log, or in random play; other frames hardly shrink."""
+    spec, log = inputs.spec, inputs.log
     if not spec.images:
         return spec.frame_bytes
-    if config.data.path:
-        return min(math.ceil(read_log(config, spec).packed_frame_bytes * PACKING_MARGIN), spec.frame_bytes)
+    if log:
+        return min(math.ceil(log.packed_frame_bytes * PACKING_MARGIN), spec.frame_bytes)
     rng, sizes = np.random.default_rng(0), []
     with closing(make_one(config.env)) as envs:
         envs.reset([0])
@@ -64,8 +65,9 @@ def packed_frame_bytes(config: Config, spec: EnvSpec) -> int:
     return min(math.ceil(statistics.fmean(sizes) * PACKING_MARGIN), spec.frame_bytes)
 
 
-def memory_by_key(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int) -> dict[str, int]:
+def memory_by_key(config: Config, inputs: Inputs, parameters: int, packed_bytes: int) -> dict[str, int]:
     """The bytes that each of these keys decides."""
+    spec, log = inputs.spec, inputs.log
     frame_bytes = packed_bytes + PACKED_OVERHEAD_BYTES if config.replay.compress else spec.frame_bytes
     network, replay = config.network, config.replay
     rows = config.learner.batch_size * (replay.burn_in + replay.sequence_length if network.memory else 1)
@@ -74,7 +76,7 @@ def memory_by_key(config: Config, spec: EnvSpec, parameters: int, packed_bytes: 
     is_kept = config.data.use in ("demonstrations", "offline")
     return {
         "replay.capacity": 0 if config.is_offline else config.replay.capacity * slot_bytes,
-        "data.path": read_log(config, spec).slots * slot_bytes if is_kept else 0,
+        "data.path": log.slots * slot_bytes if log and is_kept else 0,
         "network.hidden": parameters * BYTES_PER_PARAMETER,
         "learner.batch_size": batch_values * BYTES_PER_BATCH_VALUE,
         "network.atoms": rows * _values_for_atoms(config, spec) * BYTES_PER_BATCH_VALUE,
@@ -105,19 +107,23 @@ def check_hidden_layers(config: Config) -> None:
         raise InputError(f"Not enough memory: at least {need}. Lower network.hidden.")
 
 
-def check_memory(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int, copies: int) -> Need:
+def check_memory(config: Config, inputs: Inputs, parameters: int, packed_bytes: int, copies: int) -> Need:
     """For this many ranks on this machine."""
-    by_key, used = memory_by_key(config, spec, parameters, packed_bytes), psutil.Process().memory_info()
+    by_key, used = memory_by_key(config, inputs, parameters, packed_bytes), psutil.Process().memory_info()
     of_all = {key: copies * size for key, size in by_key.items()}
     need = Need(used.rss + sum(of_all.values()), used.rss + hardware.available_memory_bytes())
     if need.needed > need.available:
-        raise InputError(f"Not enough memory: {need}. {_advice(config, spec, of_all, need)}.")
+        raise InputError(f"Not enough memory: {need}. {_advice(config, inputs.spec, of_all, need)}.")
     if (left := hardware.address_space_left()) is not None:
         # A resume maps the saved replay beside the empty one, and whatever trains must be able to resume.
         mapped = by_key | {"replay.capacity": by_key["replay.capacity"] * (1 if config.replay.compress else 2)}
         space = Need(used.vms + ADDRESS_SPACE_RESERVE + sum(mapped.values()), used.vms + left)
         if space.needed > space.available:
-            other = f" {_advice(config, spec, mapped, space)}, or raise" if left > ADDRESS_SPACE_RESERVE else " Raise"
+            other = (
+                f" {_advice(config, inputs.spec, mapped, space)}, or raise"
+                if left > ADDRESS_SPACE_RESERVE
+                else " Raise"
+            )
             raise InputError(f"Not enough memory under ulimit -v or -d: {space}.{other} that limit.")
     return need
 
@@ -133,8 +139,9 @@ def _advice(config: Config, spec: EnvSpec, by_key: dict[str, int], need: Need) -
     return advice + (" or learner.batch_size" if key == "network.atoms" else "")
 
 
-def disk_bytes(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int) -> int:
-    prefilled = read_log(config, spec).slots if config.data.use == "prefill" else 0
+def disk_bytes(config: Config, inputs: Inputs, parameters: int, packed_bytes: int) -> int:
+    spec, log = inputs.spec, inputs.log
+    prefilled = log.slots if log and config.data.use == "prefill" else 0
     frames = 0 if config.is_offline else min(config.replay.capacity, config.steps + prefilled)
     checkpoint_bytes = frames * (packed_bytes + _bytes_beside_frame(config, spec)) + parameters * BYTES_PER_PARAMETER
     # A new checkpoint is written before the oldest goes.
@@ -143,9 +150,9 @@ def disk_bytes(config: Config, spec: EnvSpec, parameters: int, packed_bytes: int
 
 
 def check_disk(
-    config: Config, spec: EnvSpec, directory: RunDirectory, parameters: int, packed_bytes: int, copies: int
+    config: Config, inputs: Inputs, directory: RunDirectory, parameters: int, packed_bytes: int, copies: int
 ) -> Need:
-    need = Need(copies * disk_bytes(config, spec, parameters, packed_bytes), directory.free_bytes())
+    need = Need(copies * disk_bytes(config, inputs, parameters, packed_bytes), directory.free_bytes())
     if need.needed > need.available:
         raise InputError(
             f"Not enough disk for checkpoints in {directory.path}: {need}. "
@@ -154,14 +161,16 @@ def check_disk(
     return need
 
 
-def estimate_seconds(config: Config, compute: Compute, first_step: int) -> float:
+def estimate_seconds(config: Config, inputs: Inputs, compute: Compute, first_step: int) -> float:
     """The training time, without evaluations, from a short trial of the real loop with and without updates."""
     left = max(config.steps - first_step, 0)
     warm_up = min(max(config.learner.learning_starts - first_step, 0), left)
     is_before_demonstrations = config.data.use == "demonstrations" and not first_step
     first_updates = config.data.first_updates * config.learner.update_every * is_before_demonstrations
     phases = ((warm_up, False), (left - warm_up + first_updates, True))
-    return sum(steps * time_loop(config, compute, learning).seconds_per_step for steps, learning in phases if steps)
+    return sum(
+        steps * time_loop(config, inputs, compute, learning).seconds_per_step for steps, learning in phases if steps
+    )
 
 
 class Speed(NamedTuple):
@@ -169,12 +178,14 @@ class Speed(NamedTuple):
     seconds_per_step: float
 
 
-def time_loop(config: Config, compute: Compute, learning: bool, seconds: float = TIMING_TRIAL_SECONDS) -> Speed:
+def time_loop(
+    config: Config, inputs: Inputs, compute: Compute, learning: bool, seconds: float = TIMING_TRIAL_SECONDS
+) -> Speed:
     """Runs the real loop for this long, with or without updates."""
     changes = {"learner.learning_starts": 0, "exploration.decay_steps": 0}
     trial = with_values(config, changes if learning else {"learner.learning_starts": 2**62})
     started = time.perf_counter()
-    with closing(Loop(trial, compute)) as loop:
+    with closing(Loop(trial, compute, inputs=inputs)) as loop:
         loop.start()
         seconds_to_start = time.perf_counter() - started
         # The first calls plan kernels and allocate.

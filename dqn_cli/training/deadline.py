@@ -10,16 +10,13 @@ from collections import deque
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dqn_cli.config.budget import from_budget
 from dqn_cli.config.fields import seconds_in
 from dqn_cli.config.schema import Config
-from dqn_cli.config.yaml_io import Layer, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Episode
 from dqn_cli.core.messages import say
 from dqn_cli.core.ranks import Ranks
 from dqn_cli.core.seeding import Stream
-from dqn_cli.data.log import resolve_with_spaces
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.training.budget import time_loop
 from dqn_cli.training.evaluating import full_evaluation, run_off_steps
@@ -111,7 +108,7 @@ def _fit_to_time(plan: Plan) -> tuple[Job, Deadline]:
     budget = seconds_in(config.time)
     say(f"Timing this machine, to see how many steps fit into {config.time}.")
     trial_seconds = min(max(TRIAL_SHARE * budget, MIN_TRIAL_SECONDS), MAX_TRIAL_SECONDS)
-    speed = time_loop(config, plan.compute, learning=True, seconds=trial_seconds)
+    speed = time_loop(config, plan.inputs, plan.compute, learning=True, seconds=trial_seconds)
     deadline = Deadline(config, job.launched + budget, trial_seconds / speed.seconds_per_step, trial_seconds)
     if config.eval.every:
         _time_random_play(config, deadline)
@@ -120,10 +117,8 @@ def _fit_to_time(plan: Plan) -> tuple[Job, Deadline]:
     before_training = speed.seconds_to_start + first_updates * speed.seconds_per_step
     fixed = budget - deadline.seconds_left(0) + before_training + evaluation / 2
 
-    def with_steps_for(seconds: float, *layers: Layer) -> Config:
-        steps = max(int(SCHEDULED_SHARE * seconds / speed.seconds_per_step), 1)
-        written = [*job.sources.written, single_setting(("steps",), steps, "time"), *layers]
-        return resolve_with_spaces(replace(job.sources, written=written), lambda _: plan.spec)
+    def with_steps_for(seconds: float, eval_every: int | None = None) -> Config:
+        return job.config_for(max(int(SCHEDULED_SHARE * seconds / speed.seconds_per_step), 1), eval_every)
 
     fitted = with_steps_for(budget - fixed)
     fewest_steps = max(2 * fitted.learner.learning_starts, 10 * config.env.num_envs)
@@ -135,13 +130,13 @@ def _fit_to_time(plan: Plan) -> tuple[Job, Deadline]:
             f"Give --time {math.ceil(1.3 * least)}s or more."
         )
     evaluations = fitted.steps // fitted.eval.every if fitted.eval.every else 0
-    rarer: list[Layer] = []
-    if "eval.every" in from_budget(fitted) and evaluations * evaluation > MAX_EVALUATION_SHARE * budget:
+    rarer = None
+    if "eval.every" in fitted.from_budget and evaluations * evaluation > MAX_EVALUATION_SHARE * budget:
         evaluations = int(MAX_EVALUATION_SHARE * budget / evaluation)
-        rarer = [Layer({"eval": {"every": math.ceil(fitted.steps / (evaluations + 0.5))}})]
+        rarer = math.ceil(fitted.steps / (evaluations + 0.5))
     # The evaluations grow with the steps, so training and they shrink by the same factor until both fit.
     wanted = budget - fixed + evaluations * evaluation + bool(evaluations) * deadline.run_off_seconds(fitted.steps)
-    fitted = with_steps_for((budget - fixed) ** 2 / wanted, *rarer)
+    fitted = with_steps_for((budget - fixed) ** 2 / wanted, rarer)
     return replace(job, config=fitted, time_budget=budget), deadline
 
 

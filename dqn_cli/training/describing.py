@@ -44,7 +44,7 @@ def describe_plan(plan: Plan) -> dict[str, str]:
     rows = {
         "Environment": f"{where}: {plan.spec.describe()}",
         "Protocol": describe_protocol(protocol(config.env)),
-        "Data": f"{redact(config.data.path)}, for {config.data.use}: {describe_log(plan.log)}" if plan.log else "",
+        "Data": f"{redact(config.data.name)}, for {config.data.use}: {describe_log(plan.log)}" if plan.log else "",
         "Network": f"{', '.join(network + options)}: {plan.parameters:,} parameters",
         **(
             {"Weights from": public_path(Path(lasting_name(plan.init_from)))}
@@ -100,7 +100,7 @@ def arithmetic_changes(before: dict[str, Any], now: dict[str, Any]) -> list[str]
     """The differences between two setups that can change how numbers are rounded."""
 
     def arithmetic(setup: dict[str, Any]) -> dict[str, Any]:
-        settings = {key: setup.get(key, "unrecorded") for key in ("backend", "device", "precision")}
+        settings = {key: setup[key] for key in ("backend", "device", "precision")}
         versions = setup["versions"]
         by_backend = (
             {"numba": versions["numba"]} if settings["backend"] == "compiled" else {"threads": setup["threads"]}

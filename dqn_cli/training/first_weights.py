@@ -89,7 +89,7 @@ def _places_of_outputs(stored: StoredPolicy, config: Config, new: Actions) -> Se
 
 def _carried_over(weights: Weights, new: QNetwork, parts: list[int], outputs: Sequence[int]) -> Weights:
     images = [index for index, part in enumerate(new.spec.parts) if part.kind == "image"]
-    numbers = {"readers": parts, "bodies": [images.index(index) for index in parts if index in images]}
+    numbers = {"encoders": parts, "bodies": [images.index(index) for index in parts if index in images]}
     edges = np.cumsum([0, *new.torso.widths])
     features = np.concatenate([np.arange(edges[index], edges[index + 1]) for index in parts])
     old_outputs, fresh, carried = len(outputs), new.weights(), {}

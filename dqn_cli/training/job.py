@@ -4,23 +4,26 @@ import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from dqn_cli.config.budget import rescheduled, with_values
+from dqn_cli.config.budget import moving_horizons, rescheduled, with_values
 from dqn_cli.config.fields import seconds_in
-from dqn_cli.config.loading import Probe, Sources
+from dqn_cli.config.loading import Sources
 from dqn_cli.config.resolving import cautions
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import for_continuing, read_stored, written_in
-from dqn_cli.config.yaml_io import Layer
+from dqn_cli.config.stored import fixed_differences, for_continuing, written_in
+from dqn_cli.config.yaml_io import Layer, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
-from dqn_cli.data.log import as_it_began, is_there, resolve_with_spaces
+from dqn_cli.data.log import is_there
 from dqn_cli.diagnosis.findings import Finding, diagnose
 from dqn_cli.diagnosis.history import History
-from dqn_cli.envs.factory import probe_spec
 from dqn_cli.envs.vector import require_autoreset_mode
+from dqn_cli.runs import upgrade
+from dqn_cli.runs.checkpoints import Checkpoint
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import ENDED, Record, RunDirectory, Status, find_policy, new_run_path
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.runs.private_settings import require_private
+from dqn_cli.training.inputs import Inputs, Prober
 from dqn_cli.user_code import all_code, changed_files, not_named_in, reload_if_changed, require_trust
 
 
@@ -56,8 +59,27 @@ class Job:
     init_from: Path | None = None
     time_budget: float | None = None
     """In seconds, once `config` has the steps that they come to."""
+    prober: Prober = field(default_factory=Prober)
+    as_begun: Inputs | None = None
+    """Of a run that goes on from a log: that log, read as it was then."""
     launched: float = field(default_factory=time.perf_counter)
     """When the command began, which a time budget counts from."""
+
+    def inputs(self) -> Inputs:
+        return self.as_begun or self.prober.inputs(self.config)
+
+    def config_for(self, steps: int, eval_every: int | None = None) -> Config:
+        """Of a new run with a `time`, had it been given these steps."""
+        written = [*self.sources.written, single_setting(("steps",), steps, "time")]
+        written += [Layer({"eval": {"every": eval_every}})] if eval_every else []
+        return self.prober.resolve(replace(self.sources, written=written))
+
+    def require_settings_of(self, checkpoint: Checkpoint, stored: Config) -> None:
+        differences, moved = fixed_differences(stored, self.config), moving_horizons(self.config)
+        if listed := "; ".join(f"{key}: {text}" for key, text in differences.items() if key not in moved):
+            raise InputError(
+                f"{self.directory.config} does not match {checkpoint.path} ({listed}). Restore those settings."
+            )
 
     def prepare(self) -> TrainResult | None:
         """Says what the user should know first. Returns the result if the run is complete already."""
@@ -129,30 +151,24 @@ def define_job(
     init_from: Path | None = None,
     must_exist: bool = False,
     trust_code: bool = False,
-    probe: Probe = probe_spec,
+    prober: Prober | None = None,
 ) -> Job:
+    prober = prober or Prober()
     if directory and (stored := _stored_config(directory)):
-        return _continued(stored, sources, directory, init_from, trust_code)
+        return _continued(stored, sources, directory, init_from, trust_code, prober)
     if directory and must_exist:
         raise InputError(
             f"{directory.path} holds no run to resume. Give the folder that has config.yaml and checkpoints/."
         )
     if init_from:
-        sources = _fitting(sources, read_policy(find_policy(init_from)).config)
+        under, over = upgrade.settings_of_weights(read_policy(find_policy(init_from)).config.network)
+        sources = replace(sources, presets=[under, *sources.presets, over])
     # As in a command that was copied from a report.
     require_private({key: value for key, value in sources.stacked().values.items() if key != "label"}, "The config")
-    config = resolve_with_spaces(sources, probe)
+    config = prober.resolve(sources)
     directory = directory or RunDirectory(new_run_path(config))
     record = directory.read_record()
-    return Job(sources, config, directory, record is not None, record, sources.preset_name, init_from)
-
-
-def _fitting(sources: Sources, trained: Config) -> Sources:
-    """Weights from before a key existed, or was retuned, need its old value, which the user cannot know to set."""
-    support = {"v_min", "v_max"} if trained.network.head == "categorical" else set()
-    added = trained.network.model_dump(include={"scale_images", "share_only_layer", *support})
-    retuned = {"pool_to": trained.network.pool_to} if trained.network.torso == "pooled" else {}
-    return replace(sources, presets=[Layer({"network": added}), *sources.presets, Layer({"network": retuned})])
+    return Job(sources, config, directory, record is not None, record, sources.preset_name, init_from, prober=prober)
 
 
 def _stored_config(directory: RunDirectory) -> Config | None:
@@ -162,13 +178,13 @@ def _stored_config(directory: RunDirectory) -> Config | None:
     except OSError as error:
         raise directory.unusable(error) from None
     if directory.config.exists():
-        return read_stored(directory.config)
+        return read_config(directory.config)
     checkpoint, _ = directory.checkpoints.newest_good()
     return checkpoint.policy().config if checkpoint else None
 
 
 def _continued(
-    stored: Config, sources: Sources, directory: RunDirectory, init_from: Path | None, trust_code: bool
+    stored: Config, sources: Sources, directory: RunDirectory, init_from: Path | None, trust_code: bool, prober: Prober
 ) -> Job:
     record = directory.read_record()
     config = for_continuing(stored, sources, str(directory.path), directory.flag)
@@ -195,20 +211,19 @@ def _continued(
             )
     # A finished run needs its log no more. One that goes on is told by its plan that the log has gone.
     began_with = record.data_sha256 if record and record.checkpoint_step is not None else None
-    if began_with and is_there(config):
-        config = _reading_its_log(config, began_with, directory)
+    as_begun = _inputs_as_begun(config, began_with, directory, prober) if began_with and is_there(config) else None
     if record and (record.checkpoint_step is not None or not init_from):
         # It matters only to a run that was killed before its first checkpoint.
         init_from = Path(record.init_from) if record.init_from else None
-    return Job(sources, config, directory, True, record, preset, init_from, time_budget)
+    return Job(sources, config, directory, True, record, preset, init_from, time_budget, prober, as_begun)
 
 
-def _reading_its_log(config: Config, digest: str, directory: RunDirectory) -> Config:
+def _inputs_as_begun(config: Config, digest: str, directory: RunDirectory, prober: Prober) -> Inputs:
     spec = read_policy(directory.last_policy).spec if directory.last_policy.exists() else None
-    if found := as_it_began(config, digest, spec):
+    if found := prober.inputs_as_begun(config, digest, spec):
         return found
     raise InputError(
-        f"{config.data.path} has changed: its steps are not those that {directory.path} began with. Give the "
+        f"{config.data.name} has changed: its steps are not those that {directory.path} began with. Give the "
         f"old log with --set data.path=FILE, or choose a new {directory.flag}."
     )
 

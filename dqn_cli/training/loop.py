@@ -14,13 +14,14 @@ from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array, Episode, State
 from dqn_cli.core.global_generators import seeded_globals
+from dqn_cli.core.ranges import Ranges
 from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.seeding import Stream, env_seed, generator
-from dqn_cli.data.log import read_log, spec_of_run
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.factory import make_envs
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.runs.checkpoints import Checkpoint, write_rank_state
+from dqn_cli.training.inputs import Inputs
 from dqn_cli.training.saved_state import check_envs, check_like
 
 
@@ -29,8 +30,15 @@ class Loop:
     """Offline there are none."""
 
     def __init__(
-        self, config: Config, compute: Compute, initial_weights: dict[str, Array] | None = None, ranks: Ranks = ALONE
+        self,
+        config: Config,
+        compute: Compute,
+        initial_weights: dict[str, Array] | None = None,
+        inputs: Inputs | None = None,
+        ranks: Ranks = ALONE,
     ) -> None:
+        """A config with no log needs no `inputs`."""
+        assert inputs or not config.data.path, "a log comes from Prober().inputs(config)"
         self.config = config
         self.step = 0
         self.stride = config.env.num_envs * ranks.size
@@ -48,8 +56,8 @@ class Loop:
             if not config.is_offline:
                 envs = make_envs(config.env, config.env.num_envs, cores, self._global_seed())
                 self.envs = stack.enter_context(closing(envs))
-            spec = spec_of_run(config) if config.is_offline else self.envs.spec
-            log = read_log(config, spec) if config.data.path else None
+            spec = inputs.spec if inputs else self.envs.spec
+            log = inputs.log if inputs else None
             agent = Agent(config, spec, compute.within(cores), initial_weights, ranks, log)
             self.agent = stack.enter_context(closing(agent))
             self.close = stack.pop_all().close
@@ -94,6 +102,9 @@ class Loop:
 
     def take_scalars(self) -> dict[str, float]:
         return self.agent.take_scalars(self.step)
+
+    def ranges(self) -> Ranges:
+        return self.agent.range_tracker.ranges()
 
     def state_dict(self, with_replay: bool = True) -> State:
         state: State = {"step": self.step, **self.agent.state_dict(with_replay)}

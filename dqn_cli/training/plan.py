@@ -9,17 +9,14 @@ from dqn_cli.agent.plugins.state import saved_states
 from dqn_cli.agent.plugins.trial import try_plugins
 from dqn_cli.backends.choice import choose_compute, require_cuda_for_graphs
 from dqn_cli.backends.compute import Compute
-from dqn_cli.config.budget import moving_horizons
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import fixed_differences
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.logs import Log
 from dqn_cli.core.messages import say
 from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.data.log import capacity_for, read_log, spec_of_run
-from dqn_cli.envs.factory import probe_spec
+from dqn_cli.data.log import capacity_for
 from dqn_cli.evaluation.loading import check_fit
 from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.checkpoints import Checkpoint
@@ -27,6 +24,7 @@ from dqn_cli.runs.directory import find_policy
 from dqn_cli.training.budget import Need, check_disk, check_hidden_layers, check_memory, packed_frame_bytes
 from dqn_cli.training.first_weights import first_weights
 from dqn_cli.training.hooks import load_callback
+from dqn_cli.training.inputs import Inputs
 from dqn_cli.training.job import Job
 from dqn_cli.training.tracking import require_tracker
 from dqn_cli.user_code import all_code, as_input_error, code_hashes, warn_of_changes, with_earlier_code
@@ -35,8 +33,7 @@ from dqn_cli.user_code import all_code, as_input_error, code_hashes, warn_of_cha
 @dataclass(frozen=True)
 class Plan:
     job: Job
-    spec: EnvSpec
-    log: Log | None
+    inputs: Inputs
     compute: Compute
     parameters: int
     memory: Need
@@ -49,13 +46,22 @@ class Plan:
     code_hashes: dict[str, str]
     ranks: Ranks
 
+    @property
+    def spec(self) -> EnvSpec:
+        return self.inputs.spec
+
+    @property
+    def log(self) -> Log | None:
+        return self.inputs.log
+
 
 def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     config = job.config
     check_hidden_layers(config)
-    spec = spec_of_run(config)
+    inputs = job.inputs()
+    spec, log = inputs.spec, inputs.log
     if config.env.eval_kwargs:
-        other = probe_spec(config.env.for_evaluation())
+        other = job.prober.env_spec(config.env.for_evaluation())
         if (other.describe(), other.actions) != (spec.describe(), spec.actions):
             remark = " with other bounds or meanings" * (other.describe() == spec.describe())
             raise InputError(
@@ -63,9 +69,10 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
             )
     check_plugins(config, spec)
     parameters = count_parameters(config.network, spec)
-    log = _checked_log(config, spec) if config.data.path else None
-    packed_bytes = packed_frame_bytes(config, spec)
-    memory = check_memory(config, spec, parameters, packed_bytes, ranks.local_size)
+    for warning in log.warnings if log else ():
+        say(f"Warning: {warning}")
+    packed_bytes = packed_frame_bytes(config, inputs)
+    memory = check_memory(config, inputs, parameters, packed_bytes, ranks.local_size)
     compute = _choose_compute(job, spec)
     require_cuda_for_graphs(config, compute)
     checkpoint, damaged = _find_checkpoint(job, spec)
@@ -86,14 +93,13 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     if init_from and not checkpoint:
         init_from = find_policy(init_from)
         initial_weights = first_weights(init_from, config, spec)
-    disk = check_disk(config, spec, job.directory, parameters, packed_bytes, ranks.size)
+    disk = check_disk(config, inputs, job.directory, parameters, packed_bytes, ranks.size)
     hashes = code_hashes(all_code(config))
     if checkpoint and hashes:
         hashes = with_earlier_code(hashes, checkpoint.policy().code_hashes, checkpoint.step)
     return Plan(
         job,
-        spec,
-        log,
+        inputs,
         compute,
         parameters,
         memory,
@@ -105,13 +111,6 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
         hashes,
         ranks,
     )
-
-
-def _checked_log(config: Config, spec: EnvSpec) -> Log:
-    log = read_log(config, spec)
-    for warning in log.warnings:
-        say(f"Warning: {warning}")
-    return log
 
 
 def _require_room(config: Config, log: Log) -> None:
@@ -146,9 +145,7 @@ def _find_checkpoint(job: Job, spec: EnvSpec) -> tuple[Checkpoint | None, dict[C
     checkpoint, damaged = directory.checkpoints.newest_good()
     if checkpoint:
         stored = checkpoint.policy()
-        differences, moved = fixed_differences(stored.config, job.config), moving_horizons(job.config)
-        if listed := "; ".join(f"{key}: {text}" for key, text in differences.items() if key not in moved):
-            raise InputError(f"{directory.config} does not match {checkpoint.path} ({listed}). Restore those settings.")
+        job.require_settings_of(checkpoint, stored.config)
         check_fit(checkpoint.path, stored, job.config, spec)
         warn_of_changes(stored.code_hashes, all_code(job.config))
     elif job.record and job.record.checkpoint_step is not None:

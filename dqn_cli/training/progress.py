@@ -1,17 +1,15 @@
-"""Showing how a run is going: a bar on a terminal, and plain lines in a log."""
+"""What the progress display says of a run."""
 
 import statistics
-import time
 from collections import deque
 from collections.abc import Sequence
 
 from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import Episode
-from dqn_cli.core.messages import Bar, say
+from dqn_cli.core.progress import Progress
 
 RECENT_EPISODES = 20
 RECENT_STEPS = 10_000
-SECONDS_BETWEEN_LINES = 15
 
 
 class RecentScore:
@@ -40,41 +38,20 @@ class RecentScore:
         return f"training score about {min(max(estimate, -self._largest), self._largest):z,.0f}"
 
 
-class Progress:
+class TrainingProgress:
     def __init__(self, config: Config, first_step: int, stride: int) -> None:
         self._total_steps = config.steps
         self._score = RecentScore(stride, "offline" if config.is_offline else "no episode yet")
         self._bound = "at most " if config.eval.stop_at is not None and config.eval.every else ""
-        self._bar = Bar(
-            initial=min(first_step, config.steps),
-            total=config.steps,
-            disable=None,
-            smoothing=0.02,
-            mininterval=0.25,
-            dynamic_ncols=True,
-            bar_format=f"{{percentage:3.0f}}%|{{bar}}| {{n:,}}/{{total:,}}{{postfix}}, {self._bound}{{remaining}} left",
-        )
-        self._bar.droppable = ("training ", r", [\d,]+ steps/s", r"(?<=\|) [\d,]+/[\d,]+,")
-        self._line_step, self._line_time = first_step, time.perf_counter()
+        self._progress = Progress(first_step, droppable=("training ", r", [\d,]+ steps/s", r"step [\d,]+/[\d,]+, "))
+        self.close = self._progress.close
 
     def advance(
         self, step: int, mean_reward: float, episodes: Sequence[Episode], total_steps: int | None = None
     ) -> None:
         """`total_steps` is a new estimate of where the run will end."""
-        self._total_steps = self._bar.total = total_steps or self._total_steps
+        total = self._total_steps = total_steps or self._total_steps
         self._score.add(mean_reward, episodes)
-        elapsed = time.perf_counter() - self._line_time
-        if not self._bar.disable:
-            if elapsed >= self._bar.mininterval or step >= self._total_steps:
-                speed = self._bar.format_dict["rate"] or 0
-                self._bar.set_postfix_str(f"{self._score}, {speed:,.0f} steps/s", refresh=False)
-                self._line_time += elapsed
-            self._bar.update(min(step, self._total_steps) - self._bar.n)
-        elif elapsed >= SECONDS_BETWEEN_LINES:
-            speed = (step - self._line_step) / elapsed
-            left = self._bound + Bar.format_interval(max(self._total_steps - step, 0) / speed)
-            say(f"step {step:,}/{self._total_steps:,}, {self._score}, {speed:,.0f} steps/s, {left} left")
-            self._line_step, self._line_time = step, time.perf_counter()
-
-    def close(self) -> None:
-        self._bar.close()
+        if self._progress.is_due(is_last=step >= total):
+            speed, left = self._progress.speed(step), self._bound + self._progress.time_left(step, total)
+            self._progress.show(step, total, f"step {step:,}/{total:,}, {self._score}, {speed:,.0f} steps/s, {left}")

@@ -27,7 +27,7 @@ from dqn_cli.training.hooks import Hooks, load_callback
 from dqn_cli.training.job import Job, TrainResult, has_met_target
 from dqn_cli.training.loop import Loop
 from dqn_cli.training.plan import Plan
-from dqn_cli.training.progress import Progress
+from dqn_cli.training.progress import TrainingProgress
 from dqn_cli.training.result import choose_result
 from dqn_cli.training.run_files import RunFiles
 from dqn_cli.training.timetable import Timetable
@@ -62,7 +62,7 @@ def train(
 class Run:
     """The caller holds the directory's lock."""
 
-    _progress: Progress
+    _progress: TrainingProgress
 
     def __init__(
         self, plan: Plan, stop: StopRequest, callbacks: Sequence[Callback] = (), deadline: Deadline | None = None
@@ -77,7 +77,7 @@ class Run:
         everyone = [*named.values(), *callbacks, *trackers]
         self._hooks = Hooks(everyone, plan.spec, stop)
         self._on_all_ranks = plan.ranks.call
-        self._loop = plan.ranks.build(Loop, config, plan.compute, plan.initial_weights)
+        self._loop = plan.ranks.build(Loop, config, plan.compute, plan.initial_weights, plan.inputs)
         self._timetable = Timetable(self._loop)
         self._loop.agent.watcher = self._hooks if everyone else None
         self._files = RunFiles(plan, self._loop, stop, named, started)
@@ -98,7 +98,7 @@ class Run:
             try:
                 self._files.open(stack)
                 self._progress = stack.enter_context(
-                    closing(Progress(self._config, self._loop.step, self._loop.stride))
+                    closing(TrainingProgress(self._config, self._loop.step, self._loop.stride))
                 )
                 self._files.status = self._train_or_salvage()
                 self._files.write_record()

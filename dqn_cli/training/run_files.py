@@ -11,12 +11,13 @@ from dqn_cli.agent.plugins.state import load_states, saved_states
 from dqn_cli.config.budget import with_steps
 from dqn_cli.core.errors import RunError
 from dqn_cli.core.messages import say
+from dqn_cli.core.ranges import fitting, union
 from dqn_cli.core.signals import StopRequest
 from dqn_cli.diagnosis.history import History
 from dqn_cli.envs.factory import protocol
 from dqn_cli.runs.directory import ChosenPolicy, Record, Status
 from dqn_cli.runs.metrics import LogPosition, Metrics
-from dqn_cli.runs.policy_file import StoredPolicy
+from dqn_cli.runs.policy_file import StoredPolicy, read_policy
 from dqn_cli.runs.zoo import lasting_name
 from dqn_cli.training.describing import arithmetic_changes, describe_setup
 from dqn_cli.training.loop import Loop, refusing_damage
@@ -24,11 +25,6 @@ from dqn_cli.training.plan import Plan
 from dqn_cli.training.saved_state import RunState
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-
-
-def _first_budget(record: Record) -> int | None:
-    """Older runs did not note it, but one that has finished shows it."""
-    return record.first_budget or (record.step if record.status == "finished" else None)
 
 
 class RunFiles:
@@ -54,7 +50,7 @@ class RunFiles:
         self._plan, self._loop, self._stop, self._named_callbacks = plan, loop, stop, named_callbacks
         self._directory = plan.job.directory
         self._started, self._saved_at, self._earlier_seconds = started, started, 0.0
-        self._first_budget = (earlier and _first_budget(earlier)) or self.config.steps
+        self._first_budget = (earlier and earlier.first_budget) or self.config.steps
         # A back end that fails its self-check gives way to another.
         self._setup = describe_setup(replace(plan.compute, backend=loop.agent.backend))
 
@@ -64,8 +60,10 @@ class RunFiles:
 
     def save_last_policy(self) -> StoredPolicy:
         with self._stop.saving(), self.on_disk():
-            weights = self._loop.agent.weights()
-            policy = StoredPolicy(self.config, self._plan.spec, self._loop.step, weights, self._plan.code_hashes)
+            weights, ranges = self._loop.agent.weights(), union(self._plan.ranks.call(self._loop.ranges))
+            policy = StoredPolicy(
+                self.config, self._plan.spec, self._loop.step, weights, self._plan.code_hashes, ranges
+            )
             self._directory.write_policy(self._directory.last_policy, policy)
         return policy
 
@@ -99,6 +97,9 @@ class RunFiles:
         if checkpoint is None:
             if self._plan.job.continues:
                 say("The run stopped before its first checkpoint, so it starts again from step 0.")
+            if self._plan.init_from:
+                inherited = fitting(read_policy(self._plan.init_from).ranges, self._plan.spec)
+                self._loop.agent.range_tracker.include(inherited)
             self._plan.ranks.call(self._loop.start)
             return None
         say(f"Resuming from step {checkpoint.step:,} ({checkpoint.path}).")

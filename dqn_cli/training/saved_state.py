@@ -17,7 +17,7 @@ class Logs(BaseModel):
 
 
 class Setup(BaseModel):
-    backend: str = "unrecorded"
+    backend: str
     device: str
     precision: str
     threads: Counter
@@ -41,7 +41,7 @@ class RunState(BaseModel):
     evaluated_step: Counter
     best_mean: Finite | None
     target_met: Finite | None
-    callbacks: dict[str, Any] = {}
+    callbacks: dict[str, Any]
 
 
 class _EarlierEpisodes(BaseModel):

@@ -10,7 +10,7 @@ from helpers import config_of
 
 from dqn_cli.core.experience import Episode
 from dqn_cli.core.messages import say, table
-from dqn_cli.training.progress import Progress
+from dqn_cli.training.progress import TrainingProgress
 
 WIDTH = 80
 pytestmark = pytest.mark.posix
@@ -37,10 +37,11 @@ def shown(monkeypatch):
     return run
 
 
-def test_the_bar_keeps_its_width_and_the_line_its_end(shown):
+def test_the_bar_keeps_its_width_and_the_line_its_end(shown, monkeypatch):
+    monkeypatch.setattr("dqn_cli.core.progress.SECONDS_BETWEEN_FRAMES", 0)
+
     def train():
-        progress = Progress(config_of("steps=10000000", "eval={stop_at: 1, every: 10}"), 0, 8)
-        progress._bar.mininterval = 0
+        progress = TrainingProgress(config_of("steps=10000000", "eval={stop_at: 1, every: 10}"), 0, 8)
         for step, score in ((10, 1), (5_000_000, -123_456.5), (10_000_000, 2)):
             progress.advance(step, 0, [Episode(score, 10, False)])
         progress.close()

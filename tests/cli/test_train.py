@@ -14,7 +14,6 @@ from dqn_cli import load_config
 from dqn_cli.config.presets import preset_files
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
-from dqn_cli.training import progress
 
 CARTPOLE = ("train", "--env", "CartPole-v1", "--device", "cpu", "--steps", 400, *sets(*QUICK))
 
@@ -54,7 +53,7 @@ def test_tensorboard_has_every_curve(pong_run):
 
 
 def test_the_pixel_mean_is_stored_with_the_policy(pong_run):
-    assert np.median(weights(pong_run)["torso.readers.0.mean"]) > 50
+    assert np.median(weights(pong_run)["torso.encoders.0.mean"]) > 50
 
 
 @pytest.mark.parametrize("seed", [0, 1])
@@ -132,7 +131,7 @@ def test_json_is_one_object_even_if_the_environment_prints(dqn):
 
 
 def test_it_opens_with_the_plan_logs_plain_lines_and_ends_with_commands_that_work(dqn, monkeypatch):
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("dqn_cli.core.progress.SECONDS_BETWEEN_LINES", 0)
     outcome = dqn(*CARTPOLE, "--run-dir=-it's $HOME é")
     assert all(
         word in outcome.err for word in ("CartPole-v1", "mlp", "cpu", "MB needed", "step 400/400, training score")

@@ -13,9 +13,10 @@ import dqn_cli
 from dqn_cli.config.loading import read_sources, resolve
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.schema import declared_keys
-from dqn_cli.config.stored import fixed_differences, for_continuing, read_stored
+from dqn_cli.config.stored import fixed_differences, for_continuing
 from dqn_cli.config.yaml_io import LIMITS, MAX_DEPTH, to_yaml
 from dqn_cli.core.errors import InputError
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy, write_policy
 
@@ -74,7 +75,7 @@ def test_any_valid_config_is_stored_read_again_and_continued(preset, env, candid
     directory = RunDirectory(Path())
     directory.write_config(config)
     write_policy(directory.last_policy, untrained_policy(config))
-    stored = read_stored(directory.config)
+    stored = read_config(directory.config)
     for copy in (
         stored,
         read_policy(directory.last_policy).config,

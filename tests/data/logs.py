@@ -5,7 +5,7 @@ import numpy as np
 
 from dqn_cli.agent import logged
 from dqn_cli.config.loading import read_sources
-from dqn_cli.data.log import read_log, resolve_with_spaces, spec_of_run
+from dqn_cli.training.inputs import Prober
 
 
 def clean(lengths=(5, 3, 4, 6), timeouts=(1,)):
@@ -41,9 +41,9 @@ def without(arrays, *names):
 
 
 def opened(path, *overrides):
-    config = resolve_with_spaces(read_sources(None, [f"data.path={path}", *overrides]))
-    spec = spec_of_run(config)
-    return config, spec, read_log(config, spec)
+    config = (prober := Prober()).resolve(read_sources(None, [f"data.path={path}", *overrides]))
+    inputs = prober.inputs(config)
+    return config, inputs.spec, inputs.log
 
 
 def log_of(arrays, *overrides, save=np.savez):

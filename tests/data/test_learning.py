@@ -20,6 +20,7 @@ from dqn_cli.networks.network import build_network
 from dqn_cli.networks.values import DiscreteValues, QuadraticValues
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.training.inputs import Inputs
 from dqn_cli.training.loop import Loop
 
 SMALL = (*QUICK, "steps=300", "data.first_updates=40", "threads=1")
@@ -76,8 +77,8 @@ def test_the_compiled_back_end_learns_from_a_log_as_eager_does(use, head):
 
 
 def test_prefill_takes_the_place_of_the_warm_up(leaning):
-    config, _, log = opened(leaning, "env=CartPole-v1")
-    loop = Loop(config, CPU)
+    config, spec, log = opened(leaning, "env=CartPole-v1")
+    loop = Loop(config, CPU, inputs=Inputs(spec, log))
     loop.start()
     loop.advance()
     assert loop.agent.updates == 2
@@ -90,8 +91,8 @@ def test_demonstrations_outlast_the_replay_and_only_they_are_imitated(leaning):
         "data={use: demonstrations, decay_steps: 800, final_share: 0.25}",
         "replay={capacity: 50}",
     )
-    config, _, log = opened(leaning, *SMALL, *settings, "replay.prioritized=true")
-    loop, batches = Loop(config, CPU), []
+    config, spec, log = opened(leaning, *SMALL, *settings, "replay.prioritized=true")
+    loop, batches = Loop(config, CPU, inputs=Inputs(spec, log)), []
     update = loop.agent.learner.update
     loop.agent.learner.update = lambda drawn, steps, _: (
         batches.append(drawn.split(len(steps))[0]) or update(drawn, steps)

@@ -19,7 +19,8 @@ import dqn_cli
 from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.logs import Pieces
-from dqn_cli.data.log import read_log, resolve_with_spaces, spec_of_run
+from dqn_cli.data.log import read_log
+from dqn_cli.training.inputs import Prober
 
 SPACES = {
     "nested": (Dict(b=Tuple([Discrete(3, start=-1), MultiBinary(2)]), a=Box(0, 1, (2, 2))), MultiDiscrete([2, 3])),
@@ -72,8 +73,8 @@ def test_both_formats_hold_every_space_losslessly_and_train(kind):
     for out in ("log.npz", "store/mine/noise-v0"):
         Noise.shown = []
         recording = dqn_cli.record(player, out, 6, env=env, epsilon=1)
-        config = resolve_with_spaces(read_sources(None, [f"env={json.dumps(env)}", f"data.path={out}"]))
-        logs.append(read_log(config, spec := spec_of_run(config)))
+        config = (prober := Prober()).resolve(read_sources(None, [f"env={json.dumps(env)}", f"data.path={out}"]))
+        logs.append(read_log(config, spec := prober.spec(config)))
         assert logs[-1].scores == pytest.approx(recording.returns) and logs[-1].steps == recording.steps
     assert logs[0].digest == logs[1].digest
     pieces = Pieces.joined(list(logs[0].pieces()))

@@ -77,7 +77,7 @@ def test_an_episode_that_may_never_end_is_warned_of_once(dqn, monkeypatch, env, 
 
 
 def test_a_long_evaluation_writes_lines_to_a_log(monkeypatch, capsys):
-    monkeypatch.setattr(progress, "SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("dqn_cli.core.progress.SECONDS_BETWEEN_LINES", 0)
     played(always(0), 2, "env={id: Counter-v0, max_episode_steps: 2}")
     lines = ["evaluating: 0/2 episodes, 2 steps played", "evaluating: 2/2 episodes, 4 steps played"]
     assert capsys.readouterr().err.splitlines() == lines
@@ -88,10 +88,11 @@ def test_a_long_evaluation_shows_a_bar_on_a_terminal(monkeypatch):
         def isatty(self):
             return True
 
-    monkeypatch.setattr(progress, "SECONDS_BEFORE_BAR", 0)
+    monkeypatch.setattr("dqn_cli.core.progress.SECONDS_BEFORE_TRANSIENT_BAR", 0)
+    monkeypatch.setattr("dqn_cli.core.progress.SECONDS_BETWEEN_FRAMES", 0)
     monkeypatch.setattr("sys.stderr", terminal := Terminal())
     played(always(0), 2, "env=Chain-v0")
-    assert "| 0/2 episodes" in terminal.getvalue()
+    assert "| evaluating: 2/2 episodes" in terminal.getvalue()
 
 
 @pytest.mark.parametrize(("degrees", "t"), [(1, 12.706), (2, 4.303), (9, 2.262), (29, 2.045), (10**6, 1.960)])

@@ -10,8 +10,8 @@ from helpers import PIXELS, QUICK, VECTOR, curves, sets
 
 import dqn_cli
 from dqn_cli.config.loading import read_sources, resolve
-from dqn_cli.config.stored import read_stored
 from dqn_cli.reporting.recipe import differing_settings
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import ChosenPolicy, RunDirectory
 from dqn_cli.runs.events import Events, read_curves
 from dqn_cli.runs.levels import Score
@@ -38,7 +38,7 @@ def test_the_page_has_everything_needs_no_network_and_its_command_repeats_the_ru
     assert "<script" not in page and label in html.unescape(page)
     assert set(re.findall(r'(?:src|href)="([^;"]*)', page)) == {"data:image/svg+xml", "data:video/mp4"}
     dqn(*shlex.split(html.unescape(re.search("<pre>(.*)</pre>", page)[1]))[1:], "--run-dir", "again")
-    assert read_stored(Path("again/config.yaml")) == read_stored(run / "config.yaml")
+    assert read_config(Path("again/config.yaml")) == read_config(run / "config.yaml")
 
 
 @pytest.mark.slow

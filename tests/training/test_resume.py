@@ -14,9 +14,9 @@ from helpers import QUICK, config_of, has_logged_past, names, outcome_of, read_c
 
 from dqn_cli import load_config, load_policy
 from dqn_cli.config import presets
-from dqn_cli.config.stored import read_stored
 from dqn_cli.envs import atari
 from dqn_cli.envs.factory import make_envs
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.training import evaluating
 
@@ -194,7 +194,7 @@ def test_a_budget_below_the_step_reached_changes_nothing(dqn):
 def test_a_key_newer_than_the_run_does_not_get_the_atari_presets_value(dqn, pong_run):
     shutil.copytree(pong_run, "run")
     Path("run/config.yaml").write_text(Path("run/config.yaml").read_text().replace("  dueling: true\n", ""))
-    assert read_stored(Path("run/config.yaml")).network.dueling is False
+    assert read_config(Path("run/config.yaml")).network.dueling is False
     Path("run/config.yaml").write_text("")
     assert names(dqn("train", "--resume", "run").refusal, "config.yaml move")
 

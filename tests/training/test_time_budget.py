@@ -11,7 +11,7 @@ import pytest
 from helpers import QUICK, config_of, curves, names, outcome_of, sets
 from toy_envs import Counter
 
-from dqn_cli.config.stored import read_stored
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.training.deadline import Deadline
 
@@ -53,7 +53,7 @@ def assert_repeats(dqn, run):
 def test_a_timed_run_ends_on_time_and_its_config_repeats_it(dqn):
     result = dqn(*TRAIN, "--time", "100s", "--run-dir", "run", "--json").json
     assert 85 < Clock.now < 115
-    config = read_stored(Path("run/config.yaml"))
+    config = read_config(Path("run/config.yaml"))
     assert (config.time, config.steps, result["status"]) == (None, result["steps"], "finished")
     assert 0.7 * config.steps < config.optimizer.decay_steps <= config.steps
     assert_repeats(dqn, "run")
@@ -73,10 +73,10 @@ def test_a_stopped_timed_run_resumes_exactly_under_the_same_command(dqn):
     Clock.stop_at = 40
     command = (*TRAIN, "--time", "100s", "--run-dir", "run")
     assert dqn(*command).status == 128 + signal.SIGINT
-    steps = read_stored(Path("run/config.yaml")).steps
+    steps = read_config(Path("run/config.yaml")).steps
     assert 0.65 < steps * STEP_SECONDS / 100 < 0.95
     assert dqn(*command).status == 0
-    assert read_stored(Path("run/config.yaml")).steps == steps
+    assert read_config(Path("run/config.yaml")).steps == steps
     assert RunDirectory(Path("run")).read_record().time_budget == 100
     assert names(dqn(*command).err, "nothing raise")
     assert_repeats(dqn, "run")
@@ -116,6 +116,6 @@ def test_a_run_that_is_shortened_on_a_resume_still_brings_its_rate_down(dqn, is_
     Clock.stop_at = Clock.now + 30
     assert dqn("train", "--resume", "run", "--steps", 1_000).status == 128 + signal.SIGINT
     assert dqn("train", "--resume", "run").status == 0
-    config = read_stored(Path("run/config.yaml"))
+    config = read_config(Path("run/config.yaml"))
     assert (config.optimizer.decay_steps, config.exploration.decay_steps) == (1_000, 5_000)
     assert curves("run")["train/lr"][-1] == (1_000, pytest.approx(config.optimizer.lr_end))

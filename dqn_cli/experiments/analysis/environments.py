@@ -8,12 +8,12 @@ from pathlib import Path
 
 from dqn_cli.config.atari import is_atari
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import read_stored
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import redact
 from dqn_cli.envs.ids import rom_name
 from dqn_cli.experiments.planning.folders import EARLIER_BUDGETS
 from dqn_cli.experiments.reading import DamagedLogError, closing_score
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import Record, RunDirectory
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.user_code import all_code, file_of
@@ -101,7 +101,7 @@ def find_runs(folders: Sequence[Path]) -> tuple[list[StoredRun], list[str]]:
 
 
 def _read_run(directory: RunDirectory) -> StoredRun:
-    record, config = directory.read_record(), read_stored(directory.config)
+    record, config = directory.read_record(), read_config(directory.config)
     if record is None:
         raise InputError(f"{directory.record} is damaged.")
     # The environment's name is looked up now, so that a game which is not installed costs only its own runs.

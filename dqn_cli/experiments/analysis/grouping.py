@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
-from dqn_cli.config.budget import BUDGET_KEYS, from_budget
+from dqn_cli.config.budget import BUDGET_KEYS
 from dqn_cli.core.redaction import redact
 from dqn_cli.experiments.analysis.environments import StoredRun, by_game
 from dqn_cli.runs.directory import RunDirectory
@@ -121,7 +121,7 @@ def _merge_what_follows_from_time(runs: Sequence[StoredRun], settings: dict[RunD
 
     A value that the user set passes for a default in a run where the two happen to be equal. Other runs then show it.
     """
-    timed = [(settings[run.directory], from_budget(run.config)) for run in runs if run.time]
+    timed = [(settings[run.directory], run.config.from_budget) for run in runs if run.time]
     keys = [key for key in BUDGET_KEYS if not key.startswith(_INCIDENTAL)]
     chosen = {(key, own[key]) for own, followed in timed for key in keys if key not in followed}
     for own, _ in timed:

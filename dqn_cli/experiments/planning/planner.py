@@ -9,21 +9,20 @@ from dqn_cli.backends.choice import gains_from_gpu
 from dqn_cli.config.budget import BUDGET_KEYS, file_values
 from dqn_cli.config.fields import seconds_in
 from dqn_cli.config.loading import Sources, stack
-from dqn_cli.config.schema import Config, EnvConfig
-from dqn_cli.config.stored import fixed_differences, read_stored
+from dqn_cli.config.schema import Config
+from dqn_cli.config.stored import fixed_differences
 from dqn_cli.config.yaml_io import Layer, to_yaml
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.files import rename, unused_name, write_atomically
 from dqn_cli.core.redaction import has_secrets
-from dqn_cli.core.spec import EnvSpec
-from dqn_cli.data.log import resolve_with_spaces
-from dqn_cli.envs.factory import probe_spec
 from dqn_cli.experiments.planning.folders import EARLIER_BUDGETS
 from dqn_cli.experiments.planning.tasks import Task
 from dqn_cli.experiments.reading import closing_score
 from dqn_cli.networks.network import count_parameters
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import ENDED, RunDirectory
 from dqn_cli.training import budget
+from dqn_cli.training.inputs import Prober
 from dqn_cli.training.job import Job, define_job
 from dqn_cli.training.plan import check_plugins
 
@@ -82,21 +81,16 @@ class Planner:
     def __init__(self, sources: Sources, trust_code: bool) -> None:
         self.sources = sources
         self._trust_code = trust_code
-        self._specs: dict[str, EnvSpec] = {}
+        self._prober = Prober()
         self._packed_bytes: dict[str, int] = {}
         self._checked: set[str] = set()
-
-    def probe(self, env: EnvConfig) -> EnvSpec:
-        if (key := env.model_dump_json()) not in self._specs:
-            self._specs[key] = probe_spec(env)
-        return self._specs[key]
 
     def with_settings(self, layers: Sequence[Layer]) -> Sources:
         return Sources(self.sources.presets, [*self.sources.written, *layers], self.sources.preset_name)
 
     def resolve(self, layers: Sequence[Layer]) -> Config:
         """As for a run that has not begun."""
-        return resolve_with_spaces(self.with_settings(layers), self.probe)
+        return self._prober.resolve(self.with_settings(layers))
 
     def plan(self, name: str, run_dir: Path, layers: Sequence[Layer]) -> PlannedRun:
         sources = self.with_settings(layers)
@@ -104,14 +98,14 @@ class Planner:
         if not (isinstance(checkpoint, dict) and "keep_replay" in checkpoint):
             sources = self.with_settings([Layer({"checkpoint": {"keep_replay": False}}), *layers])
         job = define_job(
-            sources, RunDirectory(run_dir.absolute(), "--out"), trust_code=self._trust_code, probe=self.probe
+            sources, RunDirectory(run_dir.absolute(), "--out"), trust_code=self._trust_code, prober=self._prober
         )
         job.directory.check_usable()
         if starts_again := self._must_start_again(job, layers):
-            job = replace(define_job(sources, None, probe=self.probe), directory=job.directory)
+            job = replace(define_job(sources, None, prober=self._prober), directory=job.directory)
         if job.result_if_done() and closing_score(job.directory) is None:
             raise InputError(f"{run_dir} is past this budget, and has no closing evaluation. Raise steps again.")
-        config, spec = job.config, self.probe(job.config.env)
+        config, spec = job.config, self._prober.env_spec(job.config.env)
         if not config.eval.every:
             raise InputError("eval.every is 0, so the run would have no score to compare. Set it to steps or less.")
         if config.device.startswith("cuda:"):
@@ -119,7 +113,7 @@ class Planner:
                 f"The device is {config.device}, but the GPUs are shared out here. Set it to cuda or auto."
             )
         if (key := config.env.model_dump_json()) not in self._packed_bytes:
-            self._packed_bytes[key] = budget.packed_frame_bytes(config, spec)
+            self._packed_bytes[key] = budget.packed_frame_bytes(config, job.inputs())
         if (key_of_plugins := config.model_dump_json(exclude={"seed"})) not in self._checked:
             check_plugins(config, spec)
             self._checked.add(key_of_plugins)
@@ -127,7 +121,7 @@ class Planner:
         if config.time:
             most_steps = int(seconds_in(config.time) * (FASTEST_ON_IMAGES if spec.images else FASTEST_ON_VECTORS))
             sized = self.resolve([*layers, Layer({"steps": max(most_steps, 1)})])
-        costs = (sized, spec, count_parameters(config.network, spec), self._packed_bytes[key])
+        costs = (sized, job.inputs(), count_parameters(config.network, spec), self._packed_bytes[key])
         memory = PROCESS_BYTES * (1 + config.env.workers) + sum(budget.memory_by_key(*costs).values())
         wants_gpu = config.device == "cuda" or (config.device == "auto" and gains_from_gpu(config, spec))
         task = Task(name, job.directory.path, _cores(config), wants_gpu, config.device == "cuda", memory)
@@ -139,7 +133,7 @@ class Planner:
         """Whether its budget has changed, and going on would make another run than one that had begun with it."""
         if job.record is None or not job.directory.config.exists():
             return False
-        stored = read_stored(job.directory.config)
+        stored = read_config(job.directory.config)
         if (job.config.steps, job.time_budget) == (stored.steps, job.record.time_budget):
             return False
         if job.time_budget or job.record.time_budget:

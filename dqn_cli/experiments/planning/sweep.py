@@ -6,13 +6,13 @@ from pathlib import Path
 from dqn_cli.config.budget import BUDGET_KEYS, value_of
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.schema import Config
-from dqn_cli.config.stored import read_stored
 from dqn_cli.config.yaml_io import Layer, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.experiments.planning.folders import folder_name, seed_folder
 from dqn_cli.experiments.planning.planner import PlannedRun, Planner, changed_defaults
 from dqn_cli.experiments.planning.variants import Variant, grid_points
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import RunDirectory
 
 ABLATIONS: dict[str, tuple[str, object]] = {
@@ -57,7 +57,7 @@ def plan_variant(planner: Planner, out: Path, variant: Variant, seeds: Sequence[
         return planner.plan(f"{variant.name} seed {seed}", run_dir, [*layers, _seed(seed)])
 
     begun = (RunDirectory(path.parent) for path in sorted(folder.glob("seed-*/config.yaml")))
-    as_begun = (plan(directory.path, read_stored(directory.config).seed) for directory in begun)
+    as_begun = (plan(directory.path, read_config(directory.config).seed) for directory in begun)
     if first := next((run for run in as_begun if not run.starts_again), None):
         kept = first.job.config
         if differences := changed_defaults(kept, planner.resolve([*layers, _seed(kept.seed)])):

@@ -34,12 +34,12 @@ def estimate_costs(planner: Planner, runs: Sequence[PlannedRun], out: Path, jobs
     tasks = [run.task for run in runs]
     at_once = min(jobs or len(runs), len(runs)) if on_ray else LocalExecutor(tasks, jobs, len(runs)).jobs
     disk = check_disk(runs, at_once, out)
-    seconds = _seconds(planner, runs, None if on_ray else max(hardware.usable_cores() // at_once, 1))
+    seconds = _seconds(runs, None if on_ray else max(hardware.usable_cores() // at_once, 1))
     memory = sum(sorted(task.memory_bytes for task in tasks)[-at_once:])
     return Costs(at_once, dict(zip(tasks, seconds, strict=True)), _in_parallel(seconds, at_once), memory, disk)
 
 
-def _seconds(planner: Planner, runs: Sequence[PlannedRun], cores: int | None) -> list[float]:
+def _seconds(runs: Sequence[PlannedRun], cores: int | None) -> list[float]:
     """A trial takes seconds, so only a few runs get one: from the lightest updates to the heaviest."""
 
     def weight(run: PlannedRun) -> float:
@@ -47,11 +47,11 @@ def _seconds(planner: Planner, runs: Sequence[PlannedRun], cores: int | None) ->
         return run.parameters * learner.batch_size / learner.update_every
 
     def seconds_per_step(run: PlannedRun) -> float:
-        config = run.job.config
-        compute = choose_compute(config, planner.probe(config.env))
+        config, inputs = run.job.config, run.job.inputs()
+        compute = choose_compute(config, inputs.spec)
         compute = replace(compute, threads=min(compute.threads, cores or run.task.cores))
         with restoring_torch_threads():
-            return budget.estimate_seconds(config, compute, 0) / config.steps
+            return budget.estimate_seconds(config, inputs, compute, 0) / config.steps
 
     untimed = [run for run in runs if not run.seconds_allowed]
     kinds = sorted({(weight(run), run.job.config.env.id): run for run in untimed}.values(), key=weight)

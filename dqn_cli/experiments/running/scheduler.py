@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.messages import Bar, say
+from dqn_cli.core.messages import say
+from dqn_cli.core.progress import Progress
 from dqn_cli.core.signals import StopRequest
 from dqn_cli.experiments.planning.planner import PlannedRun, check_disk
 from dqn_cli.experiments.planning.tasks import Task
@@ -18,7 +19,6 @@ from dqn_cli.experiments.running.training import MAX_RETRIES
 from dqn_cli.runs.directory import ENDED, RunDirectory
 
 SECONDS_BETWEEN_LOOKS = 0.2
-SECONDS_BETWEEN_LINES = 15
 
 
 @dataclass(frozen=True)
@@ -70,10 +70,7 @@ class Scheduler:
         self._stopping: set[Task] = set()
         self._restarts: Counter[Task] = Counter()
         self._ended = self._expected = 0
-        self._bar = Bar(
-            total=0, disable=None, dynamic_ncols=True, bar_format="{percentage:3.0f}%|{bar}| {desc}, {remaining} left"
-        )
-        self._line_time = time.monotonic()
+        self._progress = Progress()
 
     def work_through(
         self,
@@ -107,7 +104,7 @@ class Scheduler:
             self.executor.stop(run.task)
 
     def close(self) -> None:
-        self._bar.close()
+        self._progress.close()
 
     def _should_restart(self, task: Task) -> bool:
         """Whether someone else stopped it, as the eviction of its node does. It has saved, and can go on elsewhere."""
@@ -136,13 +133,10 @@ class Scheduler:
         return min(step / run.job.config.steps, 1)
 
     def _show_progress(self) -> None:
-        if self._bar.disable and time.monotonic() - self._line_time < SECONDS_BETWEEN_LINES:
+        if not self._progress.is_due(is_last=not self.running):
             return
         shares = list(map(self._share_done, self.running.values()))
-        status = f"{self._ended}/{self._expected} runs ended, {sum(share > 0 for share in shares)} under way"
-        if self._bar.disable:
-            self._line_time = time.monotonic()
-            say(f"{(self._ended + sum(shares)) / max(self._expected, 1):.0%}: {status}")
-        else:
-            self._bar.total, self._bar.n = self._expected, min(self._ended + sum(shares), self._expected)
-            self._bar.set_description_str(status)
+        done = self._ended + sum(shares)
+        left = self._progress.time_left(done, self._expected)
+        status = f"{self._ended}/{self._expected} runs ended, {sum(share > 0 for share in shares)} under way, {left}"
+        self._progress.show(done, self._expected, status)

@@ -13,7 +13,6 @@ from optuna.trial import TrialState
 
 from dqn_cli.config.budget import file_values
 from dqn_cli.config.loading import stack
-from dqn_cli.config.stored import read_stored
 from dqn_cli.config.yaml_io import Layer, single_setting
 from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.files import write_atomically
@@ -23,6 +22,7 @@ from dqn_cli.experiments.planning.planner import PlannedRun, Planner, changed_de
 from dqn_cli.experiments.reading import DamagedLogError, closing_score, read_table
 from dqn_cli.experiments.running.scheduler import Scheduler
 from dqn_cli.experiments.tuning.search_space import SearchSpace
+from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import RunDirectory
 
 RANDOM_TRIALS = 6
@@ -100,7 +100,7 @@ class Tuner:
             return
         layers = [*self._space.layers(first.params), _seed(self._base.seed)]
         today = self._planner.resolve(layers)
-        if differences := changed_defaults(read_stored(stored), today):
+        if differences := changed_defaults(read_config(stored), today):
             say(
                 f"Warning: the defaults have changed since trial 0 ({differences}). New trials and best.yaml take the "
                 "new ones. To compare like with like, choose a new --out."
