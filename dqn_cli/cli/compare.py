@@ -31,7 +31,7 @@ def command(
         typer.Option(
             metavar="NAME",
             help="What the plot shows: training, evaluation, profile, effects, or a logged scalar such as loss. "
-            "Left out: a screen's effects, or else training.",
+            "Left out: a screen's effects, the profile of offline runs, or else training.",
         ),
     ] = None,
     against: Annotated[Against, typer.Option(help="The plot's x-axis.")] = Against.steps,
@@ -49,12 +49,15 @@ def command(
     summaries, screen = list(comparison.summaries()), comparison.screen
     for warning in comparison.warnings:
         say(f"Warning: {warning}")
-    if not summaries and (table or scores or not plot):
+    if not summaries and (table or scores):
+        raise InputError("No run has a score, so there is no table. Leave out --table and --scores.")
+    if not (summaries or plot or comparison.verdicts()):
         raise InputError("No run has finished with an evaluation, so there is no table. --plot draws unfinished ones.")
     if plot:
         from dqn_cli.experiments.output.plots import draw
 
-        draw(comparison, outputs["--plot"], curve or ("effects" if screen else "training"), against == Against.time)
+        usual = "effects" if screen else "profile" if comparison.verdicts() else "training"
+        draw(comparison, outputs["--plot"], curve or usual, against == Against.time)
     if table:
         write = markup.as_latex if table.suffix.lower() == ".tex" else markup.as_markdown
         rows = (
@@ -72,7 +75,7 @@ def command(
         print_json(tables.as_json(comparison, summaries) | (screen_tables.as_json(screen) if screen else {}))
     elif screen:
         show(screen_tables.for_terminal(screen))
-    elif summaries:
+    elif summaries or comparison.verdicts():
         show(tables.for_terminal(comparison, summaries))
 
 

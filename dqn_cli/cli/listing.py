@@ -55,7 +55,7 @@ def _list_runs(folder: Path | None, as_json: bool) -> None:
     for warning in warnings:
         say(f"Warning: {warning}")
     if as_json:
-        print_json({"runs": list(map(asdict, runs))})
+        print_json({"runs": [run.model_dump() for run in runs]})
     elif not runs:
         say(f"There is no run under {folder or RUNS_FOLDER}. Start one with: dqn train --config cartpole")
     else:
@@ -79,7 +79,14 @@ def _row(run: "ListedRun") -> list[str]:
     # Until a run has its result, the latest evaluation may be of a later policy than its best.
     if score and run.score_step not in (None, run.policy_step) and policy:
         score += f" at {run.score_step:,}"
-    return [run.path, run.label or "", run.env, run.status, f"{run.steps:,}", policy, score, _age(run.modified)]
+    if verdict := run.verdict:
+        score = (
+            verdict.verdict
+            if verdict.gain is None or not verdict.covered
+            else f"{verdict.verdict} {verdict.gain:+,.3g}"
+        )
+    source = run.log or run.env
+    return [run.path, run.label or "", source, run.status, f"{run.steps:,}", policy, score, _age(run.modified)]
 
 
 def _age(modified: float) -> str:

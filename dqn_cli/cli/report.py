@@ -23,13 +23,15 @@ def command(
 ) -> None:
     """Write one page about a run: its score, what went wrong, its curves, a clip, and how to repeat it."""
     from dqn_cli.runs import zoo
-    from dqn_cli.runs.directory import RunDirectory, newest_run
+    from dqn_cli.runs.directory import RunDirectory
+    from dqn_cli.runs.finding import find_runs, newest_run
+    from dqn_cli.runs.reader import StoredRun
 
     directory = RunDirectory(run) if run else newest_run()
     if (record := directory.read_record()) is None:
         if run and zoo.has_prefix(run):
             raise InputError("A shipped agent has no logs to report on. `dqn eval` scores it.")
-        if any(directory.path.glob("*/run.json")):
+        if not directory.record.exists() and find_runs(directory.path):
             raise InputError(f"{directory.path} is a folder of runs. Name one of them; `dqn list` shows them.")
         raise InputError(f"{directory.path} holds no run, or its run.json is damaged. `dqn list` shows the runs.")
     out = out or directory.path / "report.html"
@@ -40,8 +42,9 @@ def command(
     from dqn_cli.evaluation.intervals import score_interval
     from dqn_cli.reporting.report import make_report
 
+    stored = StoredRun(directory, record)
     with results_only():
-        report = make_report(directory, record, trust_code)
+        report = make_report(stored, trust_code)
     output.write(report.page.encode())
     if report.why_no_clip:
         say(report.why_no_clip)
@@ -50,20 +53,20 @@ def command(
         + (f" Its policy is {report.policy}, from step {report.policy_step:,}." if report.policy else "")
     )
     if not as_json:
-        show(verdict(report.run, report.findings))
+        show(verdict(stored, report.findings))
         return
-    latest, levels = report.run.scores[-1] if report.run.scores else None, report.run.levels
-    score = record.result.score if record.result else latest
+    score, levels = stored.result and stored.result.score, stored.levels
     print_json(
         {
             "report": str(out),
             "run_dir": str(directory.path),
-            "status": report.status,
-            "steps": report.run.record.step,
+            "status": stored.status,
+            "steps": stored.step,
             "policy": report.policy and str(report.policy),
             "policy_step": report.policy_step,
             "score": score and score.mean,
             "ci95": score and score_interval(score, levels.random).ends,
+            "verdict": record.verdict and record.verdict.model_dump(),
             "random_score": levels.random and levels.random.mean,
             "findings": list(map(asdict, report.findings)),
         }

@@ -9,7 +9,7 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
-from dqn_cli.core.shell import quote, quote_program, users_shell
+from dqn_cli.core.shell import quote
 
 Overrides = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change a config key. It may be repeated.")
@@ -56,16 +56,16 @@ def draw_off_screen() -> None:
 def quoted(path: Path) -> str:
     """The path as one shell word that no command takes for an option."""
     word = path.as_posix()
-    return quote(f"./{word}" if word.startswith("-") else word, users_shell())
+    return quote(f"./{word}" if word.startswith("-") else word)
 
 
 def program(name: str) -> str:
     """How the user can run a program of this installation, whose folder may not be on their PATH."""
     if name == "dqn" and (launcher := os.environ.get("DQN_LAUNCHER")):
-        return quote_program(launcher, users_shell())
+        return quote(launcher)
     folder = Path(sys.executable).parent
     if str(folder) in os.get_exec_path() or not shutil.which(name, path=folder):
         return name
     if folder.parent.is_relative_to(Path.cwd()):
         folder = folder.relative_to(Path.cwd())
-    return quote_program(str(folder / name), users_shell())
+    return quote(str(folder / name))

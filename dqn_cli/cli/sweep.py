@@ -91,7 +91,7 @@ def command(
         show(describe_runs(runs, screen, costs, on_ray=ray is not None))
         return
     failed = [ending for ending in endings if ending.error]
-    unfinished = len(to_do) - sum(ending.score is not None for ending in endings)
+    unfinished = len(to_do) - sum(ending.is_finished for ending in endings)
     show(f"{len(runs) - unfinished} of {len(runs)} runs are finished.")
     for ending in failed:
         show(f"Failed: {ending.run.task.name} (see {ending.run.task.log_file})")
@@ -99,7 +99,9 @@ def command(
         show("The others are saved or not begun. Run the same command to continue.")
     else:
         plot = out / ("effects.png" if screen else "curves.png")
-        show(f"Next:\n  {program('dqn')} compare {quoted(out)} --plot {quoted(plot)}")
+        # An offline run has no curve of scores.
+        drawing = f" --plot {quoted(plot)}" * bool(screen or runs[0].job.config.env.exists)
+        show(f"Next:\n  {program('dqn')} compare {quoted(out)}{drawing}")
     raise typer.Exit((stop.exit_status or 1) if unfinished else 0)
 
 

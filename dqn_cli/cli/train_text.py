@@ -7,9 +7,9 @@ from importlib.util import find_spec
 from dqn_cli.cli.shared import program, quoted
 from dqn_cli.cli.streams import results_only
 from dqn_cli.diagnosis.findings import Finding
-from dqn_cli.diagnosis.history import History
-from dqn_cli.diagnosis.verdict import describe_levels, describe_score
+from dqn_cli.diagnosis.summary import describe_levels, describe_score
 from dqn_cli.evaluation.watchable import may_have_display, require_pictures
+from dqn_cli.runs.reader import StoredRun
 from dqn_cli.training.job import Job, TrainResult
 from dqn_cli.user_code import all_code, playing_code
 
@@ -29,7 +29,7 @@ def closing_words(job: Job, result: TrainResult, ranks: int) -> str:
     if result.status == "interrupted":
         return f"{summary} The run is saved. To continue:\n  {program('dqn')} train --resume {run}"
     if record := job.directory.read_record():
-        summary += "\n" + verdict(History(job.directory, job.config, record), result.findings)
+        summary += "\n" + verdict(StoredRun(job.directory, record, job.config), result.findings)
     return f"{summary}\n\nNext:\n  " + "\n  ".join(_next_commands(job, run))
 
 
@@ -55,7 +55,7 @@ def _can_be_watched(job: Job) -> bool:
     return False
 
 
-def verdict(run: History, findings: Sequence[Finding]) -> str:
+def verdict(run: StoredRun, findings: Sequence[Finding]) -> str:
     lines = [f"{describe_score(run)} {describe_levels(run.levels)}".rstrip()]
     lines += ["\nFindings:", *(f"  - {finding.message}" for finding in findings)] if findings else []
     return "\n".join(lines)

@@ -4,7 +4,7 @@ import json
 import statistics
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -14,6 +14,9 @@ from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import missing_extra
 from dqn_cli.core.messages import show, table
 from dqn_cli.core.signals import stop_signals
+
+if TYPE_CHECKING:
+    from dqn_cli.runs.reader import StoredRun
 
 
 def command(
@@ -58,12 +61,30 @@ def command(
         raise typer.Exit(stop.exit_status or 1)
     rows = {key: json.dumps(value) for key, value in outcome.values.items()}
     rows["In the search"] = f"{outcome.search_score:,.6g}, which is optimistic: it is the best of many"
-    for label, scores in (("On fresh seeds", outcome.scores["best"]), ("The given config", outcome.scores["given"])):
-        each = ", ".join(f"{score:,.6g}" for score in scores)
-        rows[label] = f"{statistics.fmean(scores):,.6g} (the mean of {each})" if scores else "failed"
-    show(table(rows))
-    if outcome.scores["given"] and statistics.fmean(outcome.scores["best"]) <= statistics.fmean(
-        outcome.scores["given"]
-    ):
+    best, given = outcome.runs["best"], outcome.runs["given"]
+    show(table(rows | {"On fresh seeds": _scores(best), "The given config": _scores(given)}))
+    if not best[0].has_env:
+        show(
+            "Scores are estimated gains over the held-out log. The fresh seeds share it with the search, so judge the "
+            "policy on newer data, with dqn eval --data."
+        )
+    if any(run.record.verdict and not run.record.verdict.covered for run in best):
+        show("The fresh seeds do not confirm it: the log does not cover all their policies.")
+    elif (rival := _mean(given)) is not None and (_mean(best) or 0.0) <= rival:
         show("The fresh seeds do not confirm it: the given config did as well or better.")
     show(f"Next:\n  {program('dqn')} train --config {quoted(out / 'best.yaml')}")
+
+
+def _mean(runs: list["StoredRun"]) -> float | None:
+    scores = [run.closing_score for run in runs if run.closing_score is not None]
+    return statistics.fmean(scores) if scores else None
+
+
+def _scores(runs: list["StoredRun"]) -> str:
+    def written(run: "StoredRun") -> str:
+        if run.closing_score is None:
+            return "no score"
+        return f"{run.closing_score:,.6g}" + (f" {run.record.verdict.verdict}" if run.record.verdict else "")
+
+    each, mean = ", ".join(map(written, runs)), _mean(runs)
+    return each or "failed" if mean is None else f"{mean:,.6g} (the mean of {each})"

@@ -2,7 +2,7 @@
 
 import sys
 
-from dqn_cli.core.shell import quote, quote_program, users_shell
+from dqn_cli.core.shell import quote
 
 
 class DqnError(Exception):
@@ -26,6 +26,6 @@ class RunError(DqnError):
 
 
 def missing_extra(purpose: str, extra: str) -> InputError:
-    shell, package = users_shell(), f"dqn-cli[{extra}]"
-    command = f"{quote_program(sys.executable, shell)} -m pip install {quote(package, shell)}"
+    package = f"dqn-cli[{extra}]"
+    command = f"{quote(sys.executable)} -m pip install {quote(package)}"
     return InputError(f"{purpose} needs the {extra} extra. Install it with: {command}")

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from dqn_cli.core.messages import figure
-from dqn_cli.diagnosis.history import History
 from dqn_cli.runs.levels import Score
+from dqn_cli.runs.reader import StoredRun
 
 # Logged values vary, so a rule asks for this many in a row.
 POINTS_IN_A_ROW = 3
@@ -23,7 +23,7 @@ class Finding:
     message: str
 
 
-def diagnose(run: History) -> tuple[Finding, ...]:
+def diagnose(run: StoredRun) -> tuple[Finding, ...]:
     """A run that has all but reached its goal has none, however it got there, unless nothing was ever paid or it
     has levelled off short of the goal.
     """
@@ -47,7 +47,7 @@ def diagnose(run: History) -> tuple[Finding, ...]:
     return tuple(filter(None, found))
 
 
-def _is_near_its_goal(run: History) -> bool:
+def _is_near_its_goal(run: StoredRun) -> bool:
     goals = [goal for goal in (run.levels.solved, run.config.eval.stop_at) if goal is not None]
     if not (run.scores and goals):
         return False
@@ -55,13 +55,13 @@ def _is_near_its_goal(run: History) -> bool:
     return run.scores[-1].mean >= min(goals) - max(way, 0) / 8
 
 
-def beats_random(run: History, score: Score) -> bool:
+def beats_random(run: StoredRun, score: Score) -> bool:
     """Also true where nobody knows. A twentieth of the way to solving the environment does not count."""
     random, solved = run.levels.random, run.levels.solved
     return random is None or score.exceeds(random, 0 if solved is None else (solved - random.mean) / 20)
 
 
-def _collapse(run: History) -> Finding | None:
+def _collapse(run: StoredRun) -> Finding | None:
     random, solved = run.levels.random, run.levels.solved
     if random is None or len(run.scores) < 2:
         return None
@@ -81,7 +81,7 @@ def _collapse(run: History) -> Finding | None:
     )
 
 
-def _no_better_than_random(run: History, key: str, advice: str) -> Finding | None:
+def _no_better_than_random(run: StoredRun, key: str, advice: str) -> Finding | None:
     random, recent = run.levels.random, run.scores[-POINTS_IN_A_ROW:]
     if random is None or not recent:
         return None
@@ -96,7 +96,7 @@ def _no_better_than_random(run: History, key: str, advice: str) -> Finding | Non
     return Finding("no_better_than_random", key, True, f"{seen} {advice}")
 
 
-def _stalled(run: History, key: str, advice: str) -> Finding | None:
+def _stalled(run: StoredRun, key: str, advice: str) -> Finding | None:
     """Only with a key to blame: a short budget or a hard task may give such a score too."""
     random, solved = run.levels.random, run.levels.solved
     if not (run.is_over and run.scores and random) or solved is None or key == "steps":
@@ -106,7 +106,7 @@ def _stalled(run: History, key: str, advice: str) -> Finding | None:
     return Finding("stalled", key, True, f"The policy scores {figure(score)}, far short of {figure(solved)}. {advice}")
 
 
-def _likely_causes(run: History) -> Iterator[tuple[str, str]]:
+def _likely_causes(run: StoredRun) -> Iterator[tuple[str, str]]:
     """The keys that are far from their usual values, most telling first."""
     config, learner, rate = run.config, run.config.learner, run.config.optimizer.lr
     if learner.learning_starts >= run.record.step / 2:
@@ -130,7 +130,7 @@ def _likely_causes(run: History) -> Iterator[tuple[str, str]]:
     yield "steps", f"No key stands out, so first raise steps from {config.steps:,}."
 
 
-def _no_reward(run: History) -> Finding | None:
+def _no_reward(run: StoredRun) -> Finding | None:
     rewards = run.values("diagnosis/lowest_reward") + run.values("diagnosis/highest_reward")
     if not (run.is_over or run.record.step >= run.config.steps / 4) or any(rewards):
         return None
@@ -146,7 +146,7 @@ def _no_reward(run: History) -> Finding | None:
     )
 
 
-def _possible_returns(run: History) -> tuple[float, float] | None:
+def _possible_returns(run: StoredRun) -> tuple[float, float] | None:
     """If every step paid the lowest, or the highest, of the rewards seen."""
     lowest, highest = run.values("diagnosis/lowest_reward"), run.values("diagnosis/highest_reward")
     if not lowest or not highest or run.config.learner.gamma == 1:
@@ -155,7 +155,7 @@ def _possible_returns(run: History) -> tuple[float, float] | None:
     return min(0, *lowest) * horizon, max(0, *highest) * horizon
 
 
-def _impossible_values(run: History) -> Finding | None:
+def _impossible_values(run: StoredRun) -> Finding | None:
     bounds, values = _possible_returns(run), run.values("train/q_mean")[-POINTS_IN_A_ROW:]
     if bounds is None or len(values) < POINTS_IN_A_ROW:
         return None
@@ -181,7 +181,7 @@ def _impossible_values(run: History) -> Finding | None:
     )
 
 
-def _values_at_the_edge(run: History) -> Finding | None:
+def _values_at_the_edge(run: StoredRun) -> Finding | None:
     network, bounds = run.config.network, _possible_returns(run)
     values = run.values("train/q_mean")[-POINTS_IN_A_ROW:]
     if network.head != "categorical" or bounds is None or len(values) < POINTS_IN_A_ROW:
@@ -205,7 +205,7 @@ def _values_at_the_edge(run: History) -> Finding | None:
     )
 
 
-def _dead_units(run: History, has_failed: bool) -> Finding | None:
+def _dead_units(run: StoredRun, has_failed: bool) -> Finding | None:
     shares = run.values("diagnosis/dead_units")[-POINTS_IN_A_ROW:]
     # Large networks learn well with most of a layer idle, so short of nearly all it is only a cause of a bad score.
     if not shares or not (shares[-1] > 0.7 if has_failed else len(shares) == POINTS_IN_A_ROW and min(shares) > 0.95):
@@ -219,7 +219,7 @@ def _dead_units(run: History, has_failed: bool) -> Finding | None:
     )
 
 
-def _one_action(run: History, key: str, advice: str) -> Finding | None:
+def _one_action(run: StoredRun, key: str, advice: str) -> Finding | None:
     """Only beside a bad score, since in some environments one action is always the best."""
     shares = run.values("diagnosis/top_action")[-2:]
     if not shares or min(shares) < 0.98:
@@ -227,7 +227,7 @@ def _one_action(run: History, key: str, advice: str) -> Finding | None:
     return Finding("one_action", key, True, f"The policy takes the same action in nearly every state. {advice}")
 
 
-def _unended_exploration(run: History) -> Finding | None:
+def _unended_exploration(run: StoredRun) -> Finding | None:
     # Episodes that earn half of what the policy has gained do meet its states, however noisy their actions are.
     random, training = run.levels.random, run.training_score(0.8, 1)
     if random and training and run.scores and training.exceeds(random, (run.scores[-1].mean - random.mean) / 2):
@@ -241,7 +241,7 @@ def _unended_exploration(run: History) -> Finding | None:
     return None
 
 
-def _learning_rate_at_floor(run: History) -> Finding | None:
+def _learning_rate_at_floor(run: StoredRun) -> Finding | None:
     optimizer, first_budget = run.config.optimizer, run.record.first_budget or run.config.steps
     is_extended = (optimizer.decay_steps or 0) <= first_budget < min(run.record.step, run.config.steps)
     if not is_extended or optimizer.lr_end is None or optimizer.lr_end > optimizer.lr / 5:
@@ -256,7 +256,7 @@ def _learning_rate_at_floor(run: History) -> Finding | None:
     )
 
 
-def _still_improving(run: History) -> Finding | None:
+def _still_improving(run: StoredRun) -> Finding | None:
     if run.record.status != "finished":
         return None
     first, before, last = (run.training_score(start, start + 0.2) for start in (0, 0.6, 0.8))
@@ -271,7 +271,7 @@ def _still_improving(run: History) -> Finding | None:
     )
 
 
-def _levelled_off(run: History) -> Finding | None:
+def _levelled_off(run: StoredRun) -> Finding | None:
     """A stall with no key to blame, short of the target, of "solved" or of a human."""
     goals = [goal for goal in (run.levels.solved, run.config.eval.stop_at) if goal is not None]
     goal, random = min(goals, default=run.levels.human), run.levels.random

@@ -21,7 +21,7 @@ from dqn_cli.envs.factory import probe_spec
 from dqn_cli.envs.ids import rom_name
 from dqn_cli.networks.network import QNetwork, build_network, weight_shapes
 from dqn_cli.runs import zoo
-from dqn_cli.runs.directory import find_policy
+from dqn_cli.runs.finding import find_policy
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy
 from dqn_cli.runs.private_settings import require_private
 from dqn_cli.user_code import network_code, not_named_in, playing_code, require_trust

@@ -1,19 +1,17 @@
 """The report's curves, as SVG."""
 
-import io
 from collections.abc import Iterator
 
 import numpy as np
-from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
-from dqn_cli.diagnosis.history import History
+from dqn_cli.reporting.drawing import BLUE, GREY, ORANGE, chart_style, svg
 from dqn_cli.runs.events import Curve
+from dqn_cli.runs.reader import StoredRun
 
 MAX_POINTS = 100
-BLUE, ORANGE, GREY = "#0072B2", "#D55E00", "#666666"
 _TITLES = {
     "train/loss": "Loss",
     "train/q_mean": "Mean Q-value",
@@ -22,9 +20,9 @@ _TITLES = {
 }
 
 
-def charts(run: History) -> Iterator[tuple[str, bytes]]:
+def charts(run: StoredRun) -> Iterator[tuple[str, bytes]]:
     """Each with its title. A curve with no point is left out."""
-    with rc_context({"font.size": 10, "axes.spines.top": False, "axes.spines.right": False}):
+    with chart_style():
         if run.episodes or run.evaluations:
             axes = _axes()
             _draw_scores(axes, run)
@@ -39,7 +37,7 @@ def charts(run: History) -> Iterator[tuple[str, bytes]]:
                 yield title, _svg(axes)
 
 
-def _draw_scores(axes: Axes, run: History) -> None:
+def _draw_scores(axes: Axes, run: StoredRun) -> None:
     if run.episodes:
         _draw(axes, run.episodes, "training")
     if run.evaluations:
@@ -74,7 +72,5 @@ def _axes() -> Axes:
 
 def _svg(axes: Axes) -> bytes:
     axes.set_xlim(left=0)
-    file, figure = io.BytesIO(), axes.figure
-    assert isinstance(figure, Figure)
-    figure.savefig(file, format="svg", metadata={"Date": None})
-    return file.getvalue()
+    assert isinstance(axes.figure, Figure)
+    return svg(axes.figure)

@@ -1,4 +1,4 @@
-"""The run directory: its files, its lock, and finding a policy in one."""
+"""The run directory: where its files are, and how a run takes it and writes them."""
 
 import json
 import os
@@ -10,10 +10,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
-from typing import Annotated, Any, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import AfterValidator, BaseModel, Field
 
 from dqn_cli.config.budget import file_values
 from dqn_cli.config.schema import Config
@@ -22,64 +20,19 @@ from dqn_cli.core.errors import InputError, LockedError
 from dqn_cli.core.experience import State
 from dqn_cli.core.files import PARTIAL, remove, unshare_folder, write_atomically
 from dqn_cli.core.messages import say
-from dqn_cli.core.redaction import has_secrets, public_path, redact
-from dqn_cli.runs import upgrade, zoo
-from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, Checkpoints, damage_in
+from dqn_cli.core.redaction import has_secrets, public_path
+from dqn_cli.runs import upgrade
+from dqn_cli.runs.checkpoints import MANIFEST_FILE, Checkpoints
 from dqn_cli.runs.held_folder import LOCK_FILE, HeldFolder, Written
-from dqn_cli.runs.levels import Levels, Score
 from dqn_cli.runs.policy_file import StoredPolicy, policy_bytes
 from dqn_cli.runs.private_settings import CONFIG_FILE
-from dqn_cli.runs.tables import last_row
-from dqn_cli.runs.versions import FORMAT_VERSION, Counter, Finite, Seconds, Versioned, parse_stored
+from dqn_cli.runs.record import RunRecord
+from dqn_cli.runs.versions import parse_stored
 
 RUNS_FOLDER = Path("runs")
+RECORD_FILE = "run.json"
 # A run that is killed before its first checkpoint needs the whole path of its first weights, which run.json lacks.
 INIT_FROM_FILE = ".init-from"
-
-Status = Literal["running", "finished", "reached_target", "interrupted", "failed"]
-ENDED = ("finished", "reached_target")
-
-
-class ChosenPolicy(BaseModel, frozen=True):
-    """The policy that a run ends with as its result, and its score."""
-
-    step: Counter
-    score: Score
-
-
-class Record(Versioned):
-    """What run.json holds. It may be handed on, so it has no secret and no path."""
-
-    format_version: int = FORMAT_VERSION
-    status: Status
-    step: Counter
-    updates: Counter
-    seconds: Annotated[Seconds, AfterValidator(lambda seconds: round(seconds, 3))]
-    checkpoint_step: Counter | None
-    target_met: Finite | None
-    """The `eval.stop_at` that an evaluation has reached."""
-    first_budget: Counter | None = None
-    """The `steps` that the run began with."""
-    time_budget: Seconds | None = None
-    """The `time` that the run was given in place of `steps`."""
-    levels: Levels | None = None
-    """Known from the first evaluation on."""
-    result: ChosenPolicy | None = None
-    """Known once the run has ended with an evaluation."""
-    label: Annotated[str | None, AfterValidator(redact)] = None
-    data_sha256: str | None = None
-    env: Annotated[str, AfterValidator(redact)]
-    protocol: Annotated[dict[str, Any], AfterValidator(redact)]
-    preset: str | None
-    init_from: str | None
-    backend: str | None = None
-    """None in a run from before there was a choice."""
-    device: str
-    precision: str
-    threads: Counter
-    ranks: Annotated[Counter, Field(ge=1)]
-    versions: dict[str, str]
-    hardware: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -113,7 +66,7 @@ class RunDirectory:
 
     @property
     def record(self) -> Path:
-        return self.path / "run.json"
+        return self.path / RECORD_FILE
 
     @property
     def episodes(self) -> Path:
@@ -144,20 +97,17 @@ class RunDirectory:
         """One of its paths, in a form that may be kept."""
         return _Entry(self, path.name)
 
-    def read_record(self) -> Record | None:
+    def read_record(self) -> RunRecord | None:
         """None where there is no run.json of ours, or it is damaged."""
         try:
-            record = parse_stored(self.record, self.record.read_bytes(), Record, upgrade.record)
+            record = parse_stored(self.record, self.record.read_bytes(), RunRecord, upgrade.record)
         except (OSError, ValueError):
             return None
         with suppress(OSError):
             return record.model_copy(update={"init_from": os.fsdecode((self.path / INIT_FROM_FILE).read_bytes())})
         return record
 
-    def status(self, record: Record) -> Status | Literal["killed"]:
-        """A run that is killed cannot note that, but its lock goes with its process."""
-        if record.status != "running":
-            return record.status
+    def is_locked(self) -> bool:
         lock = self.path / LOCK_FILE
         try:
             if lock.is_file() and not lock.is_symlink():
@@ -165,13 +115,8 @@ class RunDirectory:
                     pass
         except OSError:
             # It is held, or it is not ours to try.
-            return "running"
-        # It may have ended since its record was read.
-        return latest.status if (latest := self.read_record()) and latest.status != "running" else "killed"
-
-    def logged_step(self) -> int:
-        """The step at which its latest episode ended. It is only for showing progress, so it is 0 if in doubt."""
-        return max(int(last_row(self.episodes).get("step", 0)), 0)
+            return True
+        return False
 
     def holds_run(self) -> bool:
         manifests = (checkpoint.path / MANIFEST_FILE for checkpoint in self.checkpoints.newest_first())
@@ -228,7 +173,7 @@ class RunDirectory:
         values = file_values(config)
         self.write(self.config, to_yaml(values).encode(), private=has_secrets(values))
 
-    def write_record(self, record: Record) -> None:
+    def write_record(self, record: RunRecord) -> None:
         # An environment's arguments may hold NaN or Infinity, which JSON has only as text.
         content = json.loads(json.dumps(record.model_dump()), parse_constant=str)
         if record.init_from:
@@ -284,6 +229,11 @@ class RunDirectory:
                 raise InputError(
                     f"Cannot write to {path}: it is {state}. Make the run's files writable to continue it."
                 )
+        for table in (path for path in (self.episodes, self.evaluations) if path.exists() and not path.is_symlink()):
+            try:
+                table.open("r+b").close()
+            except PermissionError:
+                raise InputError(f"Another program, such as a spreadsheet, holds {table}. Close it there.") from None
 
     def _leftovers(self) -> list[Path]:
         folders = (self.path, self.checkpoints.path, self.tensorboard)
@@ -301,46 +251,3 @@ def new_run_path(config: Config) -> Path:
     env_name = re.sub(r"[^\w-]+", "-", re.split(r"[:/]", name)[-1]).strip("-")
     # The random tail keeps apart the jobs that a script launches in the same second.
     return RUNS_FOLDER / f"{env_name}-seed{config.seed}-{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
-
-
-def find_policy(checkpoint: Path | None) -> Path:
-    """The policy that `--checkpoint` means: that file, a checkpoint's, a run's best or else last, or a shipped one."""
-    try:
-        return _newest_policy() if checkpoint is None else _policy_at(checkpoint)
-    except OSError as error:
-        raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
-
-
-def newest_run() -> RunDirectory:
-    if runs := _runs_newest_first():
-        return runs[0]
-    raise InputError(f"There is no run under ./{RUNS_FOLDER}. Train one, or give a run's directory.")
-
-
-def _runs_newest_first() -> list[RunDirectory]:
-    records = sorted(RUNS_FOLDER.glob("*/run.json"), key=lambda record: record.stat().st_mtime, reverse=True)
-    return [RunDirectory(record.parent) for record in records]
-
-
-def _newest_policy() -> Path:
-    if newest := next(filter(None, (run.policy() for run in _runs_newest_first())), None):
-        return newest
-    raise InputError(f"There is no run with a policy under ./{RUNS_FOLDER}. Train one, or pass --checkpoint PATH.")
-
-
-def _policy_at(path: Path) -> Path:
-    if not path.exists():
-        if zoo.has_prefix(path):
-            return zoo.shipped_policy(str(path))
-        if (shipped := zoo.PREFIX + str(path).lower()) in (agent.path for agent in zoo.shipped_agents()):
-            raise InputError(f"{path} does not exist. For the agent that ships with dqn, write {shipped}.")
-        raise InputError(f"{path} does not exist. Give a run directory or a .safetensors policy file.")
-    if not path.is_dir():
-        return path
-    if (path / MANIFEST_FILE).exists():
-        if damage := damage_in(path):
-            raise InputError(f"The checkpoint {path} is damaged: {damage}. Give another, or the run directory.")
-        return path / POLICY_FILE
-    if policy := RunDirectory(path).policy():
-        return policy
-    raise InputError(f"{path} holds no policy. Give one run's directory, or a .safetensors policy file.")

@@ -64,7 +64,7 @@ class Metrics:
         self._events.scalars(step, values)
 
     def evaluation_at(self, step: int) -> float | None:
-        rows = read_table(self._directory.evaluations).rows
+        rows = read_table(self._directory.evaluations, "mean").rows
         return next((float(row["mean"]) for row in rows if float(row["step"]) == step), None)
 
     def sync(self) -> dict[str, int]:
@@ -74,7 +74,8 @@ class Metrics:
         return self._directory.retrying(self._events.sync)
 
     def close(self) -> None:
-        self._events.close()
+        for log in (self._episodes, self._evaluations, self._events):
+            log.close()
 
     def _cells(self, info: dict[str, float]) -> list[str | float]:
         return [info.get(key, "") for key in self._info_keys]

@@ -7,6 +7,7 @@ nothing here: the schema's default for a new key means what the code did without
 
 from collections.abc import Callable
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 from dqn_cli.config.budget import noting_defaults
@@ -77,3 +78,8 @@ def log_as_begun(read: Callable[[bool], Found | None]) -> Found | None:
     if refusal:
         raise refusal
     return None
+
+
+def latest_table(path: Path) -> Path:
+    """Up to format 3, a CSV file's rows went to NAME.new.csv while a spreadsheet held the file."""
+    return spare if (spare := path.with_suffix(".new.csv")).exists() else path

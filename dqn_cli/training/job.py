@@ -15,14 +15,16 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.data.log import is_there
 from dqn_cli.diagnosis.findings import Finding, diagnose
-from dqn_cli.diagnosis.history import History
 from dqn_cli.envs.vector import require_autoreset_mode
 from dqn_cli.runs import upgrade
 from dqn_cli.runs.checkpoints import Checkpoint
 from dqn_cli.runs.config_file import read_config
-from dqn_cli.runs.directory import ENDED, Record, RunDirectory, Status, find_policy, new_run_path
+from dqn_cli.runs.directory import RunDirectory, new_run_path
+from dqn_cli.runs.finding import find_policy
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.runs.private_settings import require_private
+from dqn_cli.runs.reader import StoredRun
+from dqn_cli.runs.record import ENDED, RunRecord, Status
 from dqn_cli.training.inputs import Inputs, Prober
 from dqn_cli.user_code import all_code, changed_files, not_named_in, reload_if_changed, require_trust
 
@@ -54,7 +56,7 @@ class Job:
     directory: RunDirectory
     continues: bool = False
     """Whether the directory holds this run already."""
-    record: Record | None = None
+    record: RunRecord | None = None
     preset: str | None = None
     init_from: Path | None = None
     time_budget: float | None = None
@@ -109,7 +111,7 @@ class Job:
             for file in changed_files(read_policy(directory.last_policy).code_hashes, code)
         ]
 
-    def result(self, record: Record, resumed_from_step: int | None) -> TrainResult:
+    def result(self, record: RunRecord, resumed_from_step: int | None) -> TrainResult:
         speed = round(record.step / record.seconds, 1) if record.seconds else 0.0
         return TrainResult(
             str(self.directory.path),
@@ -123,8 +125,8 @@ class Job:
             score=record.result.score.mean if record.result else None,
         )
 
-    def with_findings(self, result: TrainResult, record: Record) -> TrainResult:
-        run = History(self.directory, self.config, record)
+    def with_findings(self, result: TrainResult, record: RunRecord) -> TrainResult:
+        run = StoredRun(self.directory, record, self.config)
         return replace(result, findings=list(diagnose(run)), held_out=run.held_out)
 
     def result_if_done(self) -> TrainResult | None:
@@ -228,7 +230,7 @@ def _inputs_as_begun(config: Config, digest: str, directory: RunDirectory, probe
     )
 
 
-def _steps_in(seconds: float, stored: Config, record: Record | None) -> int:
+def _steps_in(seconds: float, stored: Config, record: RunRecord | None) -> int:
     """The budget of a run that has begun, and is to take this long in all."""
     if record and record.time_budget:
         return max(round(stored.steps * seconds / record.time_budget), 1)

@@ -20,7 +20,7 @@ from dqn_cli.data.log import capacity_for
 from dqn_cli.evaluation.loading import check_fit
 from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.checkpoints import Checkpoint
-from dqn_cli.runs.directory import find_policy
+from dqn_cli.runs.finding import find_policy
 from dqn_cli.training.budget import Need, check_disk, check_hidden_layers, check_memory, packed_frame_bytes
 from dqn_cli.training.first_weights import first_weights
 from dqn_cli.training.hooks import load_callback

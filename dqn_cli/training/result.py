@@ -8,11 +8,11 @@ import torch
 
 from dqn_cli.agent.exploration import Greedy
 from dqn_cli.core.messages import say
-from dqn_cli.diagnosis.history import History
 from dqn_cli.networks.network import QNetwork, build_network
-from dqn_cli.runs.directory import Status
 from dqn_cli.runs.levels import Score
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy
+from dqn_cli.runs.reader import StoredRun
+from dqn_cli.runs.record import Status
 from dqn_cli.training.evaluating import full_evaluation, player, run_off, score_of
 
 
@@ -22,7 +22,7 @@ class Result(NamedTuple):
 
 
 def choose_result(
-    run: History, last_policy: Greedy | QNetwork, status: Status, cancelled: Callable[[], bool]
+    run: StoredRun, last_policy: Greedy | QNetwork, status: Status, cancelled: Callable[[], bool]
 ) -> Result | None:
     """None if the last policy has no evaluation. Both policies are on disk, and the last can play already."""
     config, step = run.config, run.record.step

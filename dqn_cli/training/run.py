@@ -17,8 +17,8 @@ from dqn_cli.diagnosis.baselines import measure_levels
 from dqn_cli.diagnosis.findings import beats_random
 from dqn_cli.diagnosis.watch import Watch
 from dqn_cli.evaluation.statistics import mean_info
-from dqn_cli.runs.directory import ENDED, ChosenPolicy, Status
 from dqn_cli.runs.metrics import Metrics
+from dqn_cli.runs.record import ENDED, ChosenPolicy, Status
 from dqn_cli.training.callbacks import Callback
 from dqn_cli.training.deadline import Deadline, plan_for_budget
 from dqn_cli.training.describing import describe_plan

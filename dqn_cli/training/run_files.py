@@ -13,11 +13,11 @@ from dqn_cli.core.errors import RunError
 from dqn_cli.core.messages import say
 from dqn_cli.core.ranges import fitting, union
 from dqn_cli.core.signals import StopRequest
-from dqn_cli.diagnosis.history import History
 from dqn_cli.envs.factory import protocol
-from dqn_cli.runs.directory import ChosenPolicy, Record, Status
 from dqn_cli.runs.metrics import LogPosition, Metrics
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy
+from dqn_cli.runs.reader import StoredRun
+from dqn_cli.runs.record import ChosenPolicy, RunRecord, Status
 from dqn_cli.runs.zoo import lasting_name
 from dqn_cli.training.describing import arithmetic_changes, describe_setup
 from dqn_cli.training.loop import Loop, refusing_damage
@@ -150,9 +150,9 @@ class RunFiles:
         with self.on_disk():
             self._directory.write_record(self.record())
 
-    def record(self) -> Record:
+    def record(self) -> RunRecord:
         init_from = self._plan.init_from
-        return Record(
+        return RunRecord(
             status=self.status,
             step=self._loop.step,
             updates=self._loop.agent.updates,
@@ -176,8 +176,8 @@ class RunFiles:
     def seconds(self) -> float:
         return self._earlier_seconds + time.perf_counter() - self._started
 
-    def history(self) -> History:
-        return History(self._directory, self.config, self.record())
+    def history(self) -> StoredRun:
+        return StoredRun(self._directory, self.record(), self.config)
 
     def is_save_overdue(self) -> bool:
         is_late = 0 < self.config.checkpoint.every_seconds <= time.perf_counter() - self._saved_at

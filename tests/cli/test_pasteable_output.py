@@ -2,13 +2,11 @@
 
 import json
 import math
-import shutil
+import shlex
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
-import psutil
 import pytest
 
 from dqn_cli.cli import shared
@@ -17,77 +15,21 @@ from dqn_cli.core import errors, shell
 WORDS = ["runs/pong-1", "my runs/a", "it's", "a\u2019b", "$HOME `n $(exit)", "%PATH% 50%", "R&D;(x),y^z!", "@a#{b}[c]"]
 
 
-@pytest.mark.parametrize(
-    ("word", "for_cmd", "for_powershell"),
-    [
-        (r"C:\runs\lr=1e-3", r"C:\runs\lr=1e-3", r"C:\runs\lr=1e-3"),
-        ("my runs", '"my runs"', "'my runs'"),
-        ("it's $5", '"it\'s $5"', "'it''s $5'"),
-        ("%TEMP%&a", '""^%"TEMP"^%"&a"', "'%TEMP%&a'"),
-    ],
-)
-def test_each_windows_shell_gets_its_own_quotes(word, for_cmd, for_powershell):
-    assert (shell.quote(word, "cmd"), shell.quote(word, "powershell")) == (for_cmd, for_powershell)
-
-
-@pytest.mark.parametrize(("kind", "name"), [("posix", "sh"), ("cmd", "cmd"), ("powershell", "pwsh")])
-def test_a_real_shell_hands_each_quoted_word_on_as_it_was(kind, name):
-    if not shutil.which(name) or (kind, sys.platform) == ("posix", "win32"):
-        pytest.skip(f"needs {name}")
+def test_the_systems_shell_hands_each_quoted_word_on_as_it_was():
     Path("echo.py").write_text("import json, sys; print(json.dumps(sys.argv[1:]))")
-    line = " ".join([shell.quote_program(sys.executable, kind), "echo.py", *(shell.quote(w, kind) for w in WORDS)])
-    command = {
-        "posix": [name, "-c", line],
-        "cmd": f'cmd /s /c "{line}"',
-        "powershell": [name, "-NoProfile", "-c", line],
-    }
-    assert json.loads(subprocess.check_output(command[kind])) == WORDS
+    line = " ".join(map(shell.quote, [sys.executable, "echo.py", *WORDS]))
+    assert json.loads(subprocess.check_output(line, shell=True)) == WORDS
 
 
-@pytest.mark.parametrize(
-    ("parents", "expected"),
-    [
-        (["dqn.exe", "cmd.exe", "explorer.exe"], "cmd"),
-        (["dqn.exe", "cmd.exe /c dqn.cmd", "PowerShell.EXE"], "powershell"),
-        (["dqn.exe", "cmd.exe", "pwsh.exe"], "cmd"),
-        (["dqn.exe", "bash.exe", "cmd.exe"], "posix"),
-        (["code.exe"], "cmd"),
-    ],
-)
-def test_on_windows_the_shell_is_the_nearest_that_the_user_types_into(monkeypatch, parents, expected):
-    def process(line):
-        return SimpleNamespace(name=lambda: line.split()[0], cmdline=line.split)
-
-    monkeypatch.setattr(psutil.Process, "parents", lambda _: map(process, parents))
-    monkeypatch.setattr(shell, "sys", SimpleNamespace(platform="win32"))
-    assert shell.users_shell() == expected
+@pytest.mark.posix
+def test_the_command_for_a_missing_extra_can_be_pasted(monkeypatch):
+    monkeypatch.setattr(sys, "executable", "/my tools/python")
+    words = shlex.split(str(errors.missing_extra("dqn export", "onnx")).rpartition(": ")[2])
+    assert words == ["/my tools/python", "-m", "pip", "install", "dqn-cli[onnx]"]
 
 
-def test_a_parent_that_windows_will_not_name_counts_as_cmd(monkeypatch):
-    def name():
-        raise OSError(22, "Invalid parameter")
-
-    monkeypatch.setattr(psutil.Process, "parents", lambda _: [SimpleNamespace(name=name)])
-    monkeypatch.setattr(shell, "sys", SimpleNamespace(platform="win32"))
-    assert shell.users_shell() == "cmd"
-
-
-@pytest.mark.parametrize(
-    ("kind", "command"),
-    [
-        ("cmd", r'"C:\Ann Lee\python.exe" -m pip install "dqn-cli[onnx]"'),
-        ("powershell", r"& 'C:\Ann Lee\python.exe' -m pip install 'dqn-cli[onnx]'"),
-    ],
-)
-def test_the_command_for_a_missing_extra_suits_the_shell(monkeypatch, kind, command):
-    monkeypatch.setattr(errors, "users_shell", lambda: kind)
-    monkeypatch.setattr(sys, "executable", r"C:\Ann Lee\python.exe")
-    assert str(errors.missing_extra("dqn export", "onnx")).endswith(command)
-
-
-def test_a_suggested_path_suits_the_shell_and_is_no_option(monkeypatch):
-    monkeypatch.setattr(shared, "users_shell", lambda: "cmd")
-    assert shared.quoted(Path("-my runs", "a")) == '"./-my runs/a"'
+def test_a_suggested_path_is_one_word_and_no_option():
+    assert shlex.split(shared.quoted(Path("-my runs", "a"))) == ["./-my runs/a"]
 
 
 @pytest.mark.parametrize("inside", [".", "venv", "venv/programs"])
@@ -97,7 +39,7 @@ def test_a_program_that_is_not_on_the_path_is_named_with_a_folder(monkeypatch, i
     file.touch(0o755)
     monkeypatch.setattr(sys, "executable", str(file.with_name("python")))
     monkeypatch.chdir(inside)
-    named = Path(shared.program("dqn").strip("& '\""))
+    named = Path(shared.program("dqn").strip("'\""))
     assert named.parent != Path() and named.parent.samefile(file.parent)
 
 

@@ -13,10 +13,11 @@ from dqn_cli.agent.probe import probe
 from dqn_cli.config.schema import declared_keys
 from dqn_cli.core.experience import Episode
 from dqn_cli.diagnosis.findings import diagnose
-from dqn_cli.diagnosis.history import History
-from dqn_cli.runs.directory import Record, RunDirectory
+from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.levels import Levels, Score
 from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.runs.reader import StoredRun
+from dqn_cli.runs.record import RunRecord
 from dqn_cli.training.progress import RecentScore
 from dqn_cli.training.timetable import Timetable
 
@@ -27,8 +28,8 @@ CARTPOLE = ("train", "--env", "CartPole-v1", *sets(*QUICK), "--run-dir", "run")
 
 def history(scores=(300, 400, 400), *overrides, curves=(), episodes=(), status="finished", step=30_000, **record):
     config = config_of("env=CartPole-v1", "steps=30000", *overrides)
-    record = Record.model_construct(**{"status": status, "step": step, "levels": LEVELS} | record)
-    run = History(RunDirectory(Path("none")), config, record)
+    record = RunRecord.model_construct(**{"status": status, "step": step, "levels": LEVELS} | record)
+    run = StoredRun(RunDirectory(Path("none")), record, config)
     vars(run).update(
         evaluations={1_000 * index: Score(mean=mean, std=5, episodes=10) for index, mean in enumerate(scores, 1)},
         episodes=[(step * index // len(episodes), score) for index, score in enumerate(episodes, 1)],

@@ -6,8 +6,9 @@ from helpers import config_of, untrained_policy
 
 from dqn_cli import user_code
 from dqn_cli.envs.factory import protocol
-from dqn_cli.runs.directory import Record, RunDirectory
+from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import write_policy
+from dqn_cli.runs.record import RunRecord
 from dqn_cli.user_code import all_code, code_hashes
 
 
@@ -26,7 +27,7 @@ def write_run(path, config, score, **record):
     machine = {"device": "cpu", "precision": "fp32", "threads": 1, "ranks": 1, "versions": {}, "hardware": {}}
     run.path.mkdir(parents=True, exist_ok=True)
     run.write_config(config)
-    run.write_record(Record(**facts | origin | machine | record))
+    run.write_record(RunRecord(**facts | origin | machine | record))
     run.evaluations.write_text(f"step,mean,std,episodes,seconds\n50,1000,0,1,30\n{end},{score},0,1,60\n")
     run.episodes.write_text(f"step,return,length,seconds\n10,0,1,6\n{end},{score},1,60\n10")
     if hashes := code_hashes(all_code(config)):

@@ -61,7 +61,7 @@ def test_a_tie_is_bold_twice_and_a_missing_environment_is_a_dash(dqn):
     write_runs("b", [5], "label=new")
     dqn("compare", "a", "b", "--table", "t.tex")
     text = Path("t.tex").read_text(encoding="utf-8")
-    assert "CartPole-v1 & \\textbf{5.000} & \\textbf{5.000} \\\\\nAcrobot-v1 & 7.000 & – \\\\" in text
+    assert "CartPole-v1 & \\textbf{5.000} & \\textbf{5.000} \\\\\nAcrobot-v1 & 7.000 & {\\textendash} \\\\" in text
     assert "% Warning: The groups do not all cover the same games" in text
 
 
@@ -80,8 +80,9 @@ def test_names_stay_text_in_latex(dqn, awkward_names):
     header = Path("t.tex").read_text(encoding="utf-8").partition("\\toprule\n")[2].splitlines()[0]
     assert header.split(" & ")[1:4] == [
         r"\_x \$a\$",
-        r"{[}1{]} a\textbar{}b \& 5\% \#\textbackslash{}end\{x\}\textasciitilde{}\textasciicircum{}",
-        r"({*}$\varepsilon$-{}-$\Delta$ \textless{}b\textgreater{}é (U+4E2D)",
+        r"[1] a\textbar{}b \& 5\% \#{\textbackslash}end\{x\}{\textasciitilde}{\textasciicircum}",
+        r"(*\ensuremath{\varepsilon}-{}-\ensuremath{\Delta} \ensuremath{<}b\ensuremath{>}\'e "
+        r"\ensuremath{\langle}\texttt{U+4E2D}\ensuremath{\rangle}",
     ]
 
 

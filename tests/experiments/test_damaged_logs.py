@@ -10,7 +10,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from made_up_runs import write_runs
 
-from dqn_cli.experiments.reading import DamagedLogError, read_table
+from dqn_cli.runs.reader import read_columns
+from dqn_cli.runs.tables import DamagedLogError
 
 LOG = b"step,mean,std,episodes,seconds\n50,1000,0,1,30\n100,42.5,0,1,60\n"
 HARMLESS = {
@@ -18,6 +19,11 @@ HARMLESS = {
     "BOM": b"\xef\xbb\xbf" + LOG,
     "no last newline": LOG[:-1],
     "blank lines": b"\n" + LOG + b"\n\n",
+    "semicolons and decimal commas": LOG.replace(b",", b";").replace(b".", b","),
+    "quoted decimal commas": LOG.replace(b"42.5", b'"42,5"'),
+    "tabs": LOG.replace(b",", b"\t"),
+    "a title and capitals": b"Step sizes,,,,\n,,,,\n" + LOG.title(),
+    "sorted, with notes": b'note,step,mean,std,episodes,seconds\n"a, b",100,42.5,0,1,60\n,50,1000,0,1,30\n',
     "quotes": LOG.replace(b"42.5", b'"42.5"'),
     "a cut row after the last": LOG + b"150,4",
     "NULs at the end": LOG + bytes(200_000),
@@ -30,7 +36,10 @@ DAMAGED = {
     "NULs over a line's end": LOG.replace(b"30\n", bytes(3)),
     "many NULs": LOG.replace(b"50,", bytes(200_000)),
     "a cut score": LOG[: LOG.index(b"2.5")],
-    "semicolons": LOG.replace(b",", b";"),
+    "a row over two": LOG.replace(b"30\n", b"30"),
+    "points for thousands": LOG.replace(b",", b";").replace(b"1000", b"1.000").replace(b"42.5", b"42,5"),
+    "commas for thousands": LOG.replace(b"1000", b'"1,000"'),
+    "a step with thousands": LOG.replace(b"50,", b"1.050,"),
     "UTF-16": LOG.decode().encode("utf-16"),
     "empty": b"",
 }
@@ -83,8 +92,8 @@ def test_a_sweep_names_a_finished_runs_damaged_log(dqn):
 def test_a_cut_or_zeroed_log_never_gives_a_wrong_number(end, start, zeros):
     Path("log.csv").write_bytes((LOG[:start] + bytes(zeros) + LOG[start + zeros :])[:end])
     try:
-        rows = read_table(Path("log.csv"), "step", "mean")
+        rows = read_columns(Path("log.csv"), "step", "mean")
     except DamagedLogError:
-        assert zeros
+        assert zeros or end < len("step,mean")
     else:
         assert rows == [(50, 1000), (100, 42.5)][: len(rows)]

@@ -9,7 +9,7 @@ from made_up_runs import write_runs
 
 from dqn_cli.config.loading import read_overrides, read_sources, resolve, stack
 from dqn_cli.evaluation.statistics import human_normalized
-from dqn_cli.experiments.analysis.environments import game_of
+from dqn_cli.experiments.analysis.compared_runs import game_of
 from dqn_cli.experiments.planning import suites
 from dqn_cli.experiments.planning.planner import Planner
 from dqn_cli.experiments.planning.suites import SUITES

@@ -26,7 +26,7 @@ def sweep(dqn, monkeypatch):
         for run in runs:
             run.write_config()
             dqn_cli.train(run.task.config_file, run.task.run_dir)
-            yield scheduler.Ending(run, None, 0)
+            yield scheduler.Ending(run, None, True, 0)
 
     monkeypatch.setattr(scheduler.Scheduler, "work_through", train_here)
     return lambda out, *settings: dqn("sweep", "--out", out, "--seeds", 0, *sets(*SMALL, *settings))

@@ -9,7 +9,7 @@ import pytest
 
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
-from dqn_cli.runs.tables import last_row
+from dqn_cli.runs.tables import last_step
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -31,6 +31,8 @@ def test_runs_are_listed_newest_first_with_their_last_score(dqn, cartpole_run):
         "path": str(Path("runs/old")),
         "label": None,
         "env": "CartPole-v1",
+        "log": None,
+        "verdict": None,
         "status": "finished",
         "steps": 2000,
         "score": score,
@@ -82,10 +84,10 @@ assert not {{"torch", "gymnasium", "tensorboard"}} & set(sys.modules)
     assert len(listed) == len(list(FIXTURES.rglob("run.json"))) > 0
 
 
-def test_the_last_row_is_the_last_whole_one():
+def test_the_last_step_is_that_of_the_last_row_that_has_a_whole_one():
     path = Path("log.csv")
-    path.write_bytes(b"\xef\xbb\xbfstep,mean\r\n" + b"".join(b"%d,1.5\r\n" % n for n in range(5_000)) + b"nan,1\r\n7,2")
-    assert last_row(path) == {"step": 4_999, "mean": 1.5}
+    path.write_bytes(b"step,mean\n" + b"".join(b"%d,9999.5\n" % n for n in range(5_000)) + b"nan,1\n7000")
+    assert last_step(path) == 4_999
     path.write_bytes(b"step,mean\n3,4\n")
-    assert last_row(path) == {"step": 3, "mean": 4}
-    assert last_row(Path("none.csv")) == {}
+    assert last_step(path) == 3
+    assert last_step(Path("none.csv")) == 0

@@ -12,10 +12,11 @@ import dqn_cli
 from dqn_cli.config.loading import read_sources, resolve
 from dqn_cli.reporting.recipe import differing_settings
 from dqn_cli.runs.config_file import read_config
-from dqn_cli.runs.directory import ChosenPolicy, RunDirectory
+from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.events import Events, read_curves
 from dqn_cli.runs.levels import Score
 from dqn_cli.runs.policy_file import read_policy, write_policy
+from dqn_cli.runs.record import ChosenPolicy
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 ENV = "from gymnasium.envs.classic_control import CartPoleEnv as Env\nopen('imported', 'w').close()\n"
@@ -46,7 +47,7 @@ def test_a_run_of_the_first_release_gets_a_report_and_is_not_changed(dqn):
     stored = min((FIXTURES / "v1").rglob("evaluations.csv")).parent
     shutil.copytree(stored, "run")
     outcome = dqn("report", "run", "--out", "pages/a.html", "--json")
-    assert outcome.json["random_score"] is not None and "<figcaption>Score" in page_of(outcome)
+    assert outcome.json["score"] is not None and "<figcaption>Score" in page_of(outcome)
     assert Path("run/run.json").read_bytes() == (stored / "run.json").read_bytes()
 
 

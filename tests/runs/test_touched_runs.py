@@ -107,10 +107,21 @@ def test_resuming_a_copy_made_of_links_leaves_the_original_alone(dqn, run, unbro
         lambda text: b"\xef\xbb\xbf" + text + b"\n,,,\n",
         lambda text: text.replace(b".0,", b","),
         lambda text: b'"' + text.rstrip().replace(b",", b'","').replace(b"\n", b'"\n"') + b'"\n',
+        lambda text: b"My run;;;\n" + text.title().replace(b",", b";").replace(b".", b","),
         lambda text: text + b"3",
         lambda text: text + b"\0" * 500,
     ],
-    ids=["crlf", "cr", "no last newline", "bom and blank rows", "whole numbers", "quotes", "torn row", "power cut"],
+    ids=[
+        "crlf",
+        "cr",
+        "no last newline",
+        "bom and blank rows",
+        "whole numbers",
+        "quotes",
+        "german",
+        "torn row",
+        "power cut",
+    ],
 )
 def test_logs_that_were_saved_again_resume_with_whole_rows(dqn, run, unbroken, change):
     for name in ("episodes.csv", "evaluations.csv"):
@@ -154,11 +165,19 @@ def test_a_damaged_row_is_named_and_set_aside_and_the_others_stay(dqn, run, unbr
     np.testing.assert_equal(outcome_of("run"), unbroken)
 
 
-@pytest.mark.parametrize("change", [lambda text: text.replace(b",", b";"), lambda text: text.decode().encode("utf-16")])
-def test_a_log_in_another_format_is_refused_and_nothing_changes(dqn, run, change):
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda text: text.decode().encode("utf-16"), "UTF-8"),
+        (lambda text: text.replace(b"mean", b"score"), "mean"),
+        (lambda text: text.replace(b"\n", b",notes\n"), "notes"),
+    ],
+)
+def test_a_log_that_cannot_be_continued_whole_is_refused_and_nothing_changes(dqn, run, change, cause):
     resaved(change)(run / "evaluations.csv")
     before = contents(run)
-    assert "evaluations.csv is damaged: its first line should be step,mean" in dqn(*RESUME).refusal
+    refusal = dqn(*RESUME).refusal
+    assert "evaluations.csv" in refusal and cause in refusal
     assert contents(run) == before
 
 
@@ -191,20 +210,27 @@ def hold_open(patch, is_held):
         return call
 
     patch.setattr(Path, "replace", refusing(Path.replace, lambda source, target: [source, target]))
-    patch.setattr(Path, "open", refusing(Path.open, lambda path, mode="r", *_: [] if "r" in mode else [path]))
+    patch.setattr(Path, "open", refusing(Path.open, lambda path, mode="r", *_: [] if mode in ("r", "rb") else [path]))
 
 
-@pytest.mark.parametrize("from_the_start", [True, False])
-def test_a_log_that_is_open_in_a_spreadsheet_loses_no_row(dqn, run, unbroken, monkeypatch, capsys, from_the_start):
-    with monkeypatch.context() as patch:
-        hold = At(300, lambda: hold_open(patch, lambda path: path.name == "episodes.csv"))
-        if from_the_start:
-            hold.action()
-        assert train("run", 400, hold).status == "finished"
-    assert capsys.readouterr().err.count("all the rows are in episodes.new.csv") == 1
+def test_a_log_that_a_spreadsheet_opens_during_the_run_loses_no_row(unbroken, monkeypatch):
+    train("run", 600, At(300, lambda: hold_open(monkeypatch, lambda path: path.name == "episodes.csv")))
+    np.testing.assert_equal(outcome_of("run"), unbroken)
+
+
+def test_a_resume_is_refused_while_a_spreadsheet_holds_a_log(dqn, run, monkeypatch):
+    before = contents(run)
+    hold_open(monkeypatch, lambda path: path.name == "episodes.csv")
+    assert "episodes.csv" in dqn(*RESUME).refusal
+    assert contents(run) == before
+
+
+def test_rows_that_an_earlier_release_kept_beside_a_held_log_are_taken_over(dqn, run, unbroken):
+    rows = (run / "episodes.csv").rename(run / "episodes.new.csv").read_bytes()
+    (run / "episodes.csv").write_bytes(b"".join(rows.splitlines(keepends=True)[:2]))
     assert dqn(*RESUME).status == 0
     assert not (run / "episodes.new.csv").exists()
-    assert outcome_of("run")["tables"] == unbroken["tables"]
+    np.testing.assert_equal(outcome_of("run"), unbroken)
 
 
 def test_a_file_that_is_held_for_a_moment_is_waited_for(dqn, run, unbroken, monkeypatch):

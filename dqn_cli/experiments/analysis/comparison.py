@@ -12,7 +12,7 @@ from dqn_cli.core.experience import Array
 from dqn_cli.core.redaction import public_path, redact
 from dqn_cli.evaluation.statistics import human_normalized, is_scored_as_published
 from dqn_cli.experiments.analysis import statistics
-from dqn_cli.experiments.analysis.environments import StoredRun, by_game, environment_names, failure_score, find_runs
+from dqn_cli.experiments.analysis.compared_runs import ComparedRun, by_game, environment_names, failure_score, read_runs
 from dqn_cli.experiments.analysis.grouping import group_runs
 from dqn_cli.experiments.analysis.published import SuiteResult, suite_result
 from dqn_cli.experiments.analysis.screen_results import RELATIVE, ScreenResult, screen_result
@@ -35,6 +35,7 @@ class Normalization:
         return f"{self.name}: {self.meaning}."
 
 
+VERDICTS = ("better", "unknown", "worse")
 HUMAN = Normalization("Human-normalised", "in each game, 0 is random play and 1 is the human tester")
 MIN_MAX = Normalization(
     "Min-max normalised", "in each environment, 0 is the worst of the runs compared and 1 is the best (0.5 if all tie)"
@@ -61,7 +62,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Comparison:
-    groups: dict[str, list[StoredRun]]
+    groups: dict[str, list[ComparedRun]]
     """Unfinished runs too."""
     environments: dict[str, str]
     """The name of each game."""
@@ -81,11 +82,20 @@ class Comparison:
     def normalized_scores(self, group: str) -> list[Array]:
         return [self.normalized(game, scores) for game, scores in closing_scores(self.groups[group]).items()]
 
+    def verdicts(self) -> dict[str, dict[str, int]]:
+        """For each group whose runs ended with a verdict from a log: how many had each, and how many were uncovered."""
+        counts = {}
+        for name, runs in self.groups.items():
+            if verdicts := [run.record.verdict for run in runs if run.record.verdict and run.is_over]:
+                counts[name] = {word: sum(each.verdict == word for each in verdicts) for word in VERDICTS}
+                counts[name]["uncovered"] = sum(not each.covered for each in verdicts)
+        return counts
+
     def summaries(self) -> Iterator[Summary]:
         scored = {name: scores for name, runs in self.groups.items() if (scores := closing_scores(runs))}
         first = next(iter(scored.values()), {})
         for name, scores in scored.items():
-            runs = [run for run in self.groups[name] if run.score is not None]
+            runs = [run for run in self.groups[name] if run.closing_score is not None]
             shared = [] if scores is first else [game for game in scores if game in first]
             pairs = ([each[game] for game in shared] for each in (scores, first))
             is_independent = not (_repeats_a_seed(runs) or _repeats_a_seed(self.groups[next(iter(scored))]))
@@ -104,7 +114,7 @@ class Comparison:
                 suite_result(runs, has_intervals=not _repeats_a_seed(runs)),
             )
 
-    def _aggregate(self, runs: Sequence[StoredRun], statistic: Statistic) -> Estimate:
+    def _aggregate(self, runs: Sequence[ComparedRun], statistic: Statistic) -> Estimate:
         games = [self.normalized(game, scores) for game, scores in closing_scores(runs).items()]
         # On a normalised scale a failure scores 0: as random play does, or the worst of the runs compared.
         failures = [0.0 if self.normalization else failure_score(each) for each in by_game(runs).values()]
@@ -116,28 +126,29 @@ class Comparison:
         return {game: (each.min(), each.max()) for game, each in scores.items()}
 
 
-def closing_scores(runs: Sequence[StoredRun]) -> dict[str, Array]:
-    scored = by_game(run for run in runs if run.score is not None)
-    return {game: np.array([run.score for run in each]) for game, each in scored.items()}
+def closing_scores(runs: Sequence[ComparedRun]) -> dict[str, Array]:
+    scored = by_game(run for run in runs if run.closing_score is not None)
+    return {game: np.array([run.closing_score for run in each]) for game, each in scored.items()}
 
 
 def _estimate(
-    runs: Sequence[StoredRun], games: Sequence[Array], statistic: Statistic, failures: Sequence[float | None]
+    runs: Sequence[ComparedRun], games: Sequence[Array], statistic: Statistic, failures: Sequence[float | None]
 ) -> Estimate:
     if _repeats_a_seed(runs):
         return Estimate(float(statistic(games)), None, REPEATED_SEED)
     return estimate(games, statistic, failures)
 
 
-def _repeats_a_seed(runs: Sequence[StoredRun]) -> bool:
-    seeds = [(run.game, run.config.seed) for run in runs if run.score is not None]
+def _repeats_a_seed(runs: Sequence[ComparedRun]) -> bool:
+    seeds = [(run.game, run.config.seed) for run in runs if run.closing_score is not None]
     return len(set(seeds)) < len(seeds)
 
 
 def compare(folders: Sequence[Path]) -> Comparison:
-    runs, warnings = find_runs(folders)
+    runs, warnings = read_runs(folders)
     screen, of_screens = screen_result(folders, runs)
     warnings += of_screens
+    warnings += _verdict_warnings(runs)
     across_atari = screen is None or screen.scale is RELATIVE
     across_atari &= all(is_scored_as_published(run.config.env) for run in runs) and len(by_game(runs)) > 1
     if across_atari and (unrated := {run.config.env.id for run in runs if human_normalized(run.game, 0) is None}):
@@ -157,8 +168,8 @@ def compare(folders: Sequence[Path]) -> Comparison:
     return Comparison(grouping.groups, environment_names(runs), normalization, redact(warnings))
 
 
-def _run_warnings(runs: Sequence[StoredRun], normalization: Normalization | None) -> Iterator[str]:
-    if unscored := [public_path(run.directory.path) for run in runs if run.score is None]:
+def _run_warnings(runs: Sequence[ComparedRun], normalization: Normalization | None) -> Iterator[str]:
+    if unscored := [public_path(run.directory.path) for run in runs if run.closing_score is None]:
         listed = ", ".join(unscored[:3]) + ", ..." * (len(unscored) > 3)
         yield f"{len(unscored)} run(s) are unfinished or unevaluated, and are left out of the table: {listed}"
     # Atari games share a protocol and a budget. Other environments each have their own.
@@ -175,7 +186,15 @@ def _run_warnings(runs: Sequence[StoredRun], normalization: Normalization | None
         yield f"{early} run(s) stopped at eval.stop_at, which makes budgets unequal and scores optimistic."
 
 
-def _screen_warnings(runs: Sequence[StoredRun]) -> Iterator[str]:
+def _verdict_warnings(runs: Sequence[ComparedRun]) -> Iterator[str]:
+    verdicts = [run.record.verdict for run in runs if run.record.verdict and run.closing_score is not None]
+    if len({(verdict.logged, verdict.unit) for verdict in verdicts}) > 1:
+        yield "The verdicts come from different held-out data, so the gains do not measure the same thing."
+    if uncovered := sum(not verdict.covered for verdict in verdicts):
+        yield f"The log does not cover {uncovered} run(s). Each scores the lower end of its interval, and at most 0."
+
+
+def _screen_warnings(runs: Sequence[ComparedRun]) -> Iterator[str]:
     if early := sum(run.record.status == "reached_target" for run in runs):
         yield f"{early} run(s) stopped at eval.stop_at and tie there, so getting there sooner shows as no gain."
     versions = {(name, digest) for run in runs for name, digest in run.code_hashes.items()}
@@ -183,7 +202,7 @@ def _screen_warnings(runs: Sequence[StoredRun]) -> Iterator[str]:
         yield "The runs were trained with different versions of your code."
 
 
-def _mixed_protocol(runs: Sequence[StoredRun], with_env: bool) -> list[str]:
+def _mixed_protocol(runs: Sequence[ComparedRun], with_env: bool) -> list[str]:
     protocols = [
         run.record.protocol | {"epsilon": run.config.eval.epsilon} | ({"env": run.config.env.id} if with_env else {})
         for run in runs
@@ -192,7 +211,7 @@ def _mixed_protocol(runs: Sequence[StoredRun], with_env: bool) -> list[str]:
     return [key for key in keys if any(protocol.get(key) != protocols[0].get(key) for protocol in protocols)]
 
 
-def _group_warnings(groups: dict[str, list[StoredRun]]) -> Iterator[str]:
+def _group_warnings(groups: dict[str, list[ComparedRun]]) -> Iterator[str]:
     scored = {name: closing_scores(runs) for name, runs in groups.items()}
     if few := [list(games.values()) for games in scored.values() if games and not has_enough_runs([*games.values()])]:
         fewest = min(len(scores) for games in few for scores in games)

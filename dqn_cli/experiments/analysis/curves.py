@@ -8,10 +8,10 @@ import numpy as np
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.messages import say
-from dqn_cli.experiments.analysis.environments import StoredRun
-from dqn_cli.experiments.reading import read_table
-from dqn_cli.runs import events
+from dqn_cli.experiments.analysis.compared_runs import ComparedRun
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.events import Curve
+from dqn_cli.runs.reader import read_columns
 
 POINTS = 40
 SCORES = ("training", "evaluation")
@@ -29,15 +29,13 @@ class Curves:
         return not self.name.startswith(("evaluation", "eval/"))
 
 
-def read_curves(groups: Mapping[str, Sequence[StoredRun]], name: str, against_time: bool) -> Curves:
-    directories = [run.directory for runs in groups.values() for run in runs]
-    scalars = (
-        {} if name in SCORES else {directory: events.read_curves(directory.tensorboard) for directory in directories}
-    )
+def read_curves(groups: Mapping[str, Sequence[ComparedRun]], name: str, against_time: bool) -> Curves:
+    runs = [run for members in groups.values() for run in members]
+    scalars = {} if name in SCORES else {run.directory: run.scalars() for run in runs}
     if scalars:
         name = _whole_tag(name, sorted({tag for logged in scalars.values() for tag in logged}))
     curves, damages = {}, []
-    for directory in directories:
+    for directory in (run.directory for run in runs):
         try:
             if scalars:
                 points = _scalar(directory, scalars[directory].get(name, []), against_time)
@@ -78,15 +76,15 @@ def _whole_tag(name: str, tags: Sequence[str]) -> str:
 
 def _scores(directory: RunDirectory, name: str, against_time: bool) -> Array:
     table, column = (directory.evaluations, "mean") if name == "evaluation" else (directory.episodes, "return")
-    return np.array(read_table(table, "seconds" if against_time else "step", column)).reshape(-1, 2)
+    return np.array(read_columns(table, "seconds" if against_time else "step", column)).reshape(-1, 2)
 
 
-def _scalar(directory: RunDirectory, logged: events.Curve, against_time: bool) -> Array:
+def _scalar(directory: RunDirectory, logged: Curve, against_time: bool) -> Array:
     points = np.array(logged, float).reshape(-1, 2)
     if against_time:
         # TensorBoard's own clock also counts the time between a stop and its resume.
         tables = (directory.episodes, directory.evaluations)
-        clock = sorted([(0.0, 0.0), *(row for table in tables for row in read_table(table, "step", "seconds"))])
+        clock = sorted([(0.0, 0.0), *(row for table in tables for row in read_columns(table, "step", "seconds"))])
         points[:, 0] = np.interp(points[:, 0], *np.array(clock).T)
     return points
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from dqn_cli.config.budget import BUDGET_KEYS
 from dqn_cli.core.redaction import redact
-from dqn_cli.experiments.analysis.environments import StoredRun, by_game
+from dqn_cli.experiments.analysis.compared_runs import ComparedRun, by_game
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.user_code import env_code
 
@@ -43,14 +43,14 @@ Settings = dict[str, Setting]
 
 @dataclass(frozen=True)
 class Grouping:
-    groups: dict[str, list[StoredRun]]
+    groups: dict[str, list[ComparedRun]]
     """Unfinished runs too."""
     is_pooled: bool
     """Whether groups span environments. If not, the environment is a setting like any other."""
     warnings: list[str]
 
 
-def group_runs(runs: Sequence[StoredRun]) -> Grouping:
+def group_runs(runs: Sequence[ComparedRun]) -> Grouping:
     only_atari = all(run.is_atari for run in runs)
     # Defaults follow the environment, so one label or preset may have other settings in each and still be one method.
     # Atari games all have the same defaults, so there only a label says so.
@@ -71,12 +71,12 @@ def group_runs(runs: Sequence[StoredRun]) -> Grouping:
     for same_label in _split(runs, lambda run: run.config.label):
         found = _describe([settings[run.directory] for run in same_label], [run.record.preset for run in same_label])
         descriptions |= {run.directory: each for run, each in zip(same_label, found, strict=True)}
-    groups: dict[str, list[StoredRun]] = {}
+    groups: dict[str, list[ComparedRun]] = {}
     for alike in _split(runs, lambda run: (run.config.label, *settings[run.directory].values())):
         label, description = alike[0].config.label, descriptions[alike[0].directory]
         name = f"{label} ({description})" if label and description else label or description
         if not name and len(alike) == len(runs):
-            name = ("all games" if only_atari else "all environments") if is_pooled else redact(alike[0].config.env.id)
+            name = ("all games" if only_atari else "all environments") if is_pooled else _source(alike[0])
         name, versions = name or "base", _by_code(alike)
         if len(versions) > 1:
             warnings.append(f"The runs of {name} were trained with different code, so they are kept apart.")
@@ -85,14 +85,18 @@ def group_runs(runs: Sequence[StoredRun]) -> Grouping:
     return Grouping(groups, is_pooled, list(dict.fromkeys(warnings)))
 
 
-def _split(runs: Iterable[StoredRun], key: Callable[[StoredRun], Hashable]) -> list[list[StoredRun]]:
+def _source(run: ComparedRun) -> str:
+    return str(redact(run.config.env.id)) if run.has_env else run.log_name
+
+
+def _split(runs: Iterable[ComparedRun], key: Callable[[ComparedRun], Hashable]) -> list[list[ComparedRun]]:
     parts = defaultdict(list)
     for run in runs:
         parts[key(run)].append(run)
     return list(parts.values())
 
 
-def _settings(run: StoredRun, is_pooled: bool) -> Settings:
+def _settings(run: ComparedRun, is_pooled: bool) -> Settings:
     record, values = run.record, run.config.model_dump(mode="json")
     flat = {"ranks": Setting.of(record.ranks), "init_from": Setting.of(record.init_from is not None)}
     # A run that went on without its replay is not the run that it would have been, had it begun with this budget.
@@ -116,7 +120,7 @@ def _settings(run: StoredRun, is_pooled: bool) -> Settings:
     return {key: value for key, value in flat.items() if not key.startswith(ignored)}
 
 
-def _merge_what_follows_from_time(runs: Sequence[StoredRun], settings: dict[RunDirectory, Settings]) -> None:
+def _merge_what_follows_from_time(runs: Sequence[ComparedRun], settings: dict[RunDirectory, Settings]) -> None:
     """The steps of timed runs differ from seed to seed, and so do the keys whose defaults follow from them.
 
     A value that the user set passes for a default in a run where the two happen to be equal. Other runs then show it.
@@ -166,16 +170,16 @@ def _telling_apart(distinct: Sequence[Settings], keys: Sequence[str]) -> list[st
     return sorted(chosen, key=keys.index)
 
 
-def _by_code(runs: Sequence[StoredRun]) -> dict[str, list[StoredRun]]:
+def _by_code(runs: Sequence[ComparedRun]) -> dict[str, list[ComparedRun]]:
     """By a digest of their code. Each environment may have code of its own, so that counts only where it varies."""
 
-    def hashes(run: StoredRun, of_environment: bool) -> frozenset[str]:
+    def hashes(run: ComparedRun, of_environment: bool) -> frozenset[str]:
         own = env_code(run.config)
         return frozenset(digest for name, digest in run.code_hashes.items() if (name in own) == of_environment)
 
     edited = {game for game, each in by_game(runs).items() if len({hashes(run, True) for run in each}) > 1}
 
-    def version(run: StoredRun) -> str:
+    def version(run: ComparedRun) -> str:
         counted = hashes(run, False) | (hashes(run, True) if run.game in edited else frozenset())
         return hashlib.sha256(json.dumps(sorted(counted)).encode()).hexdigest()[:8] if counted else "unknown"
 

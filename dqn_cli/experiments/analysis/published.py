@@ -10,7 +10,7 @@ import numpy as np
 from dqn_cli.core.experience import Array
 from dqn_cli.evaluation.statistics import human_normalized, is_scored_as_published
 from dqn_cli.experiments.analysis import statistics
-from dqn_cli.experiments.analysis.environments import StoredRun, by_game, failure_score, game_of
+from dqn_cli.experiments.analysis.compared_runs import ComparedRun, by_game, failure_score, game_of
 from dqn_cli.experiments.analysis.statistics import REPEATED_SEED, Estimate, Statistic, estimate
 from dqn_cli.experiments.planning.suites import SUITES, Suite
 
@@ -43,7 +43,7 @@ class SuiteResult:
     """What the figures are, and why none is published if none is."""
 
 
-def suite_result(scored: Sequence[StoredRun], has_intervals: bool) -> SuiteResult | None:
+def suite_result(scored: Sequence[ComparedRun], has_intervals: bool) -> SuiteResult | None:
     """Of the suites that these finished runs cover, the largest whose protocol they keep, or else the largest."""
     games = by_game(run for run in scored if not run.is_atari or is_scored_as_published(run.config.env))
     complete = [
@@ -64,7 +64,7 @@ def suite_result(scored: Sequence[StoredRun], has_intervals: bool) -> SuiteResul
     return SuiteResult(suite.name, figures, published, f"{meaning} {why}".strip())
 
 
-def _departures(suite: Suite, runs: Sequence[Sequence[StoredRun]]) -> list[str]:
+def _departures(suite: Suite, runs: Sequence[Sequence[ComparedRun]]) -> list[str]:
     flat = [run for each in runs for run in each]
     found = suite.departures(run.config for run in flat)
     # A run may have had more experience than its config says, or less: its budget can be changed afterwards.
@@ -73,14 +73,16 @@ def _departures(suite: Suite, runs: Sequence[Sequence[StoredRun]]) -> list[str]:
     return found + ["the steps taken"] * any(not 0 <= extra < stride for extra, stride in overshoots)
 
 
-def _figures(suite: Suite, runs: Sequence[Sequence[StoredRun]]) -> tuple[dict[str, Estimate], str]:
+def _figures(suite: Suite, runs: Sequence[Sequence[ComparedRun]]) -> tuple[dict[str, Estimate], str]:
     if not runs[0][0].is_atari:
         raw = {
-            each[0].game: estimate([np.array([run.score for run in each])], statistics.mean, [failure_score(each)])
+            each[0].game: estimate(
+                [np.array([run.closing_score for run in each])], statistics.mean, [failure_score(each)]
+            )
             for each in runs
         }
         return raw, "These are mean scores, since the suite has no standard aggregate."
-    games = [np.array([human_normalized(run.game, run.score or 0.0) for run in each]) for each in runs]
+    games = [np.array([human_normalized(run.game, run.closing_score or 0.0) for run in each]) for each in runs]
     failures = [0.0] * len(games)
     if not suite.weights:
         aggregates = {name: estimate(games, each, failures) for name, each in _AGGREGATES.items()}
@@ -97,7 +99,7 @@ def _figures(suite: Suite, runs: Sequence[Sequence[StoredRun]]) -> tuple[dict[st
     return {"estimated_median": estimate(games, estimated_median, failures)}, meaning
 
 
-def _published(suite: Suite, runs: Sequence[Sequence[StoredRun]]) -> tuple[list[Published], str]:
+def _published(suite: Suite, runs: Sequence[Sequence[ComparedRun]]) -> tuple[list[Published], str]:
     lines = _FIGURES.read_text(encoding="utf-8").splitlines()
     rows = [row for row in csv.DictReader(line for line in lines if line[0] != "#") if row["suite"] == suite.name]
     budgets = {run.config.steps for each in runs for run in each}

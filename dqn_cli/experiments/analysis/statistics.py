@@ -1,15 +1,15 @@
 """Scores over runs: the aggregates of Agarwal et al. (2021), and their 95% intervals."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 
 import numpy as np
-from scipy.special import betaincinv, stdtrit
+from scipy.special import betaincinv
 
 from dqn_cli.core.experience import Array
-from dqn_cli.evaluation.intervals import ROUNDING, unseen_share
+from dqn_cli.evaluation.intervals import ROUNDING, t_critical_95, unseen_share
 
 RESAMPLES = 10_000
 # The range of five runs holds their median 94% of the time, and nothing made of fewer is sure to hold it 90%.
@@ -92,7 +92,7 @@ def interval_95(games: Sequence[Array], statistic: Statistic, resamples: int = R
     degrees = runs - len(games)
     # The plain 2.5% and 97.5% percentiles are far too close together for a handful of runs. They are moved outwards by
     # as much as Student's t would be (Hesterberg's expanded interval), which fades as runs are added.
-    reach = math.sqrt(runs / degrees) * stdtrit(degrees, 0.975)
+    reach = math.sqrt(runs / degrees) * t_critical_95(degrees)
     ends, tail = [], NormalDist().cdf(-reach)
     is_pooled = len(games) > 1
     for each in (statistic, _middle_half) if is_pooled and statistic is interquartile_mean else (statistic,):
@@ -104,34 +104,33 @@ def interval_95(games: Sequence[Array], statistic: Statistic, resamples: int = R
     return np.min(ends, axis=0), np.max(ends, axis=0)
 
 
-def mean_interval_95(games: Sequence[Array]) -> tuple[Array, Array]:
+def mean_interval_95(games: Sequence[Array]) -> tuple[float, float]:
     """Student's t interval, with the end on the side of the longer tail moved out as Willink (2005) corrects for skew.
 
     A bootstrap never leaves the range of the scores, and on skewed ones a handful of runs often all miss the mean on
     the same side. The other end is not moved in, as the correction would, because the skew of a few runs is noisy.
     """
-    centre = mean(games)
+    centre = float(mean(games))
     # In units of the widest range, so that no power overflows or vanishes.
-    unit = np.max([np.ptp(scores, axis=-1) for scores in games], axis=0)
-    if not unit.any():
+    unit = float(max(map(np.ptp, games)))
+    if not unit:
         return centre, centre
-    variance = third_cumulant = welch = np.zeros_like(centre)
-    for scores in (scores for scores in games if scores.shape[-1] > 1):
-        runs, deviations = scores.shape[-1], (scores - scores.mean(axis=-1, keepdims=True)) / unit[..., None]
-        of_mean = (deviations**2).sum(axis=-1) / (runs * (runs - 1))
+    variance = third_cumulant = welch = 0.0
+    for scores in (scores for scores in games if len(scores) > 1):
+        runs, deviations = len(scores), (scores - scores.mean()) / unit
+        of_mean = (deviations**2).sum() / (runs * (runs - 1))
         variance, welch = variance + of_mean, welch + of_mean**2 / (runs - 1)
         if runs > 2:
-            third_cumulant = third_cumulant + (deviations**3).sum(axis=-1) / (runs * (runs - 1) * (runs - 2))
-    t, skew = stdtrit(variance**2 / welch, 0.975), third_cumulant / variance**1.5 / 6
+            third_cumulant += (deviations**3).sum() / (runs * (runs - 1) * (runs - 2))
+    t, skew = t_critical_95(variance**2 / welch), third_cumulant / variance**1.5 / 6
 
-    def corrected(quantile: Array) -> Array:
+    def corrected(quantile: float) -> float:
         # Willink's (root - 1) / (2 * skew), in a form that also holds for a skew of 0.
-        root = np.cbrt(1 + 6 * skew * (quantile - skew))
-        return np.asarray(3 * (quantile - skew) / (root**2 + root + 1))
+        root = math.cbrt(1 + 6 * skew * (quantile - skew))
+        return float(3 * (quantile - skew) / (root**2 + root + 1))
 
-    standard_error = unit * np.sqrt(variance) / len(games)
-    below, above = np.maximum(t, corrected(t)), np.maximum(t, -corrected(-t))
-    return centre - below * standard_error, centre + above * standard_error
+    standard_error = unit * math.sqrt(variance) / len(games)
+    return centre - max(t, corrected(t)) * standard_error, centre + max(t, -corrected(-t)) * standard_error
 
 
 def probability_of_improvement(games: Sequence[Array], baseline: Sequence[Array]) -> Estimate:
@@ -151,7 +150,9 @@ def share_interval_95(share: Array, trials: Sequence[int]) -> tuple[Array, Array
     return np.where(wins > 0, low, 0.0), np.where(losses > 0, high, 1.0)
 
 
-def _beyond_extremes(games: Sequence[Array], statistic: Statistic, ends: tuple[Array, Array]) -> tuple[float, float]:
+def _beyond_extremes(
+    games: Sequence[Array], statistic: Statistic, ends: Iterable[float | Array]
+) -> tuple[float, float]:
     """Moves each end out by as much as one more run at an environment's extreme could move the statistic."""
     with_one_more = [
         statistic([*games[:index], np.append(scores, extreme), *games[index + 1 :]])
@@ -159,7 +160,8 @@ def _beyond_extremes(games: Sequence[Array], statistic: Statistic, ends: tuple[A
         for extreme in (scores.min(), scores.max())
     ]
     shifts = np.array(with_one_more) - statistic(games)
-    return float(ends[0] + shifts.min()), float(ends[1] + shifts.max())
+    low, high = ends
+    return float(low + shifts.min()), float(high + shifts.max())
 
 
 def _with_unseen_failures(

@@ -3,41 +3,10 @@
 import csv
 import io
 import re
-import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from dqn_cli.core.messages import printable
-
-_LATEX = {
-    **{character: f"\\{character}" for character in "&%$#_{}"},
-    # In braces they start no argument of the `\\` before them, and no ligature.
-    **{character: f"{{{character}}}" for character in "[]*"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "`": r"\textasciigrave{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    '"': r"\texttt{\char34}",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "\N{MINUS SIGN}": "$-$",
-    "→": r"$\to$",
-    "≤": r"$\le$",
-    "≥": r"$\ge$",
-    "ε": r"$\varepsilon$",
-    "λ": r"$\lambda$",
-    "Λ": r"$\Lambda$",
-    "\N{MICRO SIGN}": r"$\mu$",
-    "\xa0": "~",
-}
-# What LaTeX typesets from UTF-8 in every font encoding, beside ASCII.
-_LATIN = re.compile("[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿĆćČčĚěĞğŁłŃńŐőŒœŘřŚśŞşŠšŰűŹ-ž–—°²³·\u2018\u2019\u201c\u201d]")
-_GREEK = re.compile(
-    "GREEK (?:SMALL LETTER (?!OMICRON)([A-Z]+)|CAPITAL LETTER (GAMMA|DELTA|THETA|XI|PI|SIGMA|PHI|PSI|OMEGA))"
-)
 
 
 @dataclass(frozen=True)
@@ -86,7 +55,8 @@ def as_latex(table: Table) -> str:
     """A tabular to `\\input`. The notes come as comments, for its caption."""
 
     def line(cells: Iterable[str]) -> str:
-        return " & ".join(cells) + r" \\"
+        # The rule or the `\\` before a row would take its first `[`, `(` or `*` for an argument.
+        return re.sub(r"^(?=\s*[\[(*])", "{}", " & ".join(cells)) + r" \\"
 
     def written(cell: Cell) -> str:
         text, detail = (re.sub(r"^-(?=\d)|(?<=[ }])-(?=\d)", "$-$", _latex(each)) for each in (cell.text, cell.detail))
@@ -98,8 +68,7 @@ def as_latex(table: Table) -> str:
     for title, rows in table.sections:
         lines += [r"\midrule", *[line([rf"\multicolumn{{{columns}}}{{l}}{{\emph{{{_latex(title)}}}}}"])] * bool(title)]
         lines += [line(map(written, row)) for row in rows]
-    # Booktabs would take a `(` that opens the next row for an argument of its rule.
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""]).replace("\n(", "\n{(}")
+    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
 
 
 def _markdown(text: str) -> str:
@@ -107,12 +76,9 @@ def _markdown(text: str) -> str:
 
 
 def _latex(text: str) -> str:
-    def escaped(character: str) -> str:
-        if character in _LATEX or _LATIN.match(character):
-            return _LATEX.get(character, character)
-        if greek := _GREEK.fullmatch(unicodedata.name(character, "")):
-            return f"$\\{greek[1].lower() if greek[1] else greek[2].capitalize()}$"
-        # pdfLaTeX has no glyph for it, and would stop.
-        return f"(U+{ord(character):04X})"
+    from pylatexenc.latexencode import unicode_to_latex
 
-    return re.sub("-(?=-)", "-{}", "".join(map(escaped, unicodedata.normalize("NFC", printable(text)))))
+    # pdfLaTeX would stop at a character that it has no glyph for.
+    escaped = unicode_to_latex(printable(text), unknown_char_policy="unihex", unknown_char_warning=False)
+    # Two hyphens would become one dash, and so would a bar.
+    return re.sub("-(?=-)", "-{}", escaped).replace("|", r"\textbar{}")

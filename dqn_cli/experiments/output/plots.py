@@ -20,9 +20,9 @@ from dqn_cli.core.messages import printable
 from dqn_cli.core.outputs import Output
 from dqn_cli.core.redaction import redact
 from dqn_cli.experiments.analysis import statistics
+from dqn_cli.experiments.analysis.compared_runs import ComparedRun, by_game
 from dqn_cli.experiments.analysis.comparison import HUMAN, Comparison
 from dqn_cli.experiments.analysis.curves import SCORES, Curves, on_one_grid, read_curves
-from dqn_cli.experiments.analysis.environments import StoredRun, by_game
 from dqn_cli.experiments.analysis.screen_results import ScreenResult
 from dqn_cli.experiments.output.kinds import PLOT_MARK
 from dqn_cli.experiments.output.screen_tables import verdict
@@ -91,17 +91,17 @@ def _learning_curves(comparison: Comparison, curves: Curves, against_time: bool)
     return figure
 
 
-def _runs_to_draw(runs: Sequence[StoredRun], curves: Curves) -> list[StoredRun]:
+def _runs_to_draw(runs: Sequence[ComparedRun], curves: Curves) -> list[ComparedRun]:
     """A run that has only just begun would cut the whole group's curve short, so finished ones are preferred."""
     games = by_game(run for run in runs if run.directory in curves.points).values()
-    return [run for each in games for run in [run for run in each if run.score is not None] or each]
+    return [run for each in games for run in [run for run in each if run.closing_score is not None] or each]
 
 
 def _profile(comparison: Comparison) -> Figure:
     scores = {name: games for name in comparison.groups if (games := comparison.normalized_scores(name))}
     if not scores:
         raise InputError("No run has finished with an evaluation, so there is no profile. Draw another --curve.")
-    drawn = {name: [run for run in comparison.groups[name] if run.score is not None] for name in scores}
+    drawn = {name: [run for run in comparison.groups[name] if run.closing_score is not None] for name in scores}
     figure, (axes,) = _figure(1, comparison, drawn)
     every_score = np.concatenate([each for games in scores.values() for each in games])
     margin = 0.02 * (np.ptp(every_score) or abs(every_score[0]) or 1)
@@ -153,7 +153,7 @@ def _effects(screen: ScreenResult | None) -> Figure:
     return figure
 
 
-def _figure(count: int, comparison: Comparison, drawn: dict[str, list[StoredRun]]) -> tuple[Figure, list[Axes]]:
+def _figure(count: int, comparison: Comparison, drawn: dict[str, list[ComparedRun]]) -> tuple[Figure, list[Axes]]:
     columns = count if count <= 3 else math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     width, height = (5.5, 3.3) if count == 1 else (0.4 + 2.7 * columns, 0.3 + 2.1 * rows)

@@ -10,17 +10,21 @@ import numpy as np
 from dqn_cli.core.experience import Array
 from dqn_cli.core.messages import columns, printable
 from dqn_cli.core.redaction import public_path
-from dqn_cli.experiments.analysis.comparison import HUMAN, Comparison, Summary
+from dqn_cli.experiments.analysis.comparison import HUMAN, VERDICTS, Comparison, Summary
 from dqn_cli.experiments.analysis.published import SuiteResult
 from dqn_cli.experiments.analysis.statistics import Estimate
 from dqn_cli.experiments.output.markup import Cell, Table, as_csv
 
-WHICH_POLICY = "A run's score is that of its last policy, in its closing evaluation."
 _FIGURE_NAMES = {"mean": "Mean", "median": "Median", "iqm": "IQM", "estimated_median": "Estimated median"}
 
 
 def for_terminal(comparison: Comparison, summaries: Sequence[Summary]) -> str:
     parts, normalization = [], comparison.normalization
+    if verdicts := comparison.verdicts():
+        counts = [[name, *map(str, each.values())] for name, each in verdicts.items()]
+        parts.append(columns([["Verdicts", *map(str.capitalize, VERDICTS), "Not covered"], *counts]))
+    if not summaries:
+        return parts[0]
     if normalization:
         rows = [[f"{cell.text} {cell.detail}".strip() for cell in row] for row in _environment_rows(summaries)]
         parts += [
@@ -31,7 +35,10 @@ def for_terminal(comparison: Comparison, summaries: Sequence[Summary]) -> str:
     if chances := [[each.name, *_with_interval(each.improvement, 2)] for each in summaries if each.improvement]:
         parts.append(columns([[f"Improves on {summaries[0].name}", "Probability", "95% interval"], *chances]))
     parts += [_suite_as_text(each.name, each.suite) for each in summaries if each.suite]
-    notes = [WHICH_POLICY, *_missing_intervals(summaries, ("mean", "iqm", "probability_of_improvement"))]
+    notes = [
+        *_what_scores_are(comparison),
+        *_missing_intervals(summaries, ("mean", "iqm", "probability_of_improvement")),
+    ]
     return "\n\n".join([*parts, "\n".join(notes)])
 
 
@@ -42,7 +49,10 @@ def for_paper(comparison: Comparison, summaries: Sequence[Summary]) -> Table:
         _estimate_row("Median", [each.median for each in summaries]),
         _estimate_row("IQM", [each.iqm for each in summaries]),
     ]
-    notes = ["An environment's row has the mean ± standard deviation of the runs' scores.", WHICH_POLICY]
+    notes = [
+        "An environment's row has the mean ± standard deviation of the runs' scores.",
+        *_what_scores_are(comparison),
+    ]
     notes += [str(normalization)] * bool(normalization)
     if any(each.improvement for each in summaries):
         aggregates.append(
@@ -50,6 +60,9 @@ def for_paper(comparison: Comparison, summaries: Sequence[Summary]) -> Table:
         )
         notes.append(f"P(improvement) is the probability that a run beats a run of {summaries[0].name}.")
     aggregates.append([Cell("Runs"), *(Cell(str(each.runs)) for each in summaries)])
+    if verdicts := comparison.verdicts():
+        counts = (" / ".join(str(verdicts.get(each.name, {}).get(word, 0)) for word in VERDICTS) for each in summaries)
+        aggregates.append([Cell(" / ".join(VERDICTS).capitalize()), *map(Cell, counts)])
     title = f"{normalization.name if normalization else 'Over the runs'}, with 95% intervals"
     sections = [("", _environment_rows(summaries)), (title, aggregates)]
     for name in dict.fromkeys(each.suite.name for each in summaries if each.suite):
@@ -78,8 +91,8 @@ def scores_as_csv(comparison: Comparison) -> str:
     rows: list[list[str | float]] = [["group", "environment", "seed", "score", "normalized_score", "steps", "run_dir"]]
     for name, runs in comparison.groups.items():
         for run in runs:
-            if run.score is not None:
-                scores = (run.score, float(comparison.normalized(run.game, np.array(run.score))))
+            if run.closing_score is not None:
+                scores = (run.closing_score, float(comparison.normalized(run.game, np.array(run.closing_score))))
                 environment, folder = comparison.environments[run.game], public_path(run.directory.path)
                 rows.append([name, environment, run.config.seed, *scores, run.record.step, folder])
     return as_csv(rows)
@@ -90,8 +103,20 @@ def as_json(comparison: Comparison, summaries: Sequence[Summary]) -> dict[str, A
         "groups": [_group_as_json(summary) for summary in summaries],
         "human_normalized": comparison.normalization is HUMAN,
         "normalization": str(comparison.normalization) if comparison.normalization else None,
+        "verdicts": comparison.verdicts(),
         "warnings": comparison.warnings,
     }
+
+
+def _what_scores_are(comparison: Comparison) -> Iterator[str]:
+    runs = [run for members in comparison.groups.values() for run in members]
+    if any(run.has_env for run in runs):
+        yield "A run's score is that of its last policy, in its closing evaluation."
+    if units := sorted({printable(run.record.verdict.unit) for run in runs if run.record.verdict}):
+        yield (
+            f"An offline run's score is its estimated gain over the held-out log, {' or '.join(units)}. "
+            "The intervals are over seeds, and leave out the error of the estimate."
+        )
 
 
 def _group_as_json(summary: Summary) -> dict[str, Any]:

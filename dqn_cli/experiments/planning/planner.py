@@ -17,10 +17,11 @@ from dqn_cli.core.files import rename, unused_name, write_atomically
 from dqn_cli.core.redaction import has_secrets
 from dqn_cli.experiments.planning.folders import EARLIER_BUDGETS
 from dqn_cli.experiments.planning.tasks import Task
-from dqn_cli.experiments.reading import closing_score
 from dqn_cli.networks.network import count_parameters
 from dqn_cli.runs.config_file import read_config
-from dqn_cli.runs.directory import ENDED, RunDirectory
+from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.reader import StoredRun
+from dqn_cli.runs.record import ENDED
 from dqn_cli.training import budget
 from dqn_cli.training.inputs import Prober
 from dqn_cli.training.job import Job, define_job
@@ -103,10 +104,10 @@ class Planner:
         job.directory.check_usable()
         if starts_again := self._must_start_again(job, layers):
             job = replace(define_job(sources, None, prober=self._prober), directory=job.directory)
-        if job.result_if_done() and closing_score(job.directory) is None:
-            raise InputError(f"{run_dir} is past this budget, and has no closing evaluation. Raise steps again.")
+        if job.record and job.result_if_done():
+            _require_score(StoredRun(job.directory, job.record), run_dir)
         config, spec = job.config, self._prober.env_spec(job.config.env)
-        if not config.eval.every:
+        if config.env.exists and not config.eval.every:
             raise InputError("eval.every is 0, so the run would have no score to compare. Set it to steps or less.")
         if config.device.startswith("cuda:"):
             raise InputError(
@@ -143,6 +144,12 @@ class Planner:
         if is_over or (job.config.steps > stored.steps and not has_replay):
             return True
         return bool(fixed_differences(stored, self.resolve(layers)))
+
+
+def _require_score(done: StoredRun, run_dir: Path) -> None:
+    if done.closing_score is None and not done.record.verdict:
+        lack = "closing evaluation" if done.has_env else "verdict"
+        raise InputError(f"{run_dir} is past this budget, and has no {lack}. Raise steps again.")
 
 
 def changed_defaults(stored: Config, today: Config) -> str:

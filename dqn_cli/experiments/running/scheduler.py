@@ -11,12 +11,15 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.core.progress import Progress
 from dqn_cli.core.signals import StopRequest
+from dqn_cli.diagnosis.summary import describe_ending
 from dqn_cli.experiments.planning.planner import PlannedRun, check_disk
 from dqn_cli.experiments.planning.tasks import Task
-from dqn_cli.experiments.reading import closing_score
 from dqn_cli.experiments.running.executors import Executor, LocalExecutor
 from dqn_cli.experiments.running.training import MAX_RETRIES
-from dqn_cli.runs.directory import ENDED, RunDirectory
+from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.reader import StoredRun
+from dqn_cli.runs.record import ENDED
+from dqn_cli.runs.tables import last_step
 
 SECONDS_BETWEEN_LOOKS = 0.2
 
@@ -25,8 +28,9 @@ SECONDS_BETWEEN_LOOKS = 0.2
 class Ending:
     run: PlannedRun
     error: str | None
+    is_finished: bool
     score: float | None
-    """Its closing evaluation. None if it failed or was stopped."""
+    """Its closing score. A finished run lacks one only if its log gives no estimate."""
 
 
 @contextmanager
@@ -116,18 +120,23 @@ class Scheduler:
 
     def _end(self, run: PlannedRun, error: str | None) -> Ending:
         self._ended += 1
-        try:
-            score = None if error else closing_score(run.job.directory)
-        except InputError as damage:
-            score, error = None, str(damage)
-        if error:
-            say(f"{run.task.name} failed: {error.splitlines()[0]} Its log is {run.task.log_file}.")
-        else:
-            say(f"{run.task.name} {'was stopped' if score is None else f'finished with a score of {score:,.6g}'}.")
-        return Ending(run, error, score)
+        directory, name = run.job.directory, run.task.name
+        if not error and (record := directory.read_record()) and record.status in ENDED:
+            stored = StoredRun(directory, record)
+            try:
+                say(f"{name} finished with {describe_ending(stored)}.")
+                return Ending(run, None, True, stored.closing_score)
+            except InputError as damage:
+                error = str(damage)
+        say(
+            f"{name} failed: {error.splitlines()[0]} Its log is {run.task.log_file}."
+            if error
+            else f"{name} was stopped."
+        )
+        return Ending(run, error, False, None)
 
     def _share_done(self, run: PlannedRun) -> float:
-        step = run.job.directory.logged_step()
+        step = last_step(run.job.directory.episodes)
         if step and run.seconds_allowed:
             return min((time.monotonic() - self._started[run.task]) / run.seconds_allowed, 1)
         return min(step / run.job.config.steps, 1)

@@ -19,11 +19,12 @@ from dqn_cli.core.files import write_atomically
 from dqn_cli.core.messages import say
 from dqn_cli.core.redaction import has_secrets, hide_secrets
 from dqn_cli.experiments.planning.planner import PlannedRun, Planner, changed_defaults, write_config
-from dqn_cli.experiments.reading import DamagedLogError, closing_score, read_table
 from dqn_cli.experiments.running.scheduler import Scheduler
 from dqn_cli.experiments.tuning.search_space import SearchSpace
 from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.reader import StoredRun, read_columns
+from dqn_cli.runs.tables import DamagedLogError
 
 RANDOM_TRIALS = 6
 CONFIRMING_SEEDS = 3
@@ -35,8 +36,8 @@ FIRST_CONFIRMING_SEED = 1_000_000
 class Outcome:
     values: dict[str, Any]
     search_score: float
-    scores: dict[str, list[float]]
-    """On the fresh seeds, of the `best` config and of the `given` one."""
+    runs: dict[str, list[StoredRun]]
+    """Those that finished on the fresh seeds, of the `best` config and of the `given` one."""
 
 
 class Tuner:
@@ -122,7 +123,7 @@ class Tuner:
             self._report(ending.run)
             if ending.score is not None:
                 self._end(self._trials[name], TrialState.COMPLETE, ending.score)
-            elif ending.error:
+            elif ending.error or ending.is_finished:
                 self._end(self._trials[name], TrialState.FAIL)
             elif name in self._pruned:
                 self._end(self._trials[name], TrialState.PRUNED)
@@ -132,7 +133,7 @@ class Tuner:
     def confirm(self, scheduler: Scheduler) -> Outcome | None:
         """None if it was stopped."""
         if not self._study.get_trials(states=[TrialState.COMPLETE]):
-            raise RunError(f"No trial finished. Their logs are in {self._out / 'trials'}.")
+            raise RunError(f"No trial finished with a score. Their logs are in {self._out / 'trials'}.")
         best = self._study.best_trial
         layers = {"best": self._space.layers(best.params), "given": []}
         folders = {"best": f"trial-{best.user_attrs['index']}", "given": "given"}
@@ -150,17 +151,20 @@ class Tuner:
         }
         to_do = [run for group in runs.values() for run in group if not run.is_done]
         endings = list(scheduler.work_through(iter(to_do), len(to_do), scheduler.executor.jobs))
-        if sum(ending.score is not None or bool(ending.error) for ending in endings) < len(to_do):
+        if sum(ending.is_finished or bool(ending.error) for ending in endings) < len(to_do):
             return None
-        found = {which: [closing_score(run.job.directory) for run in group] for which, group in runs.items()}
-        if None in found["best"]:
+        failed = {ending.run.task for ending in endings if ending.error}
+        finished = {
+            which: [StoredRun.read(run.job.directory) for run in group if run.task not in failed]
+            for which, group in runs.items()
+        }
+        if len(finished["best"]) < CONFIRMING_SEEDS:
             raise RunError(
                 f"The best config failed on a fresh seed, so it is not written. See {self._out / 'confirm'}."
             )
         config = self._planner.resolve(layers["best"])
         write_config(self._out / "best.yaml", file_values(config))
-        scores = {which: [score for score in group if score is not None] for which, group in found.items()}
-        return Outcome(hide_secrets(self._space.values(best.params)), self._study.best_value, scores)
+        return Outcome(hide_secrets(self._space.values(best.params)), self._study.best_value, finished)
 
     def _new_runs(self, count: int) -> Iterator[PlannedRun]:
         for _ in range(count):
@@ -191,7 +195,7 @@ class Tuner:
         """Tells Optuna of the run's new evaluations, and returns whether there were any."""
         name, period = run.task.name, run.job.config.eval.every
         try:
-            evaluations = read_table(run.job.directory.evaluations, "step", "mean")
+            evaluations = read_columns(run.job.directory.evaluations, "step", "mean")
         except InputError:
             # Resuming drops what a crash left at the end of the log. Damage that stays is reported when the run ends.
             return False
