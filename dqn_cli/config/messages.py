@@ -76,7 +76,7 @@ def _key_hint(path: KeyPath, value: Any) -> str:
     inside = [f"{meant} for {inner}" for inner in _names_in(value) if (meant := _meant_by(inner, ""))]
     if inside and not is_mistyped_section:
         return f"Did you mean {', '.join(inside[:10])}?"
-    # A slip in another tool's name is nearer to that than to any of ours.
+    # A typo in another tool's name is nearer to that than to any of ours.
     for candidates, cutoff in ((_keys_by_name(), 0.9), (siblings, 0.6), (_keys_by_name(), 0.75)):
         if matches := get_close_matches(_squeezed(name), list(candidates), n=1, cutoff=cutoff):
             return f"Did you mean {_meant_by(matches[0], section)}?"

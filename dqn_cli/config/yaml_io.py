@@ -1,6 +1,7 @@
 """YAML to plain values that remember where they were written, and back."""
 
 import io
+import json
 import re
 import sys
 from collections.abc import Iterable
@@ -10,13 +11,13 @@ from typing import Any, NamedTuple
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.events import CollectionEndEvent, CollectionStartEvent, NodeEvent
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 from ruamel.yaml.representer import RoundTripRepresenter
 
 from dqn_cli.config.fields import TUPLE_TAG, is_tuple
-from dqn_cli.config.yaml_slips import slip_in_argument, slip_in_braces, slip_in_list
-from dqn_cli.config.yaml_syntax import TooDeepError, TooManyValuesError, bounded_parser
+from dqn_cli.config.yaml_typos import typo_in_argument, typo_in_braces, typo_in_list
 from dqn_cli.core.errors import InputError
 
 
@@ -29,6 +30,8 @@ class Limits(NamedTuple):
 
 MAX_DEPTH = 20
 MAX_DIGITS = 1_000
+# The time that parsing takes grows with the square of the open brackets.
+_MANY_BRACKETS = 100
 LIMITS = Limits(file_bytes=64_000, values=10_000, characters=200_000)
 # A resolved config has every key and no alias, so it can be far longer than the file that it came from.
 RESOLVED_LIMITS = Limits(file_bytes=2_000_000, values=20_000, characters=2_000_000)
@@ -41,6 +44,15 @@ _ARGUMENT = re.compile(r"env\.(kwargs|eval_kwargs|wrappers(\.\d+)+\.kwargs)\.")
 _NAME = re.compile(r"label|env\.(log_info|observation_keys)\.\d+")
 _OPTIONAL_MAPPING = re.compile(r"env\.(kwargs|eval_kwargs|wrappers\.\d+\.kwargs)")
 _OPTIONAL_LIST = re.compile(r"env\.(wrappers|log_info)")
+# Editors leave tabs between tokens, and web pages no-break spaces. Each becomes a space, unless it is in group 1.
+_ODD_SPACE = re.compile(
+    r"""( (?<!\w) (?: "(?:\\.|[^"\\\r\n])*+ "? | '[^'\r\n]*+ '? )  # in quotes
+        | [ ][|>][-+]?\r?\n ([ ]++) .*+ (?: \n (?:\2.*+|\r)? )*+    # in a block of text
+        | (?<=\w) [\t\xa0\u202f\u3000]++ (?=\w)                  # between words
+        | (?<![^\r\n]) [ ]*+ \t [ \t]*+ (?=[^\#\r\n])            # a tab that indents, whose width is unknown
+        ) | [\t\xa0\u202f\u3000]""",
+    re.VERBOSE,
+)
 
 KeyPath = tuple[str, ...]
 
@@ -90,7 +102,11 @@ def _read_document(content: bytes, source: str, limits: Limits) -> Layer:
     if len(content) > limits.file_bytes:
         raise InputError(f"{source} is over {limits.file_bytes:,} bytes, too large for a config. Is it the right file?")
     reader = _Reader(source, limits, numbered=True)
-    values = reader.read(content, ())
+    try:
+        text = content.decode(json.detect_encoding(content))
+    except UnicodeDecodeError:
+        raise InputError(f"{source} is neither UTF-8 nor UTF-16. Save it as UTF-8.") from None
+    values = reader.read(text, ())
     if not isinstance(values, dict | None):
         raise InputError(f"{source}:1: a config is a set of `key: value` lines, such as `env: CartPole-v1`.")
     return Layer(values or {}, reader.origins)
@@ -150,6 +166,10 @@ _Representer.add_representer(dict, _Representer.mapping)
 _Representer.add_representer(type(None), lambda self, _: self.represent_scalar(f"{_TAG}null", "null"))
 
 
+class _TooManyValuesError(Exception):
+    pass
+
+
 class _Reader:
     """Walks the parsed nodes itself: only they know their line, and whether a scalar was quoted."""
 
@@ -158,35 +178,47 @@ class _Reader:
         self._source = source
         self._limits = limits
         self._numbered = numbered
-        self._yaml = bounded_parser(MAX_DEPTH, limits.values)
+        self._yaml = YAML(typ="safe", pure=True)
+        # YAML allows an anchor's name to be used again.
+        self._yaml.composer.warn_double_anchors = False
         self._values_read = self._characters_read = 0
 
-    def read(self, content: str | bytes, path: KeyPath) -> Any:
+    def read(self, text: str, path: KeyPath) -> Any:
         try:
-            root = self._parse(content)
+            root = self._parse(_ODD_SPACE.sub(lambda match: match[1] or " ", text))
             return None if root is None else self._value(root, path, depth=len(path))
-        except (TooDeepError, RecursionError):
+        except RecursionError:
             raise InputError(f"{self._source}: nested more than {MAX_DEPTH} levels deep.") from None
-        except TooManyValuesError:
+        except _TooManyValuesError:
             raise InputError(
                 f"{self._source}: more than {self._limits.values:,} values or {self._limits.characters:,} characters "
                 "once its aliases are expanded. Move the data to a file of its own."
             ) from None
 
-    def _parse(self, content: str | bytes) -> Any:
+    def _parse(self, text: str) -> Any:
         try:
-            return self._yaml.compose(content)
+            if len(text) > self._limits.values or text.count("[") + text.count("{") > _MANY_BRACKETS:
+                self._check_size(text)
+            return self._yaml.compose(text)
         except MarkedYAMLError as error:
-            problem = "a tab cannot indent YAML; use spaces" if "'\\t'" in str(error.problem) else error.problem
+            problem = "a tab cannot stand here; use spaces" if "'\\t'" in str(error.problem) else error.problem
             context = f" ({error.context} from line {error.context_mark.line + 1})" if error.context_mark else ""
             raise InputError(f"{self._at(error.problem_mark)}: not valid YAML: {problem}{context}.") from None
         except ReaderError as error:
-            # Text in UTF-16 with no BOM decodes as UTF-8, with NULs.
-            if error.encoding == "unicode" and error.character:
-                raise InputError(f"{self._source} has the unprintable U+{error.character:04X}. Remove it.") from None
-            raise InputError(f"{self._source} is not UTF-8, or UTF-16 with a BOM. Save it as UTF-8.") from None
+            raise InputError(f"{self._source} has the unprintable U+{error.character:04X}. Remove it.") from None
         except (AssertionError, OverflowError, ValueError) as error:
             raise InputError(f"{self._source}: not valid YAML: {error}.") from None
+
+    def _check_size(self, text: str) -> None:
+        """Stops at a limit, where composing would read a long text to its end. Each value may have a key."""
+        depth = nodes = 0
+        for event in YAML(typ="safe", pure=True).parse(text):
+            depth += isinstance(event, CollectionStartEvent) - isinstance(event, CollectionEndEvent)
+            nodes += isinstance(event, NodeEvent)
+            if depth > MAX_DEPTH + 1:
+                raise RecursionError
+            if nodes > 2 * self._limits.values:
+                raise _TooManyValuesError
 
     def _at(self, mark: Any) -> str:
         return f"{self._source}:{mark.line + 1}" if self._numbered else self._source
@@ -199,21 +231,21 @@ class _Reader:
         if depth > MAX_DEPTH:
             raise self._refusal(node, (), f"nested more than {MAX_DEPTH} levels deep.")
         if self._values_read > self._limits.values:
-            raise TooManyValuesError
+            raise _TooManyValuesError
         kind, key = str(node.tag).removeprefix(_TAG), ".".join(path)
         if isinstance(node, MappingNode) and kind == "map":
             return self._mapping(node, path, depth)
         if isinstance(node, SequenceNode) and kind in ("seq", TUPLE_TAG, "python/tuple"):
-            if slip := slip_in_list(node, holds_widths=key == "network.hidden"):
-                raise self._refusal(node, path, slip)
+            if typo := typo_in_list(node, holds_widths=key == "network.hidden"):
+                raise self._refusal(node, path, typo)
             items = [self._value(item, (*path, str(index)), depth + 1) for index, item in enumerate(node.value)]
             return {TUPLE_TAG: items} if kind != "seq" and _ARGUMENT.match(key) else items
         if isinstance(node, ScalarNode) and kind == "null":
             # This is what remains of a mapping or a list whose lines are all commented out.
             return {} if _OPTIONAL_MAPPING.fullmatch(key) else [] if _OPTIONAL_LIST.fullmatch(key) else None
         if isinstance(node, ScalarNode) and kind in ("str", "timestamp", "value", "merge", "int", "float", "bool"):
-            if _ARGUMENT.match(key) and (slip := slip_in_argument(node)):
-                raise self._refusal(node, path, slip)
+            if _ARGUMENT.match(key) and (typo := typo_in_argument(node)):
+                raise self._refusal(node, path, typo)
             return self._text(node) if _NAME.fullmatch(key) else self._scalar(node, kind, path)
         if kind.startswith((TUPLE_TAG, "python/tuple")):
             raise self._refusal(node, path, "write a tuple as `!tuple [128, 64]`, with a space and square brackets.")
@@ -233,7 +265,7 @@ class _Reader:
     def _text(self, node: ScalarNode) -> str:
         self._characters_read += len(node.value)
         if self._characters_read > self._limits.characters:
-            raise TooManyValuesError
+            raise _TooManyValuesError
         try:
             # JSON escapes some characters as two halves.
             return str(node.value).encode("utf-16", "surrogatepass").decode("utf-16")
@@ -246,8 +278,8 @@ class _Reader:
         for key_node, value_node in node.value:
             if not isinstance(key_node, ScalarNode):
                 raise self._refusal(key_node, path, "a key must be a plain name.")
-            if node.flow_style and (slip := slip_in_braces(key_node, value_node)):
-                raise self._refusal(key_node, path, slip)
+            if node.flow_style and (typo := typo_in_braces(key_node, value_node)):
+                raise self._refusal(key_node, path, typo)
             key = self._text(key_node)
             if key == "<<" and not key_node.style:
                 for source in value_node.value if isinstance(value_node, SequenceNode) else [value_node]:

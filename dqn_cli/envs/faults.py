@@ -1,6 +1,5 @@
 """Calling an environment, and naming the cause when it does not keep to Gymnasium's API."""
 
-import re
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,7 +15,11 @@ OLD_API = (
     "uses the old Gym API. Subclass gymnasium.Env, with reset(seed=, options=) returning (observation, info), "
     "and step returning five values."
 )
-_RESULTS = {"reset": "observation, info", "step": "observation, reward, terminated, truncated, info"}
+_CONTRACTS = {
+    "reset": "be `def reset(self, *, seed=None, options=None)`, and end with `return observation, info`",
+    "step": "end with `return observation, reward, terminated, truncated, info`",
+}
+_GYMNASIUM = Path(gymnasium.__file__).parent
 
 
 def reset_env(env: Env, seed: int, env_id: str) -> tuple[Any, dict[str, Any]]:
@@ -28,7 +31,7 @@ def reset_env(env: Env, seed: int, env_id: str) -> tuple[Any, dict[str, Any]]:
         raise
     # An observation of two numbers unpacks as well.
     if not (isinstance(result, tuple) and isinstance(info, dict)):
-        raise _wrong_result("reset", env_id, f"a {type(result).__name__} that does not end in a dict", is_old=True)
+        raise _breach("reset", env_id, f"it returned a {type(result).__name__} that does not end in a dict")
     return observation, info
 
 
@@ -53,24 +56,20 @@ def place(error: BaseException) -> str:
 
 
 def _is_users(frame: traceback.FrameSummary) -> bool:
-    libraries = (Path(gymnasium.__file__).parent, Path(__file__).parents[1])
+    libraries = (_GYMNASIUM, Path(__file__).parents[1])
     return not any(map(Path(frame.filename).is_relative_to, libraries))
 
 
 def _explain(error: Exception, method: str, env_id: str) -> None:
-    """Any wrapper may be the first to trip over a wrong signature or result, so this goes by Python's own words."""
-    if refused := re.search(r"(\S*reset)\(\) got an unexpected keyword argument '(seed|options)'", str(error)):
-        cause = OLD_API if refused[2] == "seed" else "needs `def reset(self, *, seed=None, options=None)`."
-        raise InputError(f"{refused[1]} takes no `{refused[2]}`: {env_id} {cause}") from None
+    """A wrong signature or result trips the caller, which is a wrapper or this module, and not the environment."""
     last = traceback.extract_tb(error.__traceback__)[-1]
-    if "unpack" not in str(error) or last.name not in (method, f"{method}_env") or _is_users(last):
-        return
-    if "NoneType" in str(error):
-        raise _wrong_result(method, env_id, "nothing (None)", is_old=False) from None
-    is_old = method == "reset" or "got 4" in str(error)
-    raise _wrong_result(method, env_id, "the wrong number of values", is_old) from None
+    is_in_caller = not (_is_users(last) or Path(last.filename).is_relative_to(_GYMNASIUM / "envs"))
+    if is_in_caller and last.name in (method, f"{method}_env"):
+        raise _breach(method, env_id, str(error)) from None
 
 
-def _wrong_result(method: str, env_id: str, result: str, is_old: bool) -> InputError:
-    remark = ", as in the old Gym API" * is_old
-    return InputError(f"The {method} of {env_id} returned {result}{remark}. End it with `return {_RESULTS[method]}`.")
+def _breach(method: str, env_id: str, problem: str) -> InputError:
+    return InputError(
+        f"The {method} of {env_id} does not keep to Gymnasium's API: {problem}. "
+        f"Unlike in the old Gym API, it must {_CONTRACTS[method]}."
+    )

@@ -30,8 +30,6 @@ from dqn_cli.training.loop import Loop
 BYTES_PER_PARAMETER = 24
 # Both ends of a transition as float32, the activations and their gradients.
 BYTES_PER_BATCH_VALUE = 24
-# Each thread maps a stack and an arena, which a limit on address space counts though little of it is used.
-ADDRESS_SPACE_RESERVE = 400_000_000
 # Random play sees less of a game than a trained agent does, and so packs better.
 PACKING_MARGIN = 1.25
 PACKING_TRIAL_STEPS = 100
@@ -109,22 +107,11 @@ def check_hidden_layers(config: Config) -> None:
 
 def check_memory(config: Config, inputs: Inputs, parameters: int, packed_bytes: int, copies: int) -> Need:
     """For this many ranks on this machine."""
-    by_key, used = memory_by_key(config, inputs, parameters, packed_bytes), psutil.Process().memory_info()
+    by_key, used = memory_by_key(config, inputs, parameters, packed_bytes), psutil.Process().memory_info().rss
     of_all = {key: copies * size for key, size in by_key.items()}
-    need = Need(used.rss + sum(of_all.values()), used.rss + hardware.available_memory_bytes())
+    need = Need(used + sum(of_all.values()), used + hardware.available_memory_bytes())
     if need.needed > need.available:
         raise InputError(f"Not enough memory: {need}. {_advice(config, inputs.spec, of_all, need)}.")
-    if (left := hardware.address_space_left()) is not None:
-        # A resume maps the saved replay beside the empty one, and whatever trains must be able to resume.
-        mapped = by_key | {"replay.capacity": by_key["replay.capacity"] * (1 if config.replay.compress else 2)}
-        space = Need(used.vms + ADDRESS_SPACE_RESERVE + sum(mapped.values()), used.vms + left)
-        if space.needed > space.available:
-            other = (
-                f" {_advice(config, inputs.spec, mapped, space)}, or raise"
-                if left > ADDRESS_SPACE_RESERVE
-                else " Raise"
-            )
-            raise InputError(f"Not enough memory under ulimit -v or -d: {space}.{other} that limit.")
     return need
 
 

@@ -107,15 +107,20 @@ def test_white_space_that_looks_the_same_means_the_same(old, new, newline):
 
 def test_white_space_within_a_value_is_kept():
     kwargs = load(
-        "env:\n  id: A\n  kwargs:\n    a: 'x\ty\xa0'\n    b: |\t\n      x\t\n      \ty\n    c: x\ty"
+        "env:\n  id: A\n  kwargs:\n    a: 'x\ty\xa0'\n    b: |\n      x\t\n      \ty\n    c: x\u3000y\t"
     ).env.kwargs
-    assert kwargs == {"a": "x\ty\xa0", "b": "x\t\n\ty\n", "c": "x\ty"}
+    assert kwargs == {"a": "x\ty\xa0", "b": "x\t\n\ty\n", "c": "x\u3000y"}
 
 
 @pytest.mark.parametrize("name", ["1.10", "007", "1e-4", "no", "True"])
 def test_a_name_stays_as_it_was_typed(name):
     config = load(f"env: {{id: A, log_info: [{name}]}}", f"label={name}")
     assert (config.label, config.env.log_info) == (name, (name,))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_file_reads_the_same_in_any_unicode_encoding(encoding):
+    assert load("env: A\nlabel: é😀".encode(encoding)).label == "é😀"
 
 
 def test_json_is_a_config():
@@ -126,7 +131,7 @@ def test_json_is_a_config():
     ("content", "message"),
     [
         ("env: A # é".encode("cp1252"), "UTF-8"),
-        ("env: A".encode("utf-16-le"), "UTF-8"),
+        ("env: A\tB", "job.yaml:1 tab"),
         ("env: A\x1a", "U+001A"),
         ('env: "\\ud83d"', "\\ud83d"),
         (f"env: A\nseed: 0x{'f' * 5000}", "digits"),
@@ -144,7 +149,7 @@ def test_aliases_to_a_long_text_count_as_that_text():
 
 @pytest.mark.parametrize(
     ("text", "message", "most_tokens"),
-    [("[" * 30_000, "nested", 50), ("[" + "a," * 30_000, "values", 21_000)],
+    [("[" * 30_000, "nested", 1_100), ("[" + "a," * 30_000, "values", 41_000)],
     ids=["depth", "values"],
 )
 def test_reading_stops_where_a_limit_is_passed(monkeypatch, text, message, most_tokens):

@@ -125,14 +125,14 @@ def test_an_environment_that_opens_once_is_told_the_keys_with_which_it_trains(dq
 @pytest.mark.parametrize(
     ("env", "cause"),
     [
-        ("SeedOnly-v0", "SeedOnly.reset `options`"),
-        ("SilentReset-v0", "reset SilentReset-v0 nothing"),
-        ("SilentStep-v0", "step SilentStep-v0 nothing"),
+        ("SeedOnly-v0", "SeedOnly.reset options"),
+        ("SilentReset-v0", "reset SilentReset-v0 NoneType"),
+        ("SilentStep-v0", "step SilentStep-v0 NoneType"),
     ],
 )
-def test_a_slip_in_the_api_is_named_whichever_wrapper_meets_it(dqn, env, cause, more):
+def test_a_mistake_in_the_api_is_named_whichever_wrapper_meets_it(dqn, env, cause, more):
     outcome = dqn("check", *sets(f"env={{id: {env}, {more}}}"))
-    assert (outcome.status, names(outcome.out, cause), "old Gym" in outcome.out) == (1, True, False)
+    assert (outcome.status, names(outcome.out, cause)) == (1, True)
 
 
 @pytest.mark.parametrize("more", ["", "image_size: 6", "kwargs: {shape: [2], dtype: float32}"])
@@ -140,7 +140,7 @@ def test_none_for_the_last_observation_is_named(dqn, more):
     assert names(dqn("check", *sets(f"env={{id: Vanishing-v0, {more}}}")).out, "Vanishing-v0 observation None")
 
 
-def test_a_slip_inside_the_environment_keeps_its_traceback():
+def test_a_mistake_inside_the_environment_keeps_its_traceback():
     with pytest.raises(TypeError, match="cannot unpack"):
         checking.check_env(config_of("env=OwnSlip-v0").env, evaluates=False)
 

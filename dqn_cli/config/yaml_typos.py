@@ -10,22 +10,22 @@ from dqn_cli.config.fields import NO_COMMA
 _TUPLE_ADVICE = "write a tuple as `!tuple [128, 64]`"
 
 
-def slip_in_list(node: SequenceNode, holds_widths: bool) -> str | None:
+def typo_in_list(node: SequenceNode, holds_widths: bool) -> str | None:
     """`[1,024, 512]` has a number with a comma in it, and `[64,128]` has none."""
     pairs = list(pairwise(node.value)) if node.flow_style else []
     unspaced = [(left, right) for left, right in pairs if right.start_mark.index == left.end_mark.index + 1]
     # Where other commas have a space, or the list would have a layer of under ten units, thousands are as likely.
-    doubts_thousands = holds_widths or len(unspaced) < len(pairs)
+    may_be_thousands = holds_widths or len(unspaced) < len(pairs)
     for left, right in unspaced:
         text = f"{_unquoted(left)},{_unquoted(right)}"
         if re.fullmatch(r"[-+]?(0|[1-9]\d*),0\d[\d.]*", text) or (
-            doubts_thousands and re.fullmatch(r"[-+]?[1-9],\d{3}", text)
+            may_be_thousands and re.fullmatch(r"[-+]?[1-9],\d{3}", text)
         ):
             return f"{NO_COMMA}, not {text}. Between two numbers, put a space after the comma."
     return None
 
 
-def slip_in_braces(key: Node, value: Node) -> str | None:
+def typo_in_braces(key: Node, value: Node) -> str | None:
     """In braces, what follows a stray comma, or lacks the space after its colon, is a key with no value."""
     text = _unquoted(key) if value.start_mark.index == value.end_mark.index else ""
     if re.fullmatch(r"[-+\d.]*\)", text):
@@ -37,7 +37,7 @@ def slip_in_braces(key: Node, value: Node) -> str | None:
     return None
 
 
-def slip_in_argument(node: ScalarNode) -> str | None:
+def typo_in_argument(node: ScalarNode) -> str | None:
     """No schema checks a constructor's arguments, so these would reach it as text."""
     text = _unquoted(node)
     if re.fullmatch(r"[-+]?(\d+,\d+([eE][-+]?\d+)?|\d{1,3}(,\d{3})+(\.\d+)?)", text):
