@@ -14,8 +14,7 @@ from dqn_cli.agent.calibration import Calibration
 from dqn_cli.agent.plugins.losses import ExtraLosses
 from dqn_cli.backends.choice import BACKENDS
 from dqn_cli.backends.compute import Compute
-from dqn_cli.backends.cuda_graph.device import start_download
-from dqn_cli.backends.eager import Objective, Sample, Update, upload_noise
+from dqn_cli.backends.eager import Objective, Sample, start_download, upload_noise
 from dqn_cli.config.schema import Config
 from dqn_cli.core.errors import RunError
 from dqn_cli.core.experience import Array, Batch, SequenceBatch, State
@@ -63,13 +62,12 @@ class Learner:
             self.objective = self.extra_losses = ExtraLosses(config, self.objective, network, ranks.seed_index)
             self.backend.parameters += self.extra_losses.parameters
         self.optimizer = Optimizer(
-            config.optimizer, self.backend.parameters, self.backend.capture, self.backend.STAYS_ON_DEVICE
+            config.optimizer, self.backend.parameters, self.backend.capture, self.backend.RUNS_AHEAD
         )
         self.calibration = Calibration(config.network, (self.online, self.target), ranks)
         self._config, self._rng, self._ranks = config, rng, ranks
         self._passes = noisy_passes(config)
         self._record = self.backend.capture(self._add_statistics)
-        self._update = Update(self.objective, self.target, self._apply_gradients, self.optimizer.variant)
         self.refresh_target = self.backend.capture(self._move_target)
         # Summed on the device, so that an update never waits for it.
         self._statistic_sums = torch.zeros(len(STATISTICS), device=compute.device)
@@ -100,14 +98,15 @@ class Learner:
     ) -> Array | LatePriorities | None:
         """Takes an update for each step, from its share of `drawn`. Returns new priorities if the replay has them."""
         batches, priorities = drawn.split(len(steps)), []
-        pending = self.backend.updates(self._update, list(map(self.with_noise, batches)))
+        pending = self.backend.gradients(self.objective, self.target, list(map(self.with_noise, batches)))
         for step, batch in zip(steps, batches, strict=True):
             if watcher:
                 watcher.update_start(step, batch)
-            self.optimizer.prepare(step)
             if self.extra_losses:
                 self.extra_losses.step = step
-            loss, priority = next(pending)
+            loss, gradients = next(pending)
+            self._ranks.average(gradients)
+            priority = self._record(loss, self.optimizer.step(gradients, step))
             if self._config.replay.uses_priorities:
                 priorities.append(priority.clone())
             if self.optimizer.soap and self.optimizer.soap.refreshes:
@@ -117,17 +116,12 @@ class Learner:
                 watcher.update_end(step, batch, loss)
         self._updates_summed += len(steps)
         self.updates += len(steps)
-        if priorities and self.backend.STAYS_ON_DEVICE:
+        if priorities and self.backend.RUNS_AHEAD:
             return partial(_finite, start_download(torch.cat(priorities)))
         # Looking makes the host wait for a GPU, which only priorities have to do anyway.
         if (priorities or self._statistic_sums.is_cpu) and not all(map(math.isfinite, self._statistic_sums.tolist())):
             raise RunError(DIVERGED)
         return torch.cat(priorities).cpu().numpy() if priorities else None
-
-    def _apply_gradients(self, loss: Loss, gradients: list[Tensor]) -> Tensor:
-        self._ranks.average(gradients)
-        priorities: Tensor = self._record(loss, self.optimizer.apply_gradients(gradients))
-        return priorities
 
     @torch.no_grad()
     def _add_statistics(self, loss: Loss, grad_norm: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Holds the `cuda_graph` back end against `eager` before a run trusts it. That also captures all of its graphs."""
+"""Holds a back end that asks for it against `eager` before a run trusts it. That also makes all its recordings."""
 
 import copy
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from dqn_cli.agent.learner import Learner
+from dqn_cli.backends.choice import BACKENDS
 from dqn_cli.backends.compute import Compute, unrepeatable_kernels
 from dqn_cli.config.schema import Config
 from dqn_cli.core.errors import RunError
@@ -18,7 +19,7 @@ from dqn_cli.core.spec import EnvSpec, Part
 from dqn_cli.learning.soap import OBSERVE_EVERY, REFRESH_EVERY
 from dqn_cli.networks.network import QNetwork
 
-# A warm-up and two replays for each of SOAP's two graphs.
+# A recording and two replays of SOAP's observing, which comes in every other trial.
 TRIALS = 6
 # As a share of what an update changes. A stale tensor or a lost kernel comes to about 1.
 TOLERANCE = 0.01
@@ -28,19 +29,21 @@ DISTINCT_FRAMES = 16
 
 
 def checked_learner(
-    config: Config, network: QNetwork, compute: Compute, rng: np.random.Generator, ranks: Ranks
+    config: Config, network: QNetwork, compute: Compute, rng: np.random.Generator, ranks: Ranks, reward_scale: float = 1
 ) -> Learner:
-    """A learner on graphs if they pass, and else one on `eager`. Either is as it would be with no check."""
+    """A learner on `compute`'s back end, or on `eager` if that fails its check. The check leaves no trace in either."""
+    if not BACKENDS[compute.backend].NEEDS_SELF_CHECK:
+        return Learner(config, network, compute, rng, ranks, reward_scale)
     plain = replace(compute, backend="eager")
     if ranks.size > 1:
         if ranks.rank == 0:
-            say("The cuda_graph back end is for a single rank, so this run uses eager.")
-        return Learner(config, network, plain, rng, ranks)
-    reference = Learner(config, copy.deepcopy(network), plain, copy.deepcopy(rng), ranks)
-    learner = Learner(config, network, compute, rng, ranks)
+            say(f"The {compute.backend} back end is for a single rank, so this run uses eager.")
+        return Learner(config, network, plain, rng, ranks, reward_scale)
+    reference = Learner(config, copy.deepcopy(network), plain, copy.deepcopy(rng), ranks, reward_scale)
+    learner = Learner(config, network, compute, rng, ranks, reward_scale)
     untouched = copy.deepcopy(learner.state_dict())
     if fault := _fault(config, learner, reference):
-        say(f"The cuda_graph back end failed its self-check, so this run uses eager. {fault}")
+        say(f"The {compute.backend} back end failed its self-check, so this run uses eager. {fault}")
         learner.backend.close()
         learner = reference
     learner.load_state_dict(untouched)

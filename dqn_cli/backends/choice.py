@@ -6,7 +6,7 @@ import torch
 
 from dqn_cli.backends.compiled.backend import CompiledBackend
 from dqn_cli.backends.compute import Compute, choose_device, has_native_bfloat16
-from dqn_cli.backends.cuda_graph.backend import CudaGraphBackend
+from dqn_cli.backends.cuda_graph import CudaGraphBackend
 from dqn_cli.backends.eager import EagerBackend
 from dqn_cli.backends.threaded import ThreadedBackend
 from dqn_cli.config.schema import Config
@@ -36,8 +36,7 @@ def choose_compute(config: Config, spec: EnvSpec) -> Compute:
     if config.device == "auto" and device.type != "cpu" and not gains_from_gpu(config, spec):
         device = torch.device("cpu")
     backend = _fastest_backend(config, spec, device)
-    # Graphs need no list, since each run checks them against `eager`.
-    if backend not in ("eager", "cuda_graph") and not _torch_is_tested():
+    if backend != "eager" and not BACKENDS[backend].NEEDS_SELF_CHECK and not _torch_is_tested():
         say(
             f"Using the slower eager back end, because {backend} was not tested with torch {torch.__version__}. "
             f'For full speed: pip install "torch=={TESTED_TORCH[-1]}.*"'

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -25,23 +25,18 @@ DrawnNoise = Mapping[str, Array]
 Sample = tuple[Batch, dict[str, DrawnNoise]]
 """A batch, and the noise for each pass over it."""
 
-
-class Update(NamedTuple):
-    """What an update computes, for a back end to run."""
-
-    objective: Objective
-    target: QNetwork
-    apply_gradients: Callable[[Loss, list[Tensor]], Tensor]
-    """Takes the gradient step, and returns each transition's priority."""
-    variant: Callable[[], str | None]
-    """Updates of one variant do the same operations. None is for an update that needs the host along the way."""
+Put = Callable[[Array], Tensor]
 
 
 class EagerBackend:
+    """The agent acts through `greedy`, and learns through `gradients` and functions that it has had captured."""
+
     # Below this size, a second thread costs an MLP more than it saves.
     MIN_PARAMETERS_FOR_THREADS = 1_000_000
-    # Whether an update must need nothing of the host. Its learning rate is then on the device, and its priorities late.
-    STAYS_ON_DEVICE = False
+    # Whether the host runs ahead of the device. The learning rate is then on the device, and the priorities come late.
+    RUNS_AHEAD = False
+    # Whether each run must compare it with this back end before trusting it.
+    NEEDS_SELF_CHECK = False
 
     def __init__(self, online: QNetwork, compute: Compute) -> None:
         torch.set_num_threads(compute.threads)
@@ -73,11 +68,6 @@ class EagerBackend:
         """What an evaluation plays with. A recurrent network is given whole, as each episode needs a state."""
         return self.online if self.online.memory else self.greedy
 
-    def updates(self, update: Update, samples: Sequence[Sample]) -> Iterator[tuple[Loss, Tensor]]:
-        """Takes an update for each sample, and gives its loss and priorities. The next may overwrite them."""
-        for loss, gradients in self.gradients(update.objective, update.target, samples):
-            yield loss, update.apply_gradients(loss, gradients)
-
     def gradients(
         self, objective: Objective, target: QNetwork, samples: Sequence[Sample]
     ) -> Iterator[tuple[Loss, list[Tensor]]]:
@@ -85,7 +75,7 @@ class EagerBackend:
         networks = partial(self.forward, self.online), partial(self.forward, target)
         for sample in samples:
             loss = objective(*networks, *upload(sample, target.spec, target.upload))
-            yield loss, self.backward(loss)
+            yield loss, gradients_of(loss, self.parameters)
 
     def capture(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """For a function that does the same operations on the same tensors at each call."""
@@ -105,16 +95,30 @@ class EagerBackend:
             network.eval()
         return values
 
-    def backward(self, loss: Loss) -> list[Tensor]:
-        """Each gradient lies in memory as its parameter does, which `.grad` ensures and `autograd.grad` does not."""
-        for parameter in self.parameters:
-            parameter.grad = None
-        loss.total.backward()  # type: ignore[no-untyped-call]
-        # A user's torso may have parameters that it does not use.
-        return [torch.zeros_like(each) if each.grad is None else each.grad for each in self.parameters]
+
+def gradients_of(loss: Loss, parameters: Sequence[Tensor]) -> list[Tensor]:
+    """Each gradient lies in memory as its parameter does, which `.grad` ensures and `autograd.grad` does not."""
+    for parameter in parameters:
+        parameter.grad = None
+    loss.total.backward()  # type: ignore[no-untyped-call]
+    # A user's torso may have parameters that it does not use.
+    return [torch.zeros_like(each) if each.grad is None else each.grad for each in parameters]
 
 
-def upload(sample: Sample, spec: EnvSpec, put: Callable[[Array], Tensor]) -> tuple[TensorBatch, dict[str, Noise]]:
+def start_download(tensor: Tensor) -> Callable[[], Array]:
+    """Returns what to call for the values. That waits for this copy, and for no work that was launched after it."""
+    copy = torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=tensor.is_cuda).copy_(tensor, non_blocking=True)
+    copied = torch.cuda.current_stream(tensor.device).record_event() if tensor.is_cuda else None
+
+    def finish() -> Array:
+        if copied is not None:
+            copied.synchronize()
+        return copy.numpy()
+
+    return finish
+
+
+def upload(sample: Sample, spec: EnvSpec, put: Put) -> tuple[TensorBatch, dict[str, Noise]]:
     batch, noise = sample
     before = list(map(put, spec.split(batch.observations)))
     after: list[Tensor]
@@ -130,5 +134,5 @@ def upload(sample: Sample, spec: EnvSpec, put: Callable[[Array], Tensor]) -> tup
     return tensors, {name: upload_noise(drawn, put) for name, drawn in noise.items()}
 
 
-def upload_noise(noise: DrawnNoise, put: Callable[[Array], Tensor]) -> Noise:
+def upload_noise(noise: DrawnNoise, put: Put) -> Noise:
     return {key: put(array) for key, array in noise.items()}

@@ -54,9 +54,9 @@ class ThreadedBackend(EagerBackend):
         for index in range(len(samples)):
             ahead += [self._look_ahead(target, sample) for sample in samples[index + 1 : index + 2]]
             loss = objective(partial(self.forward, self._deferring), *ahead.pop(0))
-            yield loss, self.backward(loss)
+            yield loss, self._backward(loss)
 
-    def backward(self, loss: Loss) -> list[Tensor]:
+    def _backward(self, loss: Loss) -> list[Tensor]:
         for parameter in self.parameters:
             parameter.grad = None
         loss.total.backward()  # type: ignore[no-untyped-call]

@@ -48,31 +48,19 @@ class Optimizer:
         self._counts = list(self._all_counts)
         self.soap = Soap(self.parameters, self._means, self._squares) if config.name == "soap" else None
         self._clip, self._move = capture(self._clip_in_place), capture(self._adam_or_soap)
+        # A rate that is read on the host would be captured as a constant.
+        self._move_by_rmsprop = capture(self._rmsprop) if rate_on_device else self._rmsprop
         self._observe = capture(self.soap.observe) if self.soap else None
 
     def step(self, gradients: list[Tensor], step: int) -> Tensor:
-        self.prepare(step)
-        return self.apply_gradients(gradients)
-
-    def prepare(self, step: int) -> None:
-        """The host's part of a step, which a back end cannot capture."""
+        """Returns the gradients' norm from before any clipping."""
         self._rate.fill_(self.learning_rate.at(step))
-        if self.soap:
-            self.soap.updates += 1
-
-    def variant(self) -> str | None:
-        """Names the operations of the prepared step. None if they include SOAP's refresh, which runs on the host."""
-        if self.soap and self.soap.refreshes:
-            return None
-        return "observing" if self.soap and self.soap.observes else "plain"
-
-    def apply_gradients(self, gradients: list[Tensor]) -> Tensor:
-        """Takes the prepared step. Returns the gradients' norm from before any clipping."""
         norm: Tensor = self._clip(gradients)
         if self._config.name == "rmsprop":
-            self._rmsprop(gradients)
+            self._move_by_rmsprop(gradients)
             return norm
         if self.soap and self._observe:
+            self.soap.updates += 1
             if self.soap.observes:
                 self._observe(gradients)
             if self.soap.refreshes:

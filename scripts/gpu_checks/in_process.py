@@ -18,7 +18,7 @@ from dqn_cli.agent.learner import Learner
 from dqn_cli.agent.self_check import differences, random_batch, tolerance
 from dqn_cli.backends.choice import choose_compute
 from dqn_cli.backends.compute import Compute
-from dqn_cli.backends.cuda_graph.device import wait_for
+from dqn_cli.backends.cuda_graph import wait_for
 from dqn_cli.config.schema import Config
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.networks.network import build_network

@@ -12,7 +12,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-from dqn_cli.backends.cuda_graph import backend
+from dqn_cli.backends import cuda_graph
 
 FORBIDDEN = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape, torch.Tag.nondeterministic_seeded}
 
@@ -99,8 +99,8 @@ class Cuda:
 def graphs_on_the_cpu():
     cuda = Cuda()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(backend.CudaGraphBackend, "DEVICE_TYPE", "cpu")
-        patch.setattr(backend, "side_stream", lambda device: Stream("side", cuda.waits))
+        patch.setattr(cuda_graph.CudaGraphBackend, "DEVICE_TYPE", "cpu")
+        patch.setattr(cuda_graph, "side_stream", lambda device: Stream("side", cuda.waits))
         patch.setattr(torch.cuda, "CUDAGraph", Graph)
         patch.setattr(torch.cuda, "graph", cuda.graph)
         patch.setattr(torch.cuda, "stream", cuda.stream)

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 from contextlib import closing, nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
@@ -15,15 +16,16 @@ from torch.utils._pytree import tree_map_only
 from dqn_cli.agent import learner as learner_module
 from dqn_cli.agent.self_check import checked_learner, random_batch
 from dqn_cli.backends.compute import restoring_torch_threads
-from dqn_cli.backends.cuda_graph import backend as graph_backend
-from dqn_cli.backends.cuda_graph.device import FixedTensors, start_download
+from dqn_cli.backends.cuda_graph import CudaGraphBackend
+from dqn_cli.backends.eager import start_download
+from dqn_cli.backends.recording import FixedTensors
 from dqn_cli.core.errors import RunError
 from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.spec import EnvSpec, Part
 from dqn_cli.learning.optimizer import Optimizer
 from dqn_cli.networks.network import build_network
 
-HEADS = ("scalar", "categorical", "quantile", "implicit", "naf")
+HEADS = ("scalar", "categorical", "quantile", "implicit", "naf", "factored")
 OPTIMIZERS = ("adam", "rmsprop", "soap")
 SETTINGS = (
     "env.num_envs=3",
@@ -68,8 +70,8 @@ def cuda():
 
 
 def problem(head="scalar", optimizer="adam"):
-    spec = CONTINUOUS if head == "naf" else VECTOR
-    return config_of(*SETTINGS, f"network.head={head}", f"optimizer.name={optimizer}"), spec
+    spec, bins = CONTINUOUS if head in ("naf", "factored") else VECTOR, ["network.bins=3"] * (head == "factored")
+    return config_of(*SETTINGS, *bins, f"network.head={head}", f"optimizer.name={optimizer}"), spec
 
 
 def checked(config, spec, compute, ranks=ALONE):
@@ -130,19 +132,21 @@ class Trace(TorchDispatchMode):
 def test_an_update_needs_no_values_and_nothing_from_the_host(monkeypatch, head, optimizer):
     """Tensors on the meta device have shapes alone. It has no autocast."""
 
-    def traced_run(graph):
+    def traced(function):
         with Trace() as trace:
-            outputs = graph._function()
-        traces.append(trace.calls)
+            outputs = function()
+        traces[-1] += trace.calls
         return outputs
 
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr(torch, "is_autocast_enabled", lambda _: False)
-    monkeypatch.setattr(graph_backend.Graph, "run", traced_run)
+    monkeypatch.setattr(CudaGraphBackend, "record", lambda _, function: partial(traced, function))
     monkeypatch.setattr(learner_module, "start_download", lambda tensor: None)
     (config, spec), traces = problem(head, optimizer), []
     learner = learner_for(config, spec, dataclasses.replace(CPU, device=torch.device("meta"), backend="cuda_graph"))
-    learner.update(random_batch(spec, 8, np.random.default_rng(0)), [0, 9])
+    for step in (0, 9):
+        traces.append([])
+        learner.update(random_batch(spec, 4, np.random.default_rng(step)), [step])
     assert len(traces[0]) > 50 and traces[0] == traces[1]
 
 
@@ -172,15 +176,15 @@ def test_the_self_check_passes_and_leaves_no_trace(graphs, torso, bfloat16, caps
     assert torch.equal(global_state, torch.get_rng_state())
 
 
-def test_after_the_self_check_an_update_is_one_replay_and_nothing_more_is_captured(cuda):
+def test_after_the_self_check_an_update_is_all_replays_and_nothing_more_is_captured(cuda):
     learner = checked(*problem(optimizer="soap"), dataclasses.replace(CPU, backend="cuda_graph"))
-    # Acting, the target, and an update with and without SOAP's observing.
-    assert len(cuda.graphs) == 4
+    # Acting, the target, SOAP's observing, and an update's four: gradients, clipping, the step and the statistics.
+    assert len(cuda.graphs) == 7
     before = sum(graph.replays for graph in cuda.graphs)
     learner.optimizer.soap.updates = 96
     history(learner, range(4))
-    # Eight updates less the one that refreshes, four times acting, and four times the target.
-    assert (len(cuda.graphs), sum(graph.replays for graph in cuda.graphs) - before) == (4, 7 + 4 + 4)
+    # Eight updates, of which five observe, four times acting, and four times the target.
+    assert (len(cuda.graphs), sum(graph.replays for graph in cuda.graphs) - before) == (7, 8 * 4 + 5 + 4 + 4)
 
 
 def read_back(monkeypatch):
@@ -195,15 +199,16 @@ def read_back(monkeypatch):
 
 
 def constant_rate(monkeypatch):
-    def prepare(self, step):
+    def step(self, gradients, step, take_step=Optimizer.step):
         self.rate = self.learning_rate.at(step)
+        return take_step(self, gradients, step)
 
-    def apply_gradients(self, gradients, apply_gradients=Optimizer.apply_gradients):
+    def move(self, gradients, move=Optimizer._adam_or_soap):
         self._rate.fill_(self.rate)
-        return apply_gradients(self, gradients)
+        move(self, gradients)
 
-    monkeypatch.setattr(Optimizer, "prepare", prepare)
-    monkeypatch.setattr(Optimizer, "apply_gradients", apply_gradients)
+    monkeypatch.setattr(Optimizer, "step", step)
+    monkeypatch.setattr(Optimizer, "_adam_or_soap", move)
 
 
 def stale_inputs(monkeypatch):
@@ -253,10 +258,9 @@ def test_the_warm_up_is_on_the_side_stream_and_a_failed_capture_leaves_it(cuda):
     streams = []
     learner = learner_for(*problem(), dataclasses.replace(CPU, backend="cuda_graph"))
     run = learner.backend.capture(lambda: streams.append(cuda.current.name) or torch.ones(1).item())
-    run()
-    assert (streams, cuda.waits) == (["side"], ["side waits for default", "default waits for side"])
     with pytest.raises(RuntimeError, match="during capture"):
         run()
+    assert (streams, cuda.waits) == (["side", "side"], ["side waits for default", "default waits for side"])
     assert cuda.current.name == "default"
 
 

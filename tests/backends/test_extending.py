@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 from helpers import SMALL_IMAGES, VECTOR, batch_of, config_of, learner_for, loss_and_gradients
 
-from dqn_cli.backends import choice
-from dqn_cli.backends.compiled import backend as compiled
+from dqn_cli.backends import choice, recording
 from dqn_cli.learning.distances import POINT_LOSSES
 from dqn_cli.networks.network import HEADS
 
@@ -28,8 +27,8 @@ def test_a_new_head_and_loss_run_on_eager_and_once_listed_on_the_kernels(example
     changes = {"network": {"head": "bounded"}, "learner": {"loss": "absolute"}}
     config = config.model_copy(update={key: getattr(config, key).model_copy(update=changes[key]) for key in changes})
     computes = [choice.choose_compute(config, VECTOR)]
-    monkeypatch.setattr(compiled, "HEADS", ("bounded",))
-    monkeypatch.setattr(compiled, "LOSSES", ("absolute",))
+    monkeypatch.setattr(recording, "HEADS", ("bounded",))
+    monkeypatch.setattr(recording, "LOSSES", ("absolute",))
     computes.append(choice.choose_compute(config, VECTOR))
     assert [compute.backend for compute in computes] == ["eager", "compiled"]
     plain, fast = (loss_and_gradients(learner_for(config, VECTOR, each), batch_of(VECTOR)) for each in computes)
@@ -39,7 +38,7 @@ def test_a_new_head_and_loss_run_on_eager_and_once_listed_on_the_kernels(example
 
 
 def test_a_switch_that_is_not_listed_falls_to_eager(monkeypatch):
-    monkeypatch.setattr(compiled, "SWITCHES", compiled.SWITCHES - {"dueling"})
+    monkeypatch.setattr(recording, "SWITCHES", recording.SWITCHES - {"dueling"})
     configs = (config_of("device=cpu", f"network.dueling={on}") for on in (False, True))
     assert [choice.choose_compute(config, VECTOR).backend for config in configs] == ["compiled", "eager"]
 

@@ -13,9 +13,8 @@ from helpers import CPU, PIXELS, QUICK, VECTOR, config_of, finish, learner_of, n
 
 import dqn_cli
 from dqn_cli.agent import agent
-from dqn_cli.backends import compute
+from dqn_cli.backends import compute, recording
 from dqn_cli.backends.choice import choose_compute
-from dqn_cli.backends.cuda_graph import backend
 from dqn_cli.backends.eager import EagerBackend
 from dqn_cli.config.schema import SECTIONS
 from dqn_cli.training.loop import Loop
@@ -114,16 +113,15 @@ def test_auto_takes_the_cpu_where_cuda_does_not_start(monkeypatch, capsys):
 
 
 @pytest.mark.usefixtures("_a_gpu_is_seen")
-@pytest.mark.parametrize("key", ["network.dueling", "learner.munchausen", "replay.prioritized"])
+@pytest.mark.parametrize("key", ["network.dueling", "learner.munchausen"])
 def test_a_switch_that_graphs_do_not_list_falls_to_eager(monkeypatch, key):
-    section, name = key.split(".")
-    monkeypatch.setitem(backend.SWITCHES, section, backend.SWITCHES[section] - {name})
+    monkeypatch.setattr(recording, "SWITCHES", recording.SWITCHES - {key.partition(".")[2]})
     configs = (config_of("backend=cuda_graph", f"{key}={on}") for on in (False, True))
     assert [choose_compute(config, VECTOR).backend for config in configs] == ["cuda_graph", "eager"]
 
 
 def test_graphs_list_only_keys_that_exist():
-    assert all(keys <= SECTIONS[section].model_fields.keys() for section, keys in backend.SWITCHES.items())
+    assert SECTIONS["network"].model_fields.keys() | SECTIONS["learner"].model_fields.keys() >= recording.SWITCHES
 
 
 @pytest.mark.usefixtures("_a_gpu_is_seen")

@@ -1,6 +1,6 @@
 """Turns the operations that reach torch's dispatcher into the steps of a tape. It relies on private parts of torch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from dqn_cli.backends.compiled.decompositions import DECOMPOSITIONS
 from dqn_cli.backends.compiled.lowering import Call, lower
+from dqn_cli.backends.recording import tensors_in
 
 _UNREPEATABLE = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape, torch.Tag.nondeterministic_seeded}
 
@@ -41,14 +42,14 @@ class Recorder(TorchDispatchMode):
             result = operation(*arguments, **keywords)
             if _memory_of(result) & _memory_of(arguments) or "empty" in operation.name():
                 return result
-            replay = partial(_recompute, operation, _detached(arguments), keywords, list(_tensors(_detached(result))))
+            replay = partial(_recompute, operation, _detached(arguments), keywords, list(tensors_in(_detached(result))))
         calls = lower(operation, _detached(result), _detached(arguments), keywords)
         self.steps += [replay] if calls is None else calls
         return result
 
 
 def _recompute(operation: Any, arguments: Any, keywords: Any, outputs: list[Tensor]) -> None:
-    for output, values in zip(outputs, _tensors(operation(*arguments, **keywords)), strict=True):
+    for output, values in zip(outputs, tensors_in(operation(*arguments, **keywords)), strict=True):
         output.copy_(values)
 
 
@@ -58,13 +59,5 @@ def _detached(value: Any) -> Any:
     return value.detach() if isinstance(value, Tensor) else value
 
 
-def _tensors(value: Any) -> Iterator[Tensor]:
-    if isinstance(value, Tensor):
-        yield value
-    elif isinstance(value, list | tuple):
-        for each in value:
-            yield from _tensors(each)
-
-
 def _memory_of(value: Any) -> set[int]:
-    return {tensor.untyped_storage().data_ptr() for tensor in _tensors(value)}
+    return {tensor.untyped_storage().data_ptr() for tensor in tensors_in(value)}
