@@ -3,12 +3,11 @@
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dqn_cli.config.loading import Sources, read_overrides, read_sources, resolve, stack
+from dqn_cli.config.loading import Sources, read_overrides, read_sources, stack
 from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
@@ -19,7 +18,7 @@ from dqn_cli.user_code import env_code, layer_of, not_named_in, require_trust
 if TYPE_CHECKING:
     from dqn_cli.evaluation.policy import Policy
     from dqn_cli.evaluation.recording import Recording
-    from dqn_cli.evaluation.scoring import Evaluation, Player
+    from dqn_cli.evaluation.scoring import Evaluation
     from dqn_cli.training.job import TrainResult
 
 PathLike = str | os.PathLike[str]
@@ -84,6 +83,7 @@ def evaluate(
     episodes: int = 30,
     *,
     env: str | Callable[..., Any] | Settings | EnvConfig | None = None,
+    against: PathLike | Callable[..., Any] | None = None,
     seed: int = 0,
     epsilon: float | None = None,
     device: str = "auto",
@@ -94,10 +94,11 @@ def evaluate(
 
     In place of a checkpoint it takes any function from observation to action, which needs `env`.
     """
-    from dqn_cli.evaluation.scoring import score
+    from dqn_cli.evaluation.comparing import open_players, score_players
 
-    with _player(checkpoint, episodes, env, seed, epsilon, device, overrides, trust_code) as player:
-        return score(player, episodes, seed)
+    _check_arguments((checkpoint, against), episodes, seed, epsilon)
+    players = open_players(checkpoint, against, _changes(env, overrides), device, trust_code)
+    return score_players(*players, episodes, seed, epsilon)
 
 
 def record(
@@ -113,39 +114,27 @@ def record(
 ) -> "Recording":
     """Does what `dqn record` does, and returns the fields of its `--json`. It takes a function as `evaluate` does."""
     from dqn_cli.evaluation import recording
+    from dqn_cli.evaluation.opening import open_player
+    from dqn_cli.evaluation.scoring import player_of
 
     recording.check_log_path(Path(out))
-    with _player(checkpoint, episodes, env, seed, epsilon, "cpu", overrides, trust_code) as player:
+    _check_arguments((checkpoint,), episodes, seed, epsilon)
+    with player_of(open_player(checkpoint, _changes(env, overrides), "cpu", trust_code), epsilon) as player:
         return recording.record(player, Path(out), episodes, seed)
 
 
-def _player(
-    checkpoint: PathLike | Callable[..., Any] | None,
-    episodes: int,
-    env: str | Callable[..., Any] | Settings | EnvConfig | None,
-    seed: int,
-    epsilon: float | None,
-    device: str,
-    overrides: Sequence[str],
-    trust_code: bool,
-) -> AbstractContextManager["Player"]:
-    from dqn_cli.envs.factory import probe_spec
-    from dqn_cli.evaluation.loading import open_policy
-    from dqn_cli.evaluation.scoring import function_player, policy_player
-
-    if not (callable(checkpoint) or isinstance(checkpoint, str | os.PathLike | None)):
+def _check_arguments(policies: Sequence[object], episodes: int, seed: int, epsilon: float | None) -> None:
+    if not all(callable(policy) or isinstance(policy, str | os.PathLike | None) for policy in policies):
         raise InputError("Give a path or a function. For a policy, that is its path, or policy.act and env.")
     if not isinstance(episodes, Integral):
         raise InputError(f"episodes should be a whole number, not {episodes!r}. Give an environment as env=...")
     if episodes < 1 or seed < 0 or not 0 <= (epsilon or 0) <= 1:
         raise InputError("episodes should be 1 or more, seed 0 or more, and epsilon between 0 and 1.")
+
+
+def _changes(env: str | Callable[..., Any] | Settings | EnvConfig | None, overrides: Sequence[str]) -> list[Layer]:
     settings = {} if env is None else {"env": env.model_dump(mode="json") if isinstance(env, EnvConfig) else env}
-    sources = read_sources(layer_of(settings), _listed(overrides))
-    if not callable(checkpoint):
-        return policy_player(open_policy(_path(checkpoint), sources.written, device, trust_code), epsilon)
-    if not sources.stacked().env_id:
-        raise InputError('A function needs an environment to play. Pass env="CartPole-v1", say, or env=config.env.')
-    return nullcontext(function_player(checkpoint, resolve(sources, probe_spec).env, epsilon or 0.0))
+    return read_sources(layer_of(settings), _listed(overrides)).written
 
 
 def load_policy(checkpoint: PathLike, *, overrides: Sequence[str] = (), trust_code: bool = False) -> "Policy":

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from dqn_cli.cli import shared
-from dqn_cli.cli.shared import AsJson, Checkpoint, EnvOverrides, EpisodeSeed, TrustCode
+from dqn_cli.cli.shared import AsJson, EnvOverrides, EpisodeSeed, PlayedEnv, PolicyOrFunction, TrustCode
 from dqn_cli.cli.streams import results_only
-from dqn_cli.config.loading import read_overrides
+from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import describe_protocol, say, show, table
 
@@ -17,7 +17,12 @@ if TYPE_CHECKING:
 
 
 def command(
-    checkpoint: Checkpoint = None,
+    checkpoint: PolicyOrFunction = None,
+    env: PlayedEnv = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="OTHER", help="Also play random, a checkpoint or a function, on the same episodes."),
+    ] = None,
     episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Whole episodes to play.")] = 30,
     seed: EpisodeSeed = 0,
     epsilon: Annotated[
@@ -32,13 +37,13 @@ def command(
     if epsilon is not None and not 0 <= epsilon <= 1:
         raise InputError(f"--epsilon should be between 0 and 1, not {epsilon}.")
 
-    from dqn_cli.evaluation.loading import open_policy
-    from dqn_cli.evaluation.scoring import score_policy
+    from dqn_cli.evaluation.comparing import open_players, score_players
 
     with results_only():
-        policy = open_policy(checkpoint, read_overrides(overrides or ()), device, trust_code, with_workers=True)
-        say(f"Evaluating {policy}.")
-        evaluation = score_policy(policy, episodes, seed, epsilon)
+        changes = read_sources(None, overrides or (), {"env": env}).written
+        policy, other = open_players(checkpoint, against, changes, device, trust_code, with_workers=True)
+        say(f"Evaluating {policy}{f', against {other}' if other else ''}.")
+        evaluation = score_players(policy, other, episodes, seed, epsilon)
     if as_json:
         shared.print_json(asdict(evaluation))
     else:
@@ -46,8 +51,7 @@ def command(
 
 
 def _describe(result: "Evaluation") -> dict[str, str]:
-    count, ends = len(result.returns), result.ci95
-    interval = f"95% interval {ends[0]:,.2f} to {ends[1]:,.2f}" if ends else f"no interval: {result.no_interval}"
+    count, interval = len(result.returns), _interval(result.ci95, result.no_interval)
     mean_length = sum(result.lengths) / count
     rows = {
         "Environment": result.env,
@@ -55,8 +59,15 @@ def _describe(result: "Evaluation") -> dict[str, str]:
         "Spread": f"std {result.std:,.2f}, from {min(result.returns):,.6g} to {max(result.returns):,.6g}",
         "Episodes": f"{count}, {mean_length:,.0f} steps on average, {result.capped} capped by the step limit",
     }
+    if other := result.against:
+        rows["Against"] = f"{other.checkpoint}, which scores {other.mean:,.2f} on the same episodes"
+        rows["Difference"] = f"{other.difference:+,.2f} ({_interval(other.ci95, other.no_interval)})"
     if result.human_normalized is not None:
         rows["Human-normalised"] = f"{result.human_normalized:.2f} (random is 0, human is 1)"
     for key, mean in result.info.items():
         rows[f"Mean of {key}"] = "never reported" if mean is None else f"{mean:,.4g}"
     return rows | {"Protocol": describe_protocol(result.protocol)}
+
+
+def _interval(ends: tuple[float, float] | None, why_none: str | None) -> str:
+    return f"95% interval {ends[0]:,.2f} to {ends[1]:,.2f}" if ends else f"no interval: {why_none}"

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.shared import Checkpoint, EnvOverrides, EpisodeSeed, TrustCode, draw_off_screen
+from dqn_cli.cli.shared import EnvOverrides, EpisodeSeed, PlayedEnv, PolicyOrFunction, TrustCode, draw_off_screen
 from dqn_cli.cli.streams import results_only
-from dqn_cli.config.loading import read_overrides
+from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
 from dqn_cli.core.signals import stop_signals
@@ -18,7 +18,8 @@ if TYPE_CHECKING:
 
 
 def command(
-    checkpoint: Checkpoint = None,
+    checkpoint: PolicyOrFunction = None,
+    env: PlayedEnv = None,
     render: Annotated[bool, typer.Option("--render", help="Open a window. Space pauses and Escape quits.")] = False,
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an .mp4, .webm or .gif file.")] = None,
     episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes to play.")] = 1,
@@ -44,7 +45,7 @@ def command(
         draw_off_screen()
     output = video_output(video) if video else None
 
-    from dqn_cli.evaluation.loading import open_policy
+    from dqn_cli.evaluation.opening import open_player
     from dqn_cli.evaluation.watching import watch
 
     results = sys.stdout
@@ -58,7 +59,8 @@ def command(
         )
 
     with results_only():
-        policy = open_policy(checkpoint, read_overrides(overrides or ()), device="cpu", trust_code=trust_code)
+        changes = read_sources(None, overrides or (), {"env": env}).written
+        policy = open_player(checkpoint, changes, "cpu", trust_code)
         say(f"Playing {policy}.")
         with stop_signals() as stop:
             stop.defer()

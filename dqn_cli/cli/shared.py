@@ -21,6 +21,17 @@ Checkpoint = Annotated[
         help="A policy file, a checkpoint folder, a run directory or zoo:NAME. Left out: the newest run under ./runs.",
     ),
 ]
+PolicyOrFunction = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="PATH",
+        help="A policy file, a checkpoint folder, a run directory, zoo:NAME or ./file.py:function. "
+        "Left out: the newest run under ./runs.",
+    ),
+]
+PlayedEnv = Annotated[
+    str | None, typer.Option(metavar="ID", help="Where to play: an id, or ./file.py:Class. Left out: the policy's own.")
+]
 ConfigName = Annotated[
     str | None, typer.Option("--config", metavar="FILE", help="A YAML file, or a preset that `dqn config` lists.")
 ]

@@ -6,19 +6,31 @@ from typing import Any
 
 import numpy as np
 
+from dqn_cli.config.schema import Config
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.spec import EnvSpec
 
 
-class FunctionPlayer:
-    def __init__(self, function: Callable[..., Any], spec: EnvSpec) -> None:
-        self.name: str = getattr(function, "__name__", type(function).__name__)
-        self._function, self._spec = function, spec
-        self._takes_mask = spec.is_masked and "mask" in inspect.signature(function).parameters
+class OpenFunction:
+    """It has what `OpenPolicy` has, but for a file and a network."""
 
-    def act(self, observations: Array) -> Array:
-        spec = self._spec
+    def __init__(self, function: Callable[..., Any], name: str, config: Config, spec: EnvSpec) -> None:
+        self.name, self.config, self.spec = name, config, spec
+        self._function = function
+        signature = inspect.signature(function)
+        self._takes_mask = spec.is_masked and "mask" in signature.parameters
+        try:
+            signature.bind(None, **({"mask": None} if self._takes_mask else {}))
+        except TypeError:
+            mask = ", and `mask` if it has that parameter" if spec.is_masked else ", as there is no mask here"
+            raise InputError(f"{name} takes {signature}, but is given only the observation{mask}.") from None
+
+    def __str__(self) -> str:
+        return self.name
+
+    def greedy(self, observations: Array) -> Array:
+        spec = self.spec
         actions = np.array([self._act(arrays) for arrays in zip(*spec.unstacked(observations), strict=True)])
         if spec.is_masked and not (allowed := spec.allows(observations, actions)).all():
             barred = spec.actions.decode(actions[np.argwhere(~allowed)[0, 0]])
@@ -28,7 +40,7 @@ class FunctionPlayer:
         return actions
 
     def _act(self, arrays: tuple[Array, ...]) -> Any:
-        spec = self._spec
+        spec = self.spec
         parts = [array.astype(part.space_dtype) for part, array in zip(spec.observed_parts, arrays, strict=False)]
         action = self._function(
             spec.nested(parts), **({"mask": arrays[-1].astype(np.int8)} if self._takes_mask else {})

@@ -1,6 +1,7 @@
 """The 95% interval of a policy's mean score, or the reason why its episodes give none."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from dqn_cli.runs.levels import Score
@@ -41,6 +42,21 @@ def score_interval(score: Score, random: Score | None = None) -> Interval:
         failure = random.mean if random.lowest is None else random.lowest
         low = min(low, score.mean - unseen_share(score.episodes) * (score.mean - failure))
     return Interval((low, high))
+
+
+def difference_interval(differences: Sequence[float]) -> Interval:
+    """For one policy's lead over another on the same episodes. Either may have failures that did not show, so both
+    ends allow for an episode as far out as the furthest, and for unseen episodes in which the lead vanishes.
+    """
+    lead = Score.of(differences)
+    if lead.episodes > 1 and lead.std <= ROUNDING * abs(lead.mean):
+        return Interval(why_none="the difference was the same in every episode, which does not rule out a rare other")
+    reach = max(abs(difference - lead.mean) for difference in differences)
+    interval = score_interval(lead.model_copy(update={"lowest": lead.mean - reach, "highest": lead.mean + reach}))
+    if not interval.ends:
+        return interval
+    diluted = lead.mean * (1 - unseen_share(lead.episodes))
+    return Interval((min(interval.ends[0], diluted), max(interval.ends[1], diluted)))
 
 
 def unseen_share(count: int) -> float:

@@ -15,6 +15,7 @@ from dqn_cli.config.stored import comparable, for_evaluation
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.actions import ContinuousActions, DiscreteActions
 from dqn_cli.core.errors import InputError
+from dqn_cli.core.experience import Array
 from dqn_cli.core.redaction import could_be, redact
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.factory import probe_spec
@@ -38,6 +39,14 @@ class OpenPolicy:
     @property
     def name(self) -> str:
         return zoo.name_of(self.path)
+
+    @property
+    def spec(self) -> EnvSpec:
+        return self.network.spec
+
+    def greedy(self, observations: Array) -> Array:
+        """With memory, each observation counts as the first of an episode."""
+        return self.network.greedy(observations)
 
     def __str__(self) -> str:
         return f"{self.name}, from step {self.step:,}"

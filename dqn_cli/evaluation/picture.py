@@ -36,7 +36,8 @@ class Moment:
     episode: int
     steps: int
     score: float
-    q_values: Array
+    q_values: Array | None
+    """None where a function plays."""
     action: Array | None
     """None once the episode is over."""
 
@@ -66,10 +67,13 @@ class Painter:
         panel = canvas.subsurface((self._game_size[0] + MARGIN, 0, PANEL_WIDTH - 2 * MARGIN, self.size[1]))
         panel.blit(self._large.render(f"Score {round(moment.score, 2):,.10g}", True, TEXT), (0, MARGIN))
         panel.blit(self._small.render(f"episode {moment.episode}, step {moment.steps:,}", True, FAINT), (0, 60))
-        if isinstance(self._actions, DiscreteActions):
-            title, bars = "Q-values", _q_value_bars(moment, self._actions)
+        if not isinstance(self._actions, DiscreteActions):
+            title = "Action" if moment.q_values is None else f"Value {_number(moment.q_values[0])}"
+            bars = _action_bars(moment, self._actions)
+        elif moment.q_values is None:
+            title, bars = "Action", _choice_bars(moment.action, self._actions)
         else:
-            title, bars = f"Value {_number(moment.q_values[0])}", _action_bars(moment, self._actions)
+            title, bars = "Q-values", _q_value_bars(moment.q_values, moment.action, self._actions)
         panel.blit(self._small.render(title, True, FAINT), (0, BARS_TOP - 24))
         self._paint_bars(panel, bars)
         return canvas
@@ -92,16 +96,21 @@ class Painter:
             panel.blit(value, value.get_rect(midright=(panel.get_width(), track.centery)))
 
 
-def _q_value_bars(moment: Moment, actions: DiscreteActions) -> list[Bar]:
-    shown = np.sort(np.argsort(-moment.q_values)[:MAX_BARS])
-    allowed = moment.q_values[shown][np.isfinite(moment.q_values[shown])].tolist() or [0.0]
+def _choice_bars(chosen: Array | None, actions: DiscreteActions) -> list[Bar]:
+    shown = range(actions.count) if actions.count <= MAX_BARS else [] if chosen is None else [int(chosen)]
+    return [Bar(actions.names[action], 0, float(action == chosen), "", bool(action == chosen)) for action in shown]
+
+
+def _q_value_bars(q_values: Array, chosen: Array | None, actions: DiscreteActions) -> list[Bar]:
+    shown = np.sort(np.argsort(-q_values)[:MAX_BARS])
+    allowed = q_values[shown][np.isfinite(q_values[shown])].tolist() or [0.0]
     # Q-values differ by little against their size, so bars show the gap to the best. The least span keeps noise
     # from filling the track.
     span = max(max(allowed) - min(allowed), 0.1 * max(map(abs, allowed)), 1e-6)
     bars = []
-    for action, q in zip(shown.tolist(), moment.q_values[shown].tolist(), strict=True):
+    for action, q in zip(shown.tolist(), q_values[shown].tolist(), strict=True):
         share, text = (1 - 0.95 * (max(allowed) - q) / span, _number(q)) if np.isfinite(q) else (0, "barred")
-        bars.append(Bar(actions.names[action], 0, share, text, bool(action == moment.action)))
+        bars.append(Bar(actions.names[action], 0, share, text, bool(action == chosen)))
     return bars
 
 

@@ -48,6 +48,7 @@ def check_log_path(path: Path) -> Output:
 
 def record(player: Player, path: Path, count: int, seed: int) -> Recording:
     greedy, config, epsilon = player.greedy, player.env, player.epsilon
+    assert greedy, "random play is not recorded"
     output, returns, lengths = check_log_path(path), [], []
 
     def episodes(env: Envs, progress: EvaluationProgress) -> Iterator[Trajectory]:

@@ -19,7 +19,7 @@ from dqn_cli.envs.factory import for_scoring, is_native_atari, make_envs, make_o
 from dqn_cli.envs.ids import is_vector
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.envs.workers import WorkerEnvs
-from dqn_cli.evaluation.overtime import Overtime
+from dqn_cli.evaluation.overtime import Overtime, Turn
 from dqn_cli.evaluation.progress import EvaluationProgress
 from dqn_cli.networks.network import QNetwork
 
@@ -147,30 +147,18 @@ def _side_by_side(
     """The environments are separate, not one vector, so that a long last episode does not keep the others running."""
     unplayed = iter(numbers)
     games = {row: Game(env, epsilon, seeds, next(unplayed), config.log_info) for row, env in enumerate(envs)}
-    # The games in overtime, as they stood when it began. Only the first plays on, as all may be endless.
-    marks: dict[int, Episode] = {}
     while games:
-        waiting = list(marks)[1:]
+        waiting = overtime.waiting
         playing = {row: game for row, game in games.items() if row not in waiting}
         actions = actor.act(np.concatenate([game.env.observations for game in playing.values()]), list(playing))
         for game, action in zip(playing.values(), actions, strict=True):
             game.env.send(game.choose(action))
-        ended = {}
-        for row, game in playing.items():
-            episode = game.recv()
-            if overtime.is_cut_off(episode) if episode else overtime.runs_out_at(game.length):
-                overtime.give_up()
-            elif episode:
-                ended[row] = episode
-            elif overtime.begins_at(game.length):
-                marks[row] = game.scorekeeper.so_far(0)
-        ended = (marks if overtime.is_endless else {}) | ended
+        ended = overtime.ended(Turn(row, game.recv(), game.scorekeeper, 0) for row, game in playing.items())
         # The first game is the oldest.
         longest = next(iter(games.values())).length
         yield len(playing), [(games[row].number, episode) for row, episode in ended.items()], longest
         for row in ended:
             del games[row]
-            marks.pop(row, None)
             actor.forget([row])
             if (number := next(unplayed, None)) is not None:
                 games[row] = Game(envs[row], epsilon, seeds, number, config.log_info)
@@ -193,20 +181,13 @@ def _in_rounds(
         actor.forget()
         explorer = EpsilonGreedy(Linear(epsilon, epsilon, 0), vector.spec, rng)
         counts, steps = first + np.arange(count) < numbers.stop, 0
-        marks: dict[int, Episode] = {}
         while counts.any():
             vector.send(_explored(explorer, actor.act(vector.observations), vector.observations))
-            step, steps, playing = vector.recv(), steps + 1, int(counts.sum())
+            step, steps = vector.recv(), steps + 1
             if steps == config.max_episode_steps:
                 step = replace(step, truncated=np.ones(count, np.bool_))
-            episodes = zip(np.flatnonzero(step.ended).tolist(), scorekeeper.add(step), strict=True)
-            ended = [(first + row, episode) for row, episode in episodes if counts[row]]
-            counts &= ~step.ended
-            if overtime.begins_at(steps):
-                marks = {row: scorekeeper.so_far(row) for row in range(count)}
-            if counts.any() and overtime.runs_out_at(steps):
-                overtime.give_up()
-            if marks and overtime.is_endless:
-                ended += [(first + row, marks[row]) for row in np.flatnonzero(counts).tolist()]
-                counts[:] = False
-            yield playing, ended, steps
+            episodes = dict(zip(np.flatnonzero(step.ended).tolist(), scorekeeper.add(step), strict=True))
+            rows = np.flatnonzero(counts).tolist()
+            ended = overtime.ended(Turn(row, episodes.get(row), scorekeeper, row) for row in rows)
+            counts[list(ended)] = False
+            yield len(rows), [(first + row, episode) for row, episode in ended.items()], steps

@@ -1,6 +1,6 @@
 """What `dqn eval` measures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -9,18 +9,36 @@ from dqn_cli.agent.exploration import Greedy
 from dqn_cli.backends.choice import BACKENDS, choose_compute
 from dqn_cli.backends.compute import restoring_torch_threads
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.experience import Episode
 from dqn_cli.core.redaction import redact
 from dqn_cli.core.seeding import Stream
-from dqn_cli.envs.factory import probe_spec, protocol
+from dqn_cli.envs.factory import protocol
 from dqn_cli.envs.ids import rom_name
-from dqn_cli.evaluation.function_player import FunctionPlayer
+from dqn_cli.evaluation.function_player import OpenFunction
 from dqn_cli.evaluation.intervals import score_interval
 from dqn_cli.evaluation.loading import OpenPolicy
+from dqn_cli.evaluation.opening import Opened
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import human_normalized, is_scored_as_published, mean_info, random_and_human_scores
 from dqn_cli.networks.network import QNetwork
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.levels import Score
+
+# Half an hour of an Atari game, which is what the published scores allow.
+PUBLISHED_FRAMES = 108_000
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Another policy's play on the same episodes."""
+
+    checkpoint: str
+    returns: tuple[float, ...]
+    mean: float
+    difference: float
+    """The mean by which the evaluated policy leads this one."""
+    ci95: tuple[float, float] | None
+    no_interval: str | None
 
 
 @dataclass(frozen=True)
@@ -42,13 +60,15 @@ class Evaluation:
     protocol: dict[str, Any]
     info: dict[str, float | None]
     """For each key of `env.log_info`: its mean over the episodes that reported it."""
+    against: Comparison | None = None
 
 
 @dataclass(frozen=True)
 class Player:
     """A stored policy or a plain function, with where it plays."""
 
-    greedy: Greedy | QNetwork
+    greedy: Greedy | QNetwork | None
+    """None for random play, whose `epsilon` is 1."""
     env: EnvConfig
     epsilon: float
     name: str
@@ -58,7 +78,12 @@ class Player:
 
 
 @contextmanager
-def policy_player(policy: OpenPolicy, epsilon: float | None) -> Iterator[Player]:
+def player_of(policy: Opened, epsilon: float | None) -> Iterator[Player]:
+    if isinstance(policy, OpenFunction):
+        # It meets the same starts as a policy would, but one episode after another, so it may keep a state.
+        env = policy.config.env.model_copy(update={"num_envs": 1, "workers": 0})
+        yield Player(policy.greedy, env, epsilon or 0.0, policy.name)
+        return
     epsilon = policy.config.eval.epsilon if epsilon is None else epsilon
     # Environments take turns with the network here, and idle threads would spin on their cores.
     compute = choose_compute(policy.config.model_copy(update={"threads": 1, "precision": "fp32"}), policy.network.spec)
@@ -77,23 +102,17 @@ def _random_of_run(policy: OpenPolicy) -> Score | None:
     return None
 
 
-def function_player(function: Callable[..., Any], env: EnvConfig, epsilon: float) -> Player:
-    """It meets the same starts as a policy would, one episode after another, so it may keep a state."""
-    player = FunctionPlayer(function, probe_spec(env.for_evaluation()))
-    return Player(player.act, env.model_copy(update={"num_envs": 1, "workers": 0}), epsilon, player.name)
-
-
-def score_policy(policy: OpenPolicy, count: int, seed: int, epsilon: float | None) -> Evaluation:
-    with policy_player(policy, epsilon) as player:
-        return score(player, count, seed)
+def play(player: Player, count: int, seed: int) -> list[Episode]:
+    seeds = Seeds(seed, Stream.FINAL_EVALUATION)
+    by_number = dict(play_episodes(player.greedy, player.env, range(count), player.epsilon, seeds))
+    return [by_number[number] for number in range(count)]
 
 
 def score(player: Player, count: int, seed: int) -> Evaluation:
-    greedy, env, epsilon = player.greedy, player.env, player.epsilon
-    by_number = dict(play_episodes(greedy, env, range(count), epsilon, Seeds(seed, Stream.FINAL_EVALUATION)))
-    episodes = [by_number[number] for number in range(count)]
+    env, epsilon, episodes = player.env, player.epsilon, play(player, count, seed)
     scores = tuple(episode.score for episode in episodes)
-    summary, game = Score.of(scores), rom_name(env.id) if is_scored_as_published(env) else None
+    is_published = is_scored_as_published(env) and not any(_is_cut_short(episode, env) for episode in episodes)
+    summary, game = Score.of(scores), rom_name(env.id) if is_published else None
     published = random_and_human_scores(game) if game else None
     interval = score_interval(summary, player.random or (Score(mean=published[0]) if published else None))
     return Evaluation(
@@ -111,3 +130,7 @@ def score(player: Player, count: int, seed: int) -> Evaluation:
         protocol=redact(protocol(env)) | {"epsilon": epsilon, "seed": seed},
         info=dict.fromkeys(env.log_info) | mean_info(episodes),
     )
+
+
+def _is_cut_short(episode: Episode, env: EnvConfig) -> bool:
+    return episode.capped and (env.max_episode_steps or PUBLISHED_FRAMES) * (env.frame_skip or 1) < PUBLISHED_FRAMES

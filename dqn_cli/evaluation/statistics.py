@@ -11,7 +11,7 @@ from dqn_cli.core.experience import Episode
 
 _REFERENCE_SCORES = Path(__file__).with_name("atari_human_random.csv")
 # Gymnasium's wrappers that change only what the agent sees.
-_OBSERVATION_WRAPPERS = (
+OBSERVATION_WRAPPERS = (
     *("DelayObservation", "DtypeObservation", "FlattenObservation", "FrameStackObservation", "GrayscaleObservation"),
     *("RescaleObservation", "ReshapeObservation", "ResizeObservation", "TimeAwareObservation"),
 )
@@ -28,7 +28,7 @@ def is_scored_as_published(env: EnvConfig) -> bool:
 
     A wrapper may change the rewards or end the game early, and only a few are known not to.
     """
-    keeps_score = all(wrapper.id in _OBSERVATION_WRAPPERS for wrapper in env.wrappers)
+    keeps_score = all(wrapper.id in OBSERVATION_WRAPPERS for wrapper in env.wrappers)
     return is_atari(env.id) and keeps_score and not any(variation(env.for_evaluation()).values())
 
 

@@ -18,7 +18,8 @@ from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import for_scoring
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.making import make_env
-from dqn_cli.evaluation.loading import OpenPolicy
+from dqn_cli.evaluation.function_player import OpenFunction
+from dqn_cli.evaluation.opening import Opened
 from dqn_cli.evaluation.picture import Moment, Painter
 from dqn_cli.evaluation.rollout import Game, Seeds
 from dqn_cli.evaluation.screens import ScreenReader
@@ -31,7 +32,7 @@ DEFAULT_FPS = 30
 
 
 def watch(
-    policy: OpenPolicy,
+    policy: Opened,
     *,
     episodes: int,
     seed: int,
@@ -51,11 +52,12 @@ def watch(
         torch.set_num_threads(1)
         env = stack.enter_context(closing(GymEnvs([camera], config)))
         camera.reset(seed=0)
-        painter = Painter(camera.screen().shape, env.spec.actions)
+        painter = Painter(camera.screen().shape, policy.spec.actions)
         record = stack.enter_context(recording(video, painter.size, fps)) if video else None
         window = stack.enter_context(closing(Window(f"dqn: {config.id}", painter.size, fps))) if render else None
+        epsilon = 0 if isinstance(policy, OpenFunction) else policy.config.eval.epsilon
         for number in range(episodes):
-            game = Game(env, policy.config.eval.epsilon, Seeds(seed, Stream.FINAL_EVALUATION), number)
+            game = Game(env, epsilon, Seeds(seed, Stream.FINAL_EVALUATION), number)
             for moment in _moments(game, policy, camera, on_episode):
                 picture = painter.paint(moment)
                 if record:
@@ -67,19 +69,32 @@ def watch(
 
 
 def _moments(
-    game: Game, policy: OpenPolicy, camera: "_Camera", on_episode: Callable[[int, Episode], object]
+    game: Game, policy: Opened, camera: "_Camera", on_episode: Callable[[int, Episode], object]
 ) -> Iterator[Moment]:
-    episode, memory = None, Memory(policy.network, 1)
+    episode, decide = None, _decider(policy)
     while episode is None:
-        values = memory.advance(game.env.observations)
-        shown = values.q_values() if isinstance(values, DiscreteValues) else values.returns_of(values.greedy()).atoms
-        q_values, actions = shown[0].numpy(), game.choose(values.greedy()[0].numpy())
+        greedy, q_values = decide(game.env.observations)
+        actions = game.choose(greedy)
         steps, score = int(game.scorekeeper.lengths[0]), float(game.scorekeeper.scores[0])
         yield Moment(camera.screen(), game.number + 1, steps, score, q_values, actions[0])
         game.env.send(actions)
         episode = game.recv()
     on_episode(game.number + 1, episode)
     yield Moment(camera.final_screen, game.number + 1, episode.length, episode.score, q_values, action=None)
+
+
+def _decider(policy: Opened) -> Callable[[Array], tuple[Array, Array | None]]:
+    """For one episode: from an observation to the best action, and the values to show. A function has none."""
+    if isinstance(policy, OpenFunction):
+        return lambda observations: (policy.greedy(observations)[0], None)
+    memory = Memory(policy.network, 1)
+
+    def decide(observations: Array) -> tuple[Array, Array]:
+        values = memory.advance(observations)
+        shown = values.q_values() if isinstance(values, DiscreteValues) else values.returns_of(values.greedy()).atoms
+        return values.greedy()[0].numpy(), shown[0].numpy()
+
+    return decide
 
 
 class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):

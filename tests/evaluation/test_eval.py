@@ -121,7 +121,9 @@ def test_the_report_is_repeatable_and_adds_up(dqn, cartpole_run):
 def test_atari_reports_its_protocol_and_another_id_brings_its_sticky_actions(dqn, pong_run):
     command = ("eval", "--checkpoint", pong_run, "--episodes", 1, "--json")
     result = dqn(*command).json
-    assert result["human_normalized"] == pytest.approx((result["mean"] + 20.7) / 35.3)
+    assert (result["capped"], result["human_normalized"]) == (1, None)
+    whole = dqn(*command, *sets("env.max_episode_steps=20000")).json
+    assert whole["capped"] == 0 and whole["human_normalized"] == pytest.approx((whole["mean"] + 20.7) / 35.3)
     assert (result["protocol"]["sticky_actions"], result["protocol"]["noop_max"]) == (0, 30)
     assert dqn(*command, *sets("env.id=ALE/Pong-v5")).json["protocol"]["sticky_actions"] == 0.25
 

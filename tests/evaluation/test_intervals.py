@@ -70,8 +70,9 @@ def test_eval_allows_for_unseen_failures_and_gives_no_interval_for_equal_scores(
 
 def test_a_score_of_changed_rewards_is_not_human_normalised(dqn, pong_run):
     wrapper = "env.wrappers=[{id: ClipReward, kwargs: {min_reward: 1, max_reward: 1}}]"
-    result = dqn("eval", "--checkpoint", pong_run, "--episodes", 1, *sets(wrapper), "--json").json
-    assert (result["mean"], result["human_normalized"]) == (40, None)
+    settings = sets(wrapper, "env.max_episode_steps=27000")
+    result = dqn("eval", "--checkpoint", pong_run, "--episodes", 1, *settings, "--json").json
+    assert (result["mean"], result["human_normalized"]) == (result["lengths"][0], None)
 
 
 @pytest.mark.parametrize(
