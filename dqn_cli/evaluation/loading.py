@@ -16,6 +16,7 @@ from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.actions import ContinuousActions, DiscreteActions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
+from dqn_cli.core.ranges import Ranges
 from dqn_cli.core.redaction import could_be, redact
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.factory import probe_spec
@@ -35,6 +36,7 @@ class OpenPolicy:
     config: Config
     """The stored config, with the user's changes to the environment."""
     network: QNetwork
+    ranges: Ranges
 
     @property
     def name(self) -> str:
@@ -88,7 +90,7 @@ def open_policy(
     first_device = choose_device("cpu" if config.device == "auto" else config.device)
     network = build_network(config.network, stored.spec, np.random.default_rng(0), first_device)
     network.load_weights(stored.weights)
-    return OpenPolicy(path, stored.step, config, network)
+    return OpenPolicy(path, stored.step, config, network, stored.ranges)
 
 
 def check_fit(path: Path, stored: StoredPolicy, config: Config, spec: EnvSpec) -> None:
