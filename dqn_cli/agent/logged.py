@@ -87,9 +87,6 @@ class Dataset:
         return Batch(*map(joined, vars(own).values(), vars(drawn).values()))
 
 
-Kept = Dataset
-
-
 class HeldOut:
     """With no environment to score in, these are all that can be known."""
 

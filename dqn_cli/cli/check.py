@@ -28,19 +28,25 @@ def command(config_name: ConfigName = None, env: EnvId = None, overrides: Overri
     sources = read_sources(config_name, overrides or (), {"env": env})
 
     from dqn_cli.data.comparing import compare_with_random
+    from dqn_cli.data.tables.proposing import ColumnsNeededError
     from dqn_cli.envs.checking import check_env
     from dqn_cli.training.inputs import Prober
 
+    try:
+        with results_only():
+            config = (prober := Prober()).resolve(sources)
+            inputs = prober.inputs(config)
+    except ColumnsNeededError as proposal:
+        show(str(proposal))
+        raise typer.Exit(1) from None
+    spec, log = inputs.spec, inputs.log
     with results_only():
-        config = (prober := Prober()).resolve(sources)
-        inputs = prober.inputs(config)
-        spec, log = inputs.spec, inputs.log
         report = check_env(config.env, evaluates=config.eval.every > 0) if config.env.exists else None
         is_sound = report is not None and not report.problems
         comparison = compare_with_random(log, config.env, report.episodes) if log and report and is_sound else None
     rows = {"Environment": f"{config.env.id}: {report.spaces}", **_measures(report)} if report else {}
     if log:
-        rows |= {"Log": f"{config.data.path}: {spec.describe()}", **_summary(log, spec)}
+        rows |= {"Log": f"{config.data.name}: {spec.describe()}", **_summary(log, spec)}
     if comparison:
         rows |= _like_with_like(comparison)
     show(f"{table(rows)}\n")
@@ -75,9 +81,17 @@ def _like_with_like(comparison: "Comparison") -> dict[str, str]:
 
 
 def _summary(log: Log, spec: EnvSpec) -> dict[str, str]:
-    from dqn_cli.data.names import listed
+    from dqn_cli.data.rows import listed
+    from dqn_cli.data.tables.ordering import describe_seconds
 
-    rows = {"Logged steps": f"{log.steps:,}", "Whole episodes": f"{len(log.scores):,}"}
+    features, sites = spec.parts[0].names, log.grouping.names
+    rows = {"Features": listed(features)} if features else {}
+    rows["Logged steps"] = f"{log.steps:,}" + (f", of {describe_seconds(log.step_seconds)}" if log.step_seconds else "")
+    rows |= {"Sites or episodes": f"{len(sites):,}: {listed(sites)}"} if sites else {}
+    rows |= {"Gaps": f"{log.gaps:,}, where the sequence is cut"} if log.gaps else {}
+    rows["Whole episodes"] = f"{len(log.scores):,}"
+    if features and not log.ever_ends and not log.scores:
+        rows |= {"Whole episodes": "none, as the process never ends", "Reward per step": figure(log.mean_reward)}
     if scores := log.scores:
         rows["Whole episodes"] += f", of {log.episode_lengths.mean():,.0f} steps on average"
         rows["Logged scores"] = f"mean {figure(fmean(scores))}, from {figure(min(scores))} to {figure(max(scores))}"
@@ -88,4 +102,4 @@ def _summary(log: Log, spec: EnvSpec) -> dict[str, str]:
         shares += [f"{len(taken) - MAX_ACTIONS_SHOWN:,} rarer ones"] * (len(taken) > MAX_ACTIONS_SHOWN)
         shares += [f"{spec.actions.count - len(taken):,} never taken"] * (len(taken) < spec.actions.count)
         rows["Logged actions"] = "; ".join(shares)
-    return rows | ({"Arrays not used": listed(log.unused)} if log.unused else {})
+    return rows | ({f"{'Columns' if features else 'Arrays'} not used": listed(log.unused)} if log.unused else {})

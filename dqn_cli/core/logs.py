@@ -88,6 +88,8 @@ class Log:
     """The arrays that were not read."""
     warnings: tuple[str, ...]
     grouping: Grouping
+    gaps: int
+    """The places where rows are missing within a group."""
     ever_ends: bool
     """Whether any step is terminal."""
     step_seconds: float | None

@@ -1,1 +1,1 @@
-"""Logged steps: reading and writing `.npz` files and Minari datasets."""
+"""Logs: reading tables, arrays and Minari datasets as `Pieces`, and writing them. A format is a `Source`."""

@@ -9,7 +9,7 @@ import numpy as np
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.experience import Array, Episode
 from dqn_cli.core.logs import Log
-from dqn_cli.data.endings import positions_in_episodes
+from dqn_cli.data.episodes import positions_in_episodes
 from dqn_cli.data.trial import play_at_random
 from dqn_cli.envs.factory import step_limit
 

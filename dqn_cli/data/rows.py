@@ -1,6 +1,6 @@
 """From a log's arrays, as people save them, to the agent's frames and actions. A fault names its array and row."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -13,6 +13,9 @@ from dqn_cli.core.spec import EnvSpec, Part
 
 # Of an action's range. A bound that was saved as float32, or printed, may lie this far outside it.
 BOUND_TOLERANCE = 1e-5
+# What is read at once, perhaps as float64.
+MAX_BLOCK_VALUES, MAX_BLOCK_ROWS = 8_000_000, 65_536
+MAX_NAME_LENGTH, MAX_NAMES_SHOWN = 60, 20
 
 
 class Column(Protocol):
@@ -139,3 +142,11 @@ def refuse_masked_actions(rows: Rows, actions: Array, masks: Array | None, spec:
 
 def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(size for size in shape if size != 1)
+
+
+def listed(names: Iterable[str]) -> str:
+    """For a message, however many and however long they are."""
+    shown = [name if name.isprintable() else ascii(name) for name in names]
+    shown = [name if len(name) <= MAX_NAME_LENGTH else f"{name[:MAX_NAME_LENGTH]}…" for name in shown]
+    more = f" and {len(shown) - MAX_NAMES_SHOWN:,} more" * (len(shown) > MAX_NAMES_SHOWN)
+    return ", ".join(shown[:MAX_NAMES_SHOWN]) + more

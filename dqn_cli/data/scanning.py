@@ -10,7 +10,7 @@ from dqn_cli.core.actions import DiscreteActions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
 from dqn_cli.core.logs import Grouping, Log, Pieces
-from dqn_cli.data.names import listed
+from dqn_cli.data.rows import listed
 from dqn_cli.data.source import HOLD_OUT_ONE_IN, Reading, Source
 from dqn_cli.replay.frames import pack
 
@@ -18,7 +18,7 @@ PACKING_SAMPLES = 64
 
 
 def scan(source: Source, reading: Reading, read_again: Callable[[], Iterator[Pieces]]) -> Log:
-    spec, digest, packed, episodes, continues = reading.spec, hashlib.sha256(), [], [], []
+    spec, digest, packed, episodes, flags = reading.spec, hashlib.sha256(), [], [], []
     counts = np.zeros(spec.actions.count if isinstance(spec.actions, DiscreteActions) else 0, np.int64)
     steps = slots = terminals = loose_ends = 0
     total = squares = 0.0
@@ -29,7 +29,7 @@ def scan(source: Source, reading: Reading, read_again: Callable[[], Iterator[Pie
         total, squares = total + float(pieces.rewards.sum()), _add_squares(squares, learnt, pieces.lengths)
         is_whole = ~np.isnan(pieces.scores)
         episodes.append((pieces.scores[is_whole], pieces.episode_lengths[is_whole], pieces.terminals[is_whole]))
-        continues.append(pieces.continues)
+        flags.append((pieces.continues, pieces.terminals))
         terminals += int(pieces.terminals.sum())
         loose_ends += int((~pieces.continues & ~pieces.terminals & ~is_whole).sum())
         if len(counts):
@@ -40,7 +40,11 @@ def scan(source: Source, reading: Reading, read_again: Callable[[], Iterator[Pie
         raise InputError(
             f"{source.name} has no step whose next observation is known. Add next_observations, or more rows."
         )
-    is_shuffled = loose_ends > (steps - terminals) / 2 + 1
+    continues, are_terminal = map(np.concatenate, zip(*flags, strict=True))
+    # A source that knows its groups also knows the order of their rows, so a loose end there is a gap.
+    stated = source.grouping(reading)
+    grouping = stated or _by_episodes(continues)
+    is_shuffled = not stated and loose_ends > (steps - terminals) / 2 + 1
     # Where rows are shuffled, two endings that meet by chance would pass for an episode.
     scores, lengths, ends = (np.concatenate(each)[: 0 if is_shuffled else None] for each in zip(*episodes, strict=True))
     unused = source.unused(spec)
@@ -51,11 +55,11 @@ def scan(source: Source, reading: Reading, read_again: Callable[[], Iterator[Pie
         warnings = source.check(reading)
     if spec.is_masked and not source.has_masks:
         warnings.append(f"{source.name} has no masks, so every action counts as allowed in its steps.")
-    if is_shuffled or loose_ends > len(scores) + 1 + steps / 1_000:
+    if is_shuffled or (not stated and loose_ends > len(scores) + 1 + steps / 1_000):
         warnings.append(
             f"The rows of {source.name} are out of sequence, or their episodes' ends are unmarked, so few have scores."
         )
-    elif unused and not len(scores):
+    elif unused and not stated and not len(scores):
         warnings.append(f"No episode of {source.name} ends, and dqn knows none of its arrays {listed(unused)}.")
     return Log(
         pieces=read_again,
@@ -71,7 +75,8 @@ def scan(source: Source, reading: Reading, read_again: Callable[[], Iterator[Pie
         packed_frame_bytes=math.ceil(np.mean(packed)) if packed else spec.frame_bytes,
         unused=tuple(unused),
         warnings=tuple(warnings),
-        grouping=source.grouping(reading) or _by_episodes(np.concatenate(continues)),
+        grouping=grouping,
+        gaps=int(((~continues & ~are_terminal)[:-1] & (np.diff(grouping.groups) == 0)).sum()),
         ever_ends=terminals > 0,
         step_seconds=source.step_seconds,
     )

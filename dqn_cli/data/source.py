@@ -9,7 +9,7 @@ from gymnasium.spaces import Space
 
 from dqn_cli.core.logs import Grouping, Pieces
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.data.table import MAX_BLOCK_ROWS, MAX_BLOCK_VALUES
+from dqn_cli.data.rows import MAX_BLOCK_ROWS, MAX_BLOCK_VALUES
 from dqn_cli.data.trial import Trial
 
 # A small log has short pieces, so that some can be held out.
@@ -49,15 +49,19 @@ class Source(Protocol):
     """At most. It is known without reading them."""
     has_masks: bool
     has_next_masks: bool
-    step_seconds: float | None
+    step_seconds: float | None = None
+    is_in_memory: bool = False
+    """Whether it can still be read once it is closed."""
 
     def spaces(self, frame_stack: int) -> tuple[Space[Any], Space[Any]]: ...
 
-    def named(self, spec: EnvSpec) -> EnvSpec:
-        """With the names that the log has for features and actions."""
+    def named(self, spec: EnvSpec, trial: Trial | None) -> EnvSpec:
+        """With the log's names for features and actions. With a `trial`, the spec is that environment's."""
+        return spec
 
     def grouping(self, reading: Reading) -> Grouping | None:
         """None if it knows no more than its pieces tell."""
+        return None
 
     def unused(self, spec: EnvSpec) -> list[str]: ...
 

@@ -13,9 +13,9 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.logs import Trajectory
 from dqn_cli.core.outputs import Kind, Output
 from dqn_cli.core.seeding import Stream
-from dqn_cli.data.minari_format import require_minari
-from dqn_cli.data.minari_writing import minari_metadata, register_namespace, write_minari
-from dqn_cli.data.npz import write_npz
+from dqn_cli.data.arrays.writing import write_npz
+from dqn_cli.data.minari_datasets.source import require_minari
+from dqn_cli.data.minari_datasets.writing import minari_metadata, register_namespace, write_minari
 from dqn_cli.envs.base import Envs
 from dqn_cli.envs.factory import for_scoring, make_one
 from dqn_cli.envs.ids import is_vector

@@ -7,7 +7,8 @@ from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.logs import Log
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.data.log import capacity_for, is_there, read_log, spec_of_log
+from dqn_cli.data.log import capacity_for, read_log, spec_of_log, with_names_of_log
+from dqn_cli.data.opening import is_there
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.runs import upgrade
 
@@ -26,7 +27,7 @@ class Prober:
 
     def __init__(self) -> None:
         self._specs: dict[tuple[str, ...], EnvSpec] = {}
-        self._logs: dict[tuple[str, ...], Log] = {}
+        self._logs: dict[tuple[str, ...], tuple[EnvSpec, Log]] = {}
 
     def resolve(self, sources: Sources) -> Config:
         """With the defaults that follow from the environment or, where there is none, from the log."""
@@ -35,8 +36,8 @@ class Prober:
     def resolve_with_sources(self, sources: Sources) -> tuple[Config, Sources]:
         """The sources gain a layer where the replay has to grow for a log."""
         config = resolve(sources, self.env_spec, self.spec)
-        if config.data.use == "prefill" and is_there(config):
-            needed = capacity_for(config, self._log(config))
+        if config.data.use == "prefill" and is_there(config.data):
+            needed = capacity_for(config, self._read(config)[1])
             if config.replay.capacity < needed:
                 # The usual size is left for the agent's own steps. It overrides presets, but not the user's own keys.
                 roomy = Layer({"replay": {"capacity": needed + config.replay.capacity}})
@@ -45,7 +46,7 @@ class Prober:
         return config, sources
 
     def inputs(self, config: Config) -> Inputs:
-        return Inputs(self.spec(config), self._log(config) if config.data.path else None)
+        return Inputs(*self._read(config)) if config.data.path else Inputs(self.spec(config))
 
     def inputs_as_begun(self, config: Config, digest: str, stored: EnvSpec | None) -> Inputs | None:
         """Of a run that began on the log with this hash, and whose policy has this spec. None if it has changed."""
@@ -55,7 +56,7 @@ class Prober:
                 spec = self.spec(config) if config.env.exists else spec_of_log(config, as_format_2)
                 log = read_log(config, spec, as_format_2)
             else:
-                spec, log = self.spec(config), self._log(config)
+                spec, log = self._read(config)
             return Inputs(spec, log) if log.digest == digest and (config.env.exists or stored in (None, spec)) else None
 
         return upgrade.log_as_begun(read)
@@ -79,9 +80,11 @@ class Prober:
             # A mask that was found turns this key on.
             self._specs[_env_key(env.model_copy(update={"action_mask": True})), *of_log] = spec
 
-    def _log(self, config: Config) -> Log:
+    def _read(self, config: Config) -> tuple[EnvSpec, Log]:
+        """The log, and the spec with the log's names."""
         if (key := _log_key(config)) not in self._logs:
-            self._logs[key] = read_log(config, self.spec(config))
+            spec = with_names_of_log(config, self.spec(config)) if config.env.exists else self.spec(config)
+            self._logs[key] = spec, read_log(config, spec)
         return self._logs[key]
 
 

@@ -13,7 +13,7 @@ from dqn_cli.config.stored import fixed_differences, for_continuing, written_in
 from dqn_cli.config.yaml_io import Layer, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
-from dqn_cli.data.log import is_there
+from dqn_cli.data.opening import is_there
 from dqn_cli.diagnosis.findings import Finding, diagnose
 from dqn_cli.envs.vector import require_autoreset_mode
 from dqn_cli.runs import upgrade
@@ -213,7 +213,7 @@ def _continued(
             )
     # A finished run needs its log no more. One that goes on is told by its plan that the log has gone.
     began_with = record.data_sha256 if record and record.checkpoint_step is not None else None
-    as_begun = _inputs_as_begun(config, began_with, directory, prober) if began_with and is_there(config) else None
+    as_begun = _inputs_as_begun(config, began_with, directory, prober) if began_with and is_there(config.data) else None
     if record and (record.checkpoint_step is not None or not init_from):
         # It matters only to a run that was killed before its first checkpoint.
         init_from = Path(record.init_from) if record.init_from else None

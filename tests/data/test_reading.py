@@ -117,7 +117,7 @@ def test_a_log_must_fit_the_environment(dqn, arrays, words):
 
 def test_a_log_that_cannot_fit_in_memory_is_refused_from_its_headers(monkeypatch):
     monkeypatch.setattr("dqn_cli.core.hardware.available_memory_bytes", lambda: 1_000)
-    monkeypatch.setattr("dqn_cli.data.archive.NpzColumn._read", pytest.fail)
+    monkeypatch.setattr("dqn_cli.data.arrays.npz.NpzColumn._read", pytest.fail)
     np.savez("log.npz", **LOG)
     with pytest.raises(InputError, match="Not enough memory for the 18 steps"):
         opened("log.npz", "env=CartPole-v1")

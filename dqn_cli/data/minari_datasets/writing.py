@@ -19,11 +19,11 @@ from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.logs import Trajectory
 from dqn_cli.core.redaction import redact
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.data.minari_format import local_store
+from dqn_cli.data.minari_datasets.source import local_store
 from dqn_cli.envs.making import make_env
 from dqn_cli.envs.masks import KEY as MASK_KEY
 
-_WORKER = Path(__file__).with_name("minari_worker.py")
+_WORKER = Path(__file__).with_name("worker.py")
 _ID = re.compile(r"([\w-]{2,}/)*[\w-]+-v\d+")
 
 

@@ -1,4 +1,4 @@
-"""A file's arrays as one table, which has a row for each real step and keeps each episode's rows together."""
+"""How a file's arrays are laid out. It gives them with a row for each real step, and each episode's rows together."""
 
 import math
 from collections.abc import Iterator
@@ -10,16 +10,14 @@ import numpy as np
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
-from dqn_cli.data.names import all_roles, listed, own_roles
-from dqn_cli.data.rows import Column, Rows, as_flags, finite_masks
+from dqn_cli.data.arrays.roles import all_roles, own_roles
+from dqn_cli.data.rows import MAX_BLOCK_ROWS, MAX_BLOCK_VALUES, Column, Rows, as_flags, finite_masks, listed
 
-# What is read at once, perhaps as float64.
-MAX_BLOCK_VALUES, MAX_BLOCK_ROWS = 8_000_000, 65_536
 # Larger rows are images, and a further pass over them would be slow.
 MAX_VECTOR_SIZE = 1_000
 
 
-class Table:
+class Layout:
     """Making one reads only headers. With `as_format_2` it knows only dqn's own names, and takes every row."""
 
     def __init__(self, path: Path, columns: dict[str, Column], as_format_2: bool = False) -> None:

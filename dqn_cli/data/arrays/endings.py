@@ -1,4 +1,4 @@
-"""Where a table's episodes end, and whether for good or by a time limit."""
+"""Where a file's episodes end, and whether for good or by a time limit."""
 
 from dataclasses import dataclass
 
@@ -6,12 +6,11 @@ import numpy as np
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
+from dqn_cli.data.arrays.layout import Layout
+from dqn_cli.data.episodes import MIN_ALIKE, hold_most_of_the_reward, positions_in_episodes
 from dqn_cli.data.rows import Rows
-from dqn_cli.data.table import Table
 from dqn_cli.data.trial import Trial
 
-# Fewer episodes than this may have one length by chance.
-MIN_ALIKE = 3
 # Short episodes of one length are more likely the shortest way to a goal.
 MIN_GUESSED_LIMIT = 25
 
@@ -35,85 +34,74 @@ class Endings:
         return np.asarray(self.terminal | self.last)
 
 
-def read_endings(table: Table, rewards: Array, trial: Trial) -> Endings:
-    terminals, timeouts, dones = map(table.flags, ("terminals", "timeouts", "dones"))
-    if "terminals" in table and "dones" in table:
-        table.rows("dones").refuse(terminals & ~dones, "is 0, but terminals is 1 there")
-    terminal = terminals if "terminals" in table else dones & ~timeouts
-    marked, fragments = _episode_ends(table, terminals | timeouts | dones)
-    has_all_ends = any(role == "timeouts" or role.startswith("episode_") for role in table.roles)
-    has_all_ends |= "terminals" in table and "dones" in table
-    if "continues" in table:
-        terminal = _not_continued(table, terminal)
-        marked |= terminal & {"terminals", "dones", "episode_ends"}.isdisjoint(table.roles)
-    final = ~table.flags("valids") if "valids" in table else np.zeros_like(marked)
+def read_endings(layout: Layout, rewards: Array, trial: Trial) -> Endings:
+    terminals, timeouts, dones = map(layout.flags, ("terminals", "timeouts", "dones"))
+    if "terminals" in layout and "dones" in layout:
+        layout.rows("dones").refuse(terminals & ~dones, "is 0, but terminals is 1 there")
+    terminal = terminals if "terminals" in layout else dones & ~timeouts
+    marked, fragments = _episode_ends(layout, terminals | timeouts | dones)
+    has_all_ends = any(role == "timeouts" or role.startswith("episode_") for role in layout.roles)
+    has_all_ends |= "terminals" in layout and "dones" in layout
+    if "continues" in layout:
+        terminal = _not_continued(layout, terminal)
+        marked |= terminal & {"terminals", "dones", "episode_ends"}.isdisjoint(layout.roles)
+    final = ~layout.flags("valids") if "valids" in layout else np.zeros_like(marked)
     if final.any():
         # OGBench's compact layout sets `terminals` on an episode's last step, and on the row of its final observation.
         before = np.append(final[1:], False) & marked & ~final
         closes = final & np.append(False, before[:-1]) & marked
-        terminal = terminal & ~final if "continues" in table else terminal & ~final & ~np.append(closes[1:], False)
+        terminal = terminal & ~final if "continues" in layout else terminal & ~final & ~np.append(closes[1:], False)
         marked = marked & ~np.append(closes[1:], False) | closes
     has_all_ends |= bool((marked & ~terminal).any())
-    last = marked | table.gaps | final
+    last = marked | layout.gaps | final
 
     if trial.step_limit and not has_all_ends:
         marked |= (positions_in_episodes(last) + 1) % trial.step_limit == 0
         last |= marked
     lengths, doubtful = positions_in_episodes(last) + 1, np.zeros_like(terminal)
     warnings: list[str] = []
-    if "timeouts" in table:
+    if "timeouts" in layout:
         # Gymnasium sets both flags only by chance, but `dones` under another name has both at every time limit.
-        if not table.as_format_2 and timeouts.sum() >= 2 and terminal[timeouts].all():
+        if not layout.as_format_2 and timeouts.sum() >= 2 and terminal[timeouts].all():
             doubtful = timeouts
-    elif not has_all_ends or ("episode_ids" in table and terminal[marked].all()):
+    elif not has_all_ends or ("episode_ids" in layout and terminal[marked].all()):
         longest = trial.step_limit or int(lengths.max())
         alike = terminal & last & (lengths == longest)
         if trial.step_limit:
             doubtful = alike
-        elif alike.sum() >= MIN_ALIKE * max((last & (lengths == longest - 1)).sum(), 1) and not table.as_format_2:
-            doubtful, warnings = _alike_with_no_limit(table, alike, longest, rewards)
-    if doubtful.any() and (table.as_format_2 or not _end_for_good(table, doubtful, lengths, rewards, trial)):
+        elif alike.sum() >= MIN_ALIKE * max((last & (lengths == longest - 1)).sum(), 1) and not layout.as_format_2:
+            doubtful, warnings = _alike_with_no_limit(layout, alike, longest, rewards)
+    if doubtful.any() and (layout.as_format_2 or not _end_for_good(layout, doubtful, lengths, rewards, trial)):
         terminal = terminal & ~doubtful
     return Endings(terminal, last, marked & ~fragments, final, tuple(warnings))
 
 
-def _alike_with_no_limit(table: Table, alike: Array, length: int, rewards: Array) -> tuple[Array, list[str]]:
+def _alike_with_no_limit(layout: Layout, alike: Array, length: int, rewards: Array) -> tuple[Array, list[str]]:
     """`dones` does not say why an episode ended, so it may be doubted. `terminals` does."""
-    if length == 1 or hold_most_of_the_reward(alike, rewards) or _show_a_clock(table, alike):
+    if length == 1 or hold_most_of_the_reward(alike, rewards) or _show_a_clock(layout, alike):
         return np.zeros_like(alike), []
     fact = (
-        f"No episode of {table.name} is longer than {length:,} steps, and {alike.sum():,} end after {length:,} steps."
+        f"No episode of {layout.name} is longer than {length:,} steps, and {alike.sum():,} end after {length:,} steps."
     )
-    if "terminals" in table or "continues" in table or length < MIN_GUESSED_LIMIT:
+    if "terminals" in layout or "continues" in layout or length < MIN_GUESSED_LIMIT:
         return np.zeros_like(alike), [f"{fact} If that is a time limit, mark those rows in an array timeouts."]
     return alike, [f"{fact} That is taken for a time limit. If they end for good, call the array terminals."]
 
 
-def _end_for_good(table: Table, doubtful: Array, lengths: Array, rewards: Array, trial: Trial) -> bool:
+def _end_for_good(layout: Layout, doubtful: Array, lengths: Array, rewards: Array, trial: Trial) -> bool:
     """Whether rows that the log calls terminal really are, though a time limit falls on them."""
-    in_gymnasiums_words = any(name.startswith(("terminated", "termination")) for name in table.written)
+    in_gymnasiums_words = any(name.startswith(("terminated", "termination")) for name in layout.written)
     if in_gymnasiums_words or hold_most_of_the_reward(doubtful, rewards):
         return True
     if (lengths[doubtful] == trial.step_limit).any() and trial.ends_at_the_limit is not None:
         return trial.ends_at_the_limit
-    return bool(lengths[doubtful].max() == 1) or _show_a_clock(table, doubtful)
+    return bool(lengths[doubtful].max() == 1) or _show_a_clock(layout, doubtful)
 
 
-def hold_most_of_the_reward(rows: Array, rewards: Array) -> bool:
-    """Whether these rows pay what no other does, and most of what tells one step from another."""
-    if rows.all() or not rows.any():
-        return False
-    theirs, others = rewards[rows], rewards[~rows]
-    unusual = int(((theirs < others.min()) | (theirs > others.max())).sum())
-    squares = np.square(rewards - np.median(others))
-    is_a_rule = unusual >= MIN_ALIKE and (unusual > len(theirs) / 5 or others.min() == others.max())
-    return is_a_rule and bool(squares[rows].sum() > squares[~rows].sum())
-
-
-def _show_a_clock(table: Table, rows: Array) -> bool:
+def _show_a_clock(layout: Layout, rows: Array) -> bool:
     """Whether the ending can be foreseen: these rows share values of the observation that no other row has."""
-    for name in table.observed:
-        values = next(table.blocks(name)).values
+    for name in layout.observed:
+        values = next(layout.blocks(name)).values
         values, chosen = values.reshape(len(values), -1), rows[: len(values)]
         if chosen.sum() >= MIN_ALIKE:
             matches = values == values[chosen.argmax()]
@@ -122,36 +110,36 @@ def _show_a_clock(table: Table, rows: Array) -> bool:
     return False
 
 
-def _not_continued(table: Table, terminal: Array) -> Array:
-    stops = ~table.flags("continues")
+def _not_continued(layout: Layout, terminal: Array) -> Array:
+    stops = ~layout.flags("continues")
     if terminal.any() and not (stops & terminal).any() and stops.mean() > 0.5:
         raise InputError(
-            f"{table['continues'].name} has one flag for each step, so it should be 0 where an episode ends for good, "
+            f"{layout['continues'].name} has one flag for each step, so it should be 0 where an episode ends for good, "
             "as 1 - terminals is. It is 1 at every ending. Invert or remove it."
         )
     return np.asarray(stops)
 
 
-def _episode_ends(table: Table, flagged: Array) -> tuple[Array, Array]:
+def _episode_ends(layout: Layout, flagged: Array) -> tuple[Array, Array]:
     """The rows that any array marks as an episode's last, and those of them that close only a part of it."""
-    marked, fragments = flagged | table.flags("episode_ends"), np.zeros_like(flagged)
+    marked, fragments = flagged | layout.flags("episode_ends"), np.zeros_like(flagged)
     flagged = marked.copy()
-    marked[:-1] |= table.flags("episode_starts")[1:] & ~table.gaps[:-1]
+    marked[:-1] |= layout.flags("episode_starts")[1:] & ~layout.gaps[:-1]
     for role in ("episode_ends", "episode_starts", "episode_lengths"):
-        for column in table.roles.get(role, ()):
-            if not table.is_per_step(column):
-                marked[_listed_ends(role, Rows(column.name, column.read(0, column.shape[0])), table.steps)] = True
-    for column in table.roles.get("episode_ids", ()):
-        ids = table.values(column).ravel()
+        for column in layout.roles.get(role, ()):
+            if not layout.is_per_step(column):
+                marked[_listed_ends(role, Rows(column.name, column.read(0, column.shape[0])), layout.steps)] = True
+    for column in layout.roles.get("episode_ids", ()):
+        ids = layout.values(column).ravel()
         changes = np.append(ids[1:] != ids[:-1], False)
-        _, groups, runs = np.unique(ids[changes | table.gaps], return_inverse=True, return_counts=True)
+        _, groups, runs = np.unique(ids[changes | layout.gaps], return_inverse=True, return_counts=True)
         # An id that comes back after a run with no flag is of one episode that was saved in parts.
-        is_parted = (runs > 1) & (np.bincount(groups, ~flagged[changes | table.gaps]) > 0)
-        fragments[changes | table.gaps] |= is_parted[groups]
-        marked |= changes & ~table.gaps
+        is_parted = (runs > 1) & (np.bincount(groups, ~flagged[changes | layout.gaps]) > 0)
+        fragments[changes | layout.gaps] |= is_parted[groups]
+        marked |= changes & ~layout.gaps
     # Ids and starts cannot mark the end of the last episode. It is whole if others were cut off at its length.
-    lengths = positions_in_episodes(marked | table.gaps) + 1
-    marked |= table.gaps & np.isin(lengths, lengths[marked & ~flagged])
+    lengths = positions_in_episodes(marked | layout.gaps) + 1
+    marked |= layout.gaps & np.isin(lengths, lengths[marked & ~flagged])
     return marked, fragments
 
 
@@ -168,9 +156,3 @@ def _listed_ends(role: str, rows: Rows, steps: int) -> Array:
     if is_short or stops[-1] > steps or (np.diff(stops, prepend=0) < 1).any():
         raise InputError(f"{rows.name} does not divide the log's {steps:,} rows into episodes. Mend or remove it.")
     return np.asarray(stops - 1)
-
-
-def positions_in_episodes(last: Array) -> Array:
-    """Each row's number in its episode."""
-    numbers = np.arange(len(last))
-    return np.asarray(numbers - np.maximum.accumulate(np.where(np.append(True, last[:-1]), numbers, 0)))

@@ -8,8 +8,8 @@ import numpy as np
 from dqn_cli.core.experience import Array
 from dqn_cli.core.logs import Trajectory
 from dqn_cli.core.spec import EnvSpec
-from dqn_cli.data.archive import write_columns
-from dqn_cli.data.names import array_name
+from dqn_cli.data.arrays.npz import write_columns
+from dqn_cli.data.arrays.roles import array_name
 
 
 def write_npz(path: Path, spec: EnvSpec, episodes: Iterable[Trajectory]) -> None:

@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import Part
-from dqn_cli.data.rows import Column
+from dqn_cli.data.rows import Column, listed
 
-MAX_KEYS, MAX_NAME_LENGTH, MAX_NAMES_SHOWN = 16, 60, 20
+MAX_KEYS = 16
 
 _OWN_NAMES = re.compile(r"actions|rewards|terminals|timeouts|dones|(next_|final_)?(observations(\..*)?|masks)")
 _SYNONYMS = {
@@ -117,11 +116,3 @@ def _check_keys(path: Path, name: str) -> None:
 
 def array_name(part: Part) -> str:
     return "masks" if part.kind == "mask" else ".".join(map(str, ("observations", *part.path)))
-
-
-def listed(names: Iterable[str]) -> str:
-    """For a message, however many and however long they are."""
-    shown = [name if name.isprintable() else ascii(name) for name in names]
-    shown = [name if len(name) <= MAX_NAME_LENGTH else f"{name[:MAX_NAME_LENGTH]}…" for name in shown]
-    more = f" and {len(shown) - MAX_NAMES_SHOWN:,} more" * (len(shown) > MAX_NAMES_SHOWN)
-    return ", ".join(shown[:MAX_NAMES_SHOWN]) + more

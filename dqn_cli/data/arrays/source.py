@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,52 +16,48 @@ from dqn_cli.core.experience import Array
 from dqn_cli.core.logs import Pieces
 from dqn_cli.core.spec import EnvSpec, Part
 from dqn_cli.data import rows as read
-from dqn_cli.data.endings import Endings, hold_most_of_the_reward, positions_in_episodes, read_endings
+from dqn_cli.data.arrays import hdf5
+from dqn_cli.data.arrays.endings import Endings, read_endings
+from dqn_cli.data.arrays.layout import Layout
+from dqn_cli.data.arrays.npz import open_columns
+from dqn_cli.data.arrays.order import check_sequence
+from dqn_cli.data.arrays.roles import array_name
+from dqn_cli.data.episodes import hold_most_of_the_reward, positions_in_episodes
 from dqn_cli.data.missing_values import refuse_missing_values
-from dqn_cli.data.names import array_name, listed
-from dqn_cli.data.sequence import check_sequence
-from dqn_cli.data.source import Reading
-from dqn_cli.data.table import Table
+from dqn_cli.data.rows import listed
+from dqn_cli.data.source import Reading, Source
 
 PREFIXES = ("", "next_", "final_")
 
 
-class ArrayLog:
-    step_seconds: float | None = None
-
-    def __init__(self, table: Table) -> None:
-        self._table = table
-        self.name, self.steps, self.has_masks = table.name, table.stored_steps, "masks" in table
-        self.has_next_masks = "next_masks" in table or "final_masks" in table
+class ArrayLog(Source):
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+        self.name, self.steps, self.has_masks = layout.name, layout.stored_steps, "masks" in layout
+        self.has_next_masks = "next_masks" in layout or "final_masks" in layout
 
     def spaces(self, frame_stack: int) -> tuple[Space[Any], Space[Any]]:
         """What the arrays suggest, where no environment says."""
-        names = self._table.observed
+        names = self._layout.observed
         leaves = {tuple(name.split(".")[1:]): self._observation_space(name, frame_stack) for name in names}
         return _nested(leaves), self._action_space()
 
-    def named(self, spec: EnvSpec) -> EnvSpec:
-        return spec
-
-    def grouping(self, reading: Reading) -> None:
-        return None
-
     def unused(self, spec: EnvSpec) -> list[str]:
-        table, wanted = self._table, {prefix + array_name(part) for prefix in PREFIXES for part in spec.parts}
-        of_frames = [role for role in table.roles if role.partition(".")[0].endswith(("observations", "masks"))]
-        spare = {table[role] for role in of_frames} - {table[role] for role in wanted if role in table}
-        return [name for name, column in table.written.items() if name in table.unknown or column in spare]
+        layout, wanted = self._layout, {prefix + array_name(part) for prefix in PREFIXES for part in spec.parts}
+        of_frames = [role for role in layout.roles if role.partition(".")[0].endswith(("observations", "masks"))]
+        spare = {layout[role] for role in of_frames} - {layout[role] for role in wanted if role in layout}
+        return [name for name, column in layout.written.items() if name in layout.unknown or column in spare]
 
     def check(self, reading: Reading) -> list[str]:
         """Refuses what `pieces` would read without a fault, but not as it is meant. Returns warnings."""
-        table, spec = self._table, reading.spec
-        rewards, actions = read.as_rewards(table.rows("rewards")), self._actions(table.rows("actions"), spec)
-        endings = read_endings(table, rewards, reading.trial)
+        layout, spec = self._layout, reading.spec
+        rewards, actions = read.as_rewards(layout.rows("rewards")), self._actions(layout.rows("actions"), spec)
+        endings = read_endings(layout, rewards, reading.trial)
         for part in (part for part in spec.observed_parts if part.kind == "vector"):
-            for role in (role for prefix in PREFIXES if (role := prefix + array_name(part)) in table):
-                refuse_missing_values(table.blocks(role))
+            for role in (role for prefix in PREFIXES if (role := prefix + array_name(part)) in layout):
+                refuse_missing_values(layout.blocks(role))
         if not reading.clips_rewards:
-            rows, goes_on = table.rows("rewards"), ~endings.terminal
+            rows, goes_on = layout.rows("rewards"), ~endings.terminal
             assert rows.numbers is not None
             # At an ending, such a value is more likely a penalty.
             refuse_missing_values([read.Rows(rows.name, rewards[goes_on], rows.numbers[goes_on])])
@@ -72,19 +70,22 @@ class ArrayLog:
                 "steps led, so its rewards cannot be learnt. Add next_observations, or mark those rows in terminals "
                 "alone if the episodes end for good."
             )
-        frames = self._frames("", 0, min(table.steps, reading.block_rows), reading)[0]
-        return [*endings.warnings, *check_sequence(table, frames, actions, endings.breaks, reading)]
+        frames = self._frames("", 0, min(layout.steps, reading.block_rows), reading)[0]
+        return [*endings.warnings, *check_sequence(layout, frames, actions, endings.breaks, reading)]
 
     def pieces(self, reading: Reading) -> Iterator[Pieces]:
-        table, spec = self._table, reading.spec
-        rewards, action_rows = read.as_rewards(table.rows("rewards")), table.rows("actions")
-        actions, endings = self._actions(action_rows, spec), read_endings(table, rewards, reading.trial)
+        layout, spec = self._layout, reading.spec
+        rewards, action_rows = read.as_rewards(layout.rows("rewards")), layout.rows("actions")
+        actions, endings = self._actions(action_rows, spec), read_endings(layout, rewards, reading.trial)
         breaks, (scores, episode_lengths) = endings.breaks, _scores(endings, rewards)
-        if self._has("final_", spec) and (final := table[self._role("final_", spec.parts[0])]).shape[0] != breaks.sum():
+        if (
+            self._has("final_", spec)
+            and (final := layout[self._role("final_", spec.parts[0])]).shape[0] != breaks.sum()
+        ):
             raise InputError(f"{final.name} has {final.shape[0]:,} rows, for {breaks.sum():,} episodes. Remove it.")
-        may_stop = breaks | ((positions_in_episodes(breaks) + 1) % reading.piece_steps(table.steps) == 0)
+        may_stop = breaks | ((positions_in_episodes(breaks) + 1) % reading.piece_steps(layout.steps) == 0)
         start, episodes, last_jump = 0, 0, -1
-        while start < table.steps:
+        while start < layout.steps:
             ahead = may_stop[start:]
             within = np.flatnonzero(ahead[: reading.block_rows])
             stop = start + int(within[-1] if len(within) else ahead.argmax()) + 1
@@ -118,7 +119,7 @@ class ArrayLog:
 
     def _actions(self, rows: read.Rows, spec: EnvSpec) -> Array:
         """Stable-Baselines3 stores continuous actions scaled to the range from -1 to 1."""
-        space, is_buffer = spec.actions, self._table.has_env_axis and rows.values.ndim > 1
+        space, is_buffer = spec.actions, self._layout.has_env_axis and rows.values.ndim > 1
         if is_buffer and isinstance(space, ContinuousActions) and np.abs(rows.values).max() <= 1:
             scaled, low, high = rows.shaped((space.count,)).values, np.array(space.low), np.array(space.high)
             is_outside = np.abs(scaled - scaled.clip(low, high)) > read.BOUND_TOLERANCE
@@ -144,33 +145,33 @@ class ArrayLog:
         return lasts, led_to, jumps
 
     def _frames(self, prefix: str, start: int, stop: int, reading: Reading) -> tuple[Array, Array | None]:
-        table, spec = self._table, reading.spec
+        layout, spec = self._layout, reading.spec
         parts = [
-            read.as_part(table.rows(self._role(prefix, part), start, stop), part, spec.frame_stack)
+            read.as_part(layout.rows(self._role(prefix, part), start, stop), part, spec.frame_stack)
             for part in spec.observed_parts
         ]
         masks = None
-        if spec.is_masked and f"{prefix}masks" in table:
-            masks = read.as_masks(table.rows(f"{prefix}masks", start, stop), spec, reading.mask_layout)
+        if spec.is_masked and f"{prefix}masks" in layout:
+            masks = read.as_masks(layout.rows(f"{prefix}masks", start, stop), spec, reading.mask_layout)
         return read.as_frames(parts, masks, spec), masks
 
     def _role(self, prefix: str, part: Part) -> str:
-        if (name := prefix + array_name(part)) not in self._table:
-            raise InputError(f"{self.name} has no array {name}. Its observations are: {listed(self._table.observed)}.")
+        if (name := prefix + array_name(part)) not in self._layout:
+            raise InputError(f"{self.name} has no array {name}. Its observations are: {listed(self._layout.observed)}.")
         return name
 
     def _has(self, prefix: str, spec: EnvSpec) -> bool:
-        return any(prefix + array_name(part) in self._table for part in spec.observed_parts)
+        return any(prefix + array_name(part) in self._layout for part in spec.observed_parts)
 
     def _observation_space(self, name: str, frame_stack: int) -> Space[Any]:
-        table = self._table
-        shape, dtype = table.row_shape(table[name]), table[name].dtype
+        layout = self._layout
+        shape, dtype = layout.row_shape(layout[name]), layout[name].dtype
         if frame_stack > 1 and len(shape) > 1 and shape[0] == frame_stack:
             shape = shape[1:]
         if name == "observations" and shape in ((), (1,)) and dtype.kind in "iu":
             # A goal may be seen only after a last step.
-            states = [table.rows(prefix + name) for prefix in PREFIXES if prefix + name in table]
-            if not table.as_format_2:
+            states = [layout.rows(prefix + name) for prefix in PREFIXES if prefix + name in layout]
+            if not layout.as_format_2:
                 refuse_missing_values(states[:1])
             for each in states:
                 each.refuse(np.abs(each.values.astype(np.float64)) > 2**30, "is too large to be one of several states")
@@ -181,9 +182,9 @@ class ArrayLog:
         return Box(-np.inf, np.inf, shape, np.float32)
 
     def _action_space(self) -> Space[Any]:
-        table = self._table
-        rows = table.rows("actions")
-        if not table.as_format_2:
+        layout = self._layout
+        rows = layout.rows("actions")
+        if not layout.as_format_2:
             refuse_missing_values([rows])
         low, high = rows.values.min(axis=0).astype(np.float64), rows.values.max(axis=0).astype(np.float64)
         if (rows.values % 1 != 0).any():
@@ -197,8 +198,15 @@ class ArrayLog:
         sizes = high.astype(np.int64) - starts + 1
         if sizes.size > 1:
             return MultiDiscrete(sizes, start=starts)
-        flags = math.prod(table.row_shape(table["masks"])) if self.has_masks else 0
+        flags = math.prod(layout.row_shape(layout["masks"])) if self.has_masks else 0
         return Discrete(max(sizes.item(), flags), start=starts.item())
+
+
+@contextmanager
+def open_arrays(name: str, as_format_2: bool = False) -> Iterator[ArrayLog]:
+    path = Path(name)
+    with (hdf5.open_hdf5 if path.suffix.lower() in hdf5.SUFFIXES else open_columns)(path) as columns:
+        yield ArrayLog(Layout(path, columns, as_format_2))
 
 
 def _scores(endings: Endings, rewards: Array) -> tuple[Array, Array]:

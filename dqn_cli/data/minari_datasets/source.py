@@ -18,7 +18,7 @@ from dqn_cli.core.errors import DqnError, InputError, missing_extra
 from dqn_cli.core.logs import Pieces
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.data import rows as read
-from dqn_cli.data.source import Reading
+from dqn_cli.data.source import Reading, Source
 from dqn_cli.envs.masks import KEY as MASK_KEY
 
 
@@ -37,9 +37,8 @@ def folder_of(name: str) -> Path | None:
     return next((folder for folder in folders if os.path.isfile(folder / "metadata.json")), None)  # noqa: PTH113
 
 
-class MinariLog:
+class MinariLog(Source):
     has_next_masks = True
-    step_seconds: float | None = None
 
     def __init__(self, name: str, folder: Path, as_format_2: bool = False) -> None:
         require_minari()
@@ -66,12 +65,6 @@ class MinariLog:
 
     def spaces(self, frame_stack: int) -> tuple[Space[Any], Space[Any]]:
         return self._dataset.observation_space, self._dataset.action_space
-
-    def named(self, spec: EnvSpec) -> EnvSpec:
-        return spec
-
-    def grouping(self, reading: Reading) -> None:
-        return None
 
     def unused(self, spec: EnvSpec) -> list[str]:
         return [f"infos.{key}" for key in self._infos if not (key == MASK_KEY and spec.is_masked)]

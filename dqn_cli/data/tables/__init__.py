@@ -1,0 +1,1 @@
+"""Logs that are tables with named columns, in CSV and Parquet files."""
