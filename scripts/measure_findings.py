@@ -23,7 +23,7 @@ from unittest import mock
 import dqn_cli
 from dqn_cli.agent.agent import Agent
 from dqn_cli.diagnosis import watch
-from dqn_cli.training import run
+from dqn_cli.training import evaluator
 
 # What random play scores, and a good score.
 LEVELS = {
@@ -97,7 +97,7 @@ def print_cost(preset: str, folder: Path) -> None:
         return call
 
     with ExitStack() as stack:
-        for owner, name in ((Agent, "diagnostics"), (watch.Watch, "look"), (run, "measure_levels")):
+        for owner, name in ((Agent, "diagnostics"), (watch.Watch, "look"), (evaluator, "measure_levels")):
             stack.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name))))
         seconds = dqn_cli.train(dqn_cli.load_config(preset), folder).seconds
     print(f"The diagnostics took {sum(spent):.2f} of {seconds:.0f} seconds, which is {sum(spent) / seconds:.1%}.")

@@ -90,9 +90,9 @@ def _tune_allocator() -> None:
 
 def _dry_run(job: "Job", ranks: Ranks, as_json: bool) -> None:
     from dqn_cli.cli.train_text import duration
-    from dqn_cli.training.budget import estimate_seconds
     from dqn_cli.training.deadline import plan_for_budget
     from dqn_cli.training.describing import describe_plan
+    from dqn_cli.training.timing import estimate_seconds
 
     with results_only():
         plan, deadline = plan_for_budget(job, ranks)

@@ -33,7 +33,7 @@ def checkpoint_state(state: State) -> State:
     with suppress(LookupError, TypeError, AttributeError):
         learner = state["loop"]["learner"]
         learner |= {network: weights(learner[network]) for network in ("online", "target")}
-        # Only rank 0 has a setup. Format 1 had one back end, and no callbacks with a state.
+        # Only rank 0 has a setup. Format 1 noted neither its back end nor its callbacks.
         state["setup"].setdefault("backend", "unrecorded")
         state.setdefault("callbacks", {})
     return state

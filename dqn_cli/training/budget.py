@@ -1,18 +1,14 @@
-"""What a run will cost in memory, disk and time, and whether the machine has it."""
+"""What a run will cost in memory and disk, and whether the machine has it."""
 
 import math
 import statistics
-import time
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple
 
 import numpy as np
 import psutil
 
-from dqn_cli.backends.compute import Compute
-from dqn_cli.config.budget import with_values
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
@@ -23,7 +19,6 @@ from dqn_cli.replay.buffer import BOOKKEEPING_BYTES
 from dqn_cli.replay.frames import PACKED_OVERHEAD_BYTES, pack
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.training.inputs import Inputs
-from dqn_cli.training.loop import Loop
 
 # Six float32 copies. In memory: two networks, gradients, two optimiser moments, and one more while saving. In a
 # checkpoint: two networks, two moments and two policy files.
@@ -33,7 +28,6 @@ BYTES_PER_BATCH_VALUE = 24
 # Random play sees less of a game than a trained agent does, and so packs better.
 PACKING_MARGIN = 1.25
 PACKING_TRIAL_STEPS = 100
-TIMING_TRIAL_SECONDS = 1.5
 
 
 @dataclass(frozen=True)
@@ -146,42 +140,6 @@ def check_disk(
             f"Free some space, choose another {directory.flag}, or lower checkpoint.keep or replay.capacity."
         )
     return need
-
-
-def estimate_seconds(config: Config, inputs: Inputs, compute: Compute, first_step: int) -> float:
-    """The training time, without evaluations, from a short trial of the real loop with and without updates."""
-    left = max(config.steps - first_step, 0)
-    warm_up = min(max(config.learner.learning_starts - first_step, 0), left)
-    is_before_demonstrations = config.data.use == "demonstrations" and not first_step
-    first_updates = config.data.first_updates * config.learner.update_every * is_before_demonstrations
-    phases = ((warm_up, False), (left - warm_up + first_updates, True))
-    return sum(
-        steps * time_loop(config, inputs, compute, learning).seconds_per_step for steps, learning in phases if steps
-    )
-
-
-class Speed(NamedTuple):
-    seconds_to_start: float
-    seconds_per_step: float
-
-
-def time_loop(
-    config: Config, inputs: Inputs, compute: Compute, learning: bool, seconds: float = TIMING_TRIAL_SECONDS
-) -> Speed:
-    """Runs the real loop for this long, with or without updates."""
-    changes = {"learner.learning_starts": 0, "exploration.decay_steps": 0}
-    trial = with_values(config, changes if learning else {"learner.learning_starts": 2**62})
-    started = time.perf_counter()
-    with closing(Loop(trial, compute, inputs=inputs)) as loop:
-        loop.start()
-        seconds_to_start = time.perf_counter() - started
-        # The first calls plan kernels and allocate.
-        while loop.agent.updates < 3 if learning else not loop.step:
-            loop.advance()
-        first_step, started = loop.step, time.perf_counter()
-        while (elapsed := time.perf_counter() - started) < seconds:
-            loop.advance()
-        return Speed(seconds_to_start, elapsed / (loop.step - first_step))
 
 
 def _format_bytes(count: int) -> str:

@@ -18,10 +18,10 @@ from dqn_cli.core.messages import say
 from dqn_cli.core.ranks import Ranks
 from dqn_cli.core.seeding import Stream
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
-from dqn_cli.training.budget import time_loop
 from dqn_cli.training.evaluating import full_evaluation, run_off_steps
 from dqn_cli.training.job import Job
 from dqn_cli.training.plan import Plan, make_plan
+from dqn_cli.training.timing import time_loop
 
 TRIAL_SHARE, MIN_TRIAL_SECONDS, MAX_TRIAL_SECONDS = 0.02, 1, 15
 TRIAL_EPISODES = 3

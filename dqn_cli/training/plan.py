@@ -61,12 +61,7 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
     inputs = job.inputs()
     spec, log = inputs.spec, inputs.log
     if config.env.eval_kwargs:
-        other = job.prober.env_spec(config.env.for_evaluation())
-        if (other.describe(), other.actions) != (spec.describe(), spec.actions):
-            remark = " with other bounds or meanings" * (other.describe() == spec.describe())
-            raise InputError(
-                f"env.eval_kwargs changes the spaces, from {spec.describe()} to {other.describe()}{remark}."
-            )
+        _require_same_spaces(job.prober.spec(config), job.prober.env_spec(config.env.for_evaluation()))
     check_plugins(config, spec)
     parameters = count_parameters(config.network, spec)
     for warning in log.warnings if log else ():
@@ -111,6 +106,12 @@ def make_plan(job: Job, ranks: Ranks = ALONE) -> Plan:
         hashes,
         ranks,
     )
+
+
+def _require_same_spaces(spec: EnvSpec, other: EnvSpec) -> None:
+    if (other.describe(), other.actions) != (spec.describe(), spec.actions):
+        remark = " with other bounds or meanings" * (other.describe() == spec.describe())
+        raise InputError(f"env.eval_kwargs changes the spaces, from {spec.describe()} to {other.describe()}{remark}.")
 
 
 def _require_room(config: Config, log: Log) -> None:

@@ -13,22 +13,18 @@ from dqn_cli.core.exits import describe_exit
 from dqn_cli.core.messages import say, table
 from dqn_cli.core.ranks import ALONE, Ranks
 from dqn_cli.core.signals import StopRequest
-from dqn_cli.diagnosis.baselines import measure_levels
-from dqn_cli.diagnosis.findings import beats_random
 from dqn_cli.diagnosis.watch import Watch
-from dqn_cli.evaluation.statistics import mean_info
 from dqn_cli.runs.metrics import Metrics
-from dqn_cli.runs.record import ENDED, ChosenPolicy, Status
+from dqn_cli.runs.record import ENDED, Status
 from dqn_cli.training.callbacks import Callback
 from dqn_cli.training.deadline import Deadline, plan_for_budget
 from dqn_cli.training.describing import describe_plan
-from dqn_cli.training.evaluating import CancelledError, evaluate, player, score_of
+from dqn_cli.training.evaluator import Evaluator
 from dqn_cli.training.hooks import Hooks, load_callback
 from dqn_cli.training.job import Job, TrainResult, has_met_target
 from dqn_cli.training.loop import Loop
 from dqn_cli.training.plan import Plan
 from dqn_cli.training.progress import TrainingProgress
-from dqn_cli.training.result import choose_result
 from dqn_cli.training.run_files import RunFiles
 from dqn_cli.training.timetable import Timetable
 from dqn_cli.training.tracking import Tracker
@@ -69,7 +65,7 @@ class Run:
     ) -> None:
         config, started = plan.job.config, time.perf_counter()
         self._plan, self._stop, self._deadline = plan, stop, deadline
-        self._has_begun = self._is_evaluating = False
+        self._has_begun = False
         self._watch = Watch()
         named = dict(zip(distinct_names(config.callbacks), map(load_callback, config.callbacks), strict=True))
         # The tracker comes last, so that it gets what the others add.
@@ -81,6 +77,7 @@ class Run:
         self._timetable = Timetable(self._loop)
         self._loop.agent.watcher = self._hooks if everyone else None
         self._files = RunFiles(plan, self._loop, stop, named, started)
+        self._evaluator = Evaluator(self._loop, self._files, self._hooks, stop, deadline)
 
     @property
     def _config(self) -> Config:
@@ -137,10 +134,10 @@ class Run:
         except BaseException as error:
             # After an exception in a step, the last checkpoint is the better start, since it is exact.
             left_in_step = self._loop.awaits_envs and isinstance(error, SystemExit | KeyboardInterrupt)
-            if not (self._is_evaluating or left_in_step):
+            if not (self._evaluator.is_playing or left_in_step):
                 raise
             # The other ranks are in the middle of that step, and cannot be asked.
-            can_save = self._is_evaluating or self._plan.ranks.size == 1
+            can_save = self._evaluator.is_playing or self._plan.ranks.size == 1
             if can_save and self._files.checkpoint_step != self._loop.step:
                 self._save_checkpoint()
             if can_save and self._stop.has_given_up:
@@ -172,21 +169,7 @@ class Run:
                 self._save_checkpoint(with_replay=not timetable.is_closing or config.checkpoint.keep_replay)
             self._evaluate_if_owed()
         self._save_checkpoint(with_replay=status == "interrupted" or config.checkpoint.keep_replay)
-        return status if status == "interrupted" else self._choose_result(status)
-
-    def _choose_result(self, status: Status) -> Status:
-        """After the last checkpoint, which thus keeps the best evaluation's policy for a run that goes on."""
-        self._stop.waiting_for = f"an evaluation's step of {self._config.env.id} to end"
-        self._is_evaluating = True
-        try:
-            chosen = choose_result(self._files.history(), self._loop.agent.policy, status, self._stop.is_made)
-        except CancelledError:
-            return "interrupted"
-        self._is_evaluating = False
-        if chosen:
-            self._files.save_best_policy(chosen.policy)
-            self._files.chosen = ChosenPolicy(step=chosen.policy.step, score=chosen.score)
-        return status
+        return status if status == "interrupted" else self._evaluator.choose_result(status)
 
     def _learn_from_demonstrations(self) -> None:
         agent = self._loop.agent
@@ -246,43 +229,11 @@ class Run:
         """A signal cuts an evaluation short, and it is then still owed when the run continues."""
         if not self._is_evaluation_owed():
             return
-        settings, step, started = self._config.eval, self._loop.step, time.perf_counter()
-        policy = self._files.save_last_policy()
-        self._stop.waiting_for = f"an evaluation's step of {self._config.env.id} to end, to save the run"
-        self._is_evaluating = True
-        self._files.levels = levels = self._files.levels or measure_levels(self._config, self._stop.is_made)
-        play = player(self._loop.agent.policy, self._config, step, self._stop.is_made)
-        playing_from = time.perf_counter()
-        try:
-            episodes, has_reached_target = evaluate(play, self._config, step, levels.random if levels else None)
-        except CancelledError:
-            self._is_evaluating = False
+        started = time.perf_counter()
+        if (scalars := self._evaluator.evaluate()) is None:
             return
-        self._is_evaluating = False
-        if self._deadline:
-            self._deadline.note_evaluation(episodes, time.perf_counter() - playing_from)
-        scores, score = [episode.score for episode in episodes], score_of(episodes)
-        mean, std = score.mean, score.std
-        self._files.evaluated_step = step
-        self._files.target_met = settings.stop_at if has_reached_target else None
-        # Of two equal scores, the policy that has learnt longer wins.
-        is_best = self._files.best_mean is None or mean >= self._files.best_mean
-        with self._stop.saving(), self._files.on_disk():
-            logged = self._files.metrics.evaluation(
-                step, mean, std, len(scores), self._files.seconds(), mean_info(episodes)
-            )
-            if is_best:
-                self._files.best_mean = mean
-                self._files.save_best_policy(policy)
-        self._files.write_record()
-        history = self._files.history()
-        if not beats_random(history, score):
-            verdict = ", not clearly better than random play"
-        else:
-            verdict = ", the best so far" if is_best else ""
-        say(f"step {step:,}: evaluation {mean:,.1f} (std {std:,.1f}) over {len(scores)} episodes{verdict}")
-        self._log_scalars(logged | self._hooks.evaluation(step, scores, mean, std))
-        self._watch.look(history, has_new_score=True)
+        self._log_scalars(scalars)
+        self._watch.look(self._files.history(), has_new_score=True)
         # The speed curve is of training alone.
         self._logged_at += time.perf_counter() - started
 

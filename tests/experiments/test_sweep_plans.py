@@ -12,7 +12,6 @@ from dqn_cli.config.budget import file_values
 from dqn_cli.config.yaml_io import to_yaml
 from dqn_cli.experiments.planning.variants import read_axis
 from dqn_cli.experiments.running import scheduler
-from dqn_cli.training import budget
 
 SMALL = (*QUICK, "env=CartPole-v1", "device=cpu", "eval.episodes=2")
 PINNED = ("optimizer.decay_steps=100", "exploration.decay_steps=100", "replay.beta_steps=100")
@@ -60,7 +59,7 @@ def test_a_dry_run_lists_the_runs_and_adds_up_their_time_and_writes_nothing(dqn,
     Path("out/steps=100").mkdir(parents=True)
     Path("made/0").rename("out/steps=100/seed-0")
     before = sorted(Path().rglob("*"))
-    monkeypatch.setattr(budget, "estimate_seconds", lambda config, *_: config.steps / 10)
+    monkeypatch.setattr("dqn_cli.experiments.running.dry_run.estimate_seconds", lambda config, *_: config.steps / 10)
     options = ("--seeds", "0-1", "--grid", "steps=100,300", "--jobs", 1, "--dry-run")
     lines = dqn("sweep", "--out", "out", *sets(*SMALL), *options).out.splitlines()
     assert [line.split()[3:6] for line in lines[1:5]] == [

@@ -14,7 +14,7 @@ from helpers import QUICK, names, outcome_of, read_csv, sets, spawn, wait_until
 import dqn_cli
 from dqn_cli.core import signals
 from dqn_cli.runs import checkpoints
-from dqn_cli.training import run as run_module
+from dqn_cli.training import evaluator
 from dqn_cli.training.loop import Loop
 
 ENV = f"{Path(__file__).with_name('mishap_envs.py')}:Mishap"
@@ -53,9 +53,9 @@ def test_only_the_closing_evaluation_is_lost_to_an_accident_in_it(dqn, monkeypat
         shutil.copytree("exception", "kill", ignore=shutil.ignore_patterns(".lock"))
         return play(*arguments)
 
-    play, settings = run_module.measure_levels, in_evaluation("bug") + sets(f"checkpoint.keep_replay={keep_replay}")
+    play, settings = evaluator.measure_levels, in_evaluation("bug") + sets(f"checkpoint.keep_replay={keep_replay}")
     with monkeypatch.context() as patch:
-        patch.setattr(run_module, "measure_levels", note_the_disk)
+        patch.setattr(evaluator, "measure_levels", note_the_disk)
         with pytest.raises(ZeroDivisionError):
             dqn(*TRAIN, "exception", *settings)
     Path("armed").unlink()

@@ -15,6 +15,7 @@ from dqn_cli.experiments.planning.planner import PlannedRun, Planner, check_disk
 from dqn_cli.experiments.planning.tasks import Task
 from dqn_cli.experiments.running.executors import LocalExecutor
 from dqn_cli.training import budget
+from dqn_cli.training.timing import estimate_seconds
 
 MAX_TRIALS = 3
 
@@ -51,7 +52,7 @@ def _seconds(runs: Sequence[PlannedRun], cores: int | None) -> list[float]:
         compute = choose_compute(config, inputs.spec)
         compute = replace(compute, threads=min(compute.threads, cores or run.task.cores))
         with restoring_torch_threads():
-            return budget.estimate_seconds(config, inputs, compute, 0) / config.steps
+            return estimate_seconds(config, inputs, compute, 0) / config.steps
 
     untimed = [run for run in runs if not run.seconds_allowed]
     kinds = sorted({(weight(run), run.job.config.env.id): run for run in untimed}.values(), key=weight)

@@ -1,0 +1,72 @@
+"""Carries out a run's evaluations, and keeps what they find. `evaluating` has the rules."""
+
+import time
+
+from dqn_cli.core.messages import say
+from dqn_cli.core.signals import StopRequest
+from dqn_cli.diagnosis.baselines import measure_levels
+from dqn_cli.diagnosis.findings import beats_random
+from dqn_cli.evaluation.statistics import mean_info
+from dqn_cli.runs.record import ChosenPolicy, Status
+from dqn_cli.training.deadline import Deadline
+from dqn_cli.training.evaluating import CancelledError, evaluate, player, score_of
+from dqn_cli.training.hooks import Hooks
+from dqn_cli.training.loop import Loop
+from dqn_cli.training.result import choose_result
+from dqn_cli.training.run_files import RunFiles
+
+
+class Evaluator:
+    def __init__(self, loop: Loop, files: RunFiles, hooks: Hooks, stop: StopRequest, deadline: Deadline | None) -> None:
+        self._loop, self._files, self._hooks, self._stop, self._deadline = loop, files, hooks, stop, deadline
+        self.is_playing = False
+        """It stays true if an evaluation raises. The training is then whole, and can still be saved."""
+
+    def evaluate(self) -> dict[str, float] | None:
+        """Returns the scalars to log, or None if a stop request has cut it short."""
+        files, config, step, cancelled = self._files, self._files.config, self._loop.step, self._stop.is_made
+        policy = files.save_last_policy()
+        self._stop.waiting_for = f"an evaluation's step of {config.env.id} to end, to save the run"
+        self.is_playing = True
+        files.levels = levels = files.levels or measure_levels(config, cancelled)
+        play, started = player(self._loop.agent.policy, config, step, cancelled), time.perf_counter()
+        try:
+            episodes, has_reached_target = evaluate(play, config, step, levels.random if levels else None)
+        except CancelledError:
+            self.is_playing = False
+            return None
+        self.is_playing = False
+        if self._deadline:
+            self._deadline.note_evaluation(episodes, time.perf_counter() - started)
+        scores, score = [episode.score for episode in episodes], score_of(episodes)
+        mean, std = score.mean, score.std
+        files.evaluated_step = step
+        files.target_met = config.eval.stop_at if has_reached_target else None
+        # Of two equal scores, the policy that has learnt longer wins.
+        is_best = files.best_mean is None or mean >= files.best_mean
+        with self._stop.saving(), files.on_disk():
+            logged = files.metrics.evaluation(step, mean, std, len(scores), files.seconds(), mean_info(episodes))
+            if is_best:
+                files.best_mean = mean
+                files.save_best_policy(policy)
+        files.write_record()
+        remark = ", the best so far" if is_best else ""
+        if not beats_random(files.history(), score):
+            remark = ", not clearly better than random play"
+        say(f"step {step:,}: evaluation {mean:,.1f} (std {std:,.1f}) over {len(scores)} episodes{remark}")
+        return logged | self._hooks.evaluation(step, scores, mean, std)
+
+    def choose_result(self, status: Status) -> Status:
+        """After the last checkpoint, which thus keeps the best evaluation's policy for a run that goes on."""
+        files = self._files
+        self._stop.waiting_for = f"an evaluation's step of {files.config.env.id} to end"
+        self.is_playing = True
+        try:
+            chosen = choose_result(files.history(), self._loop.agent.policy, status, self._stop.is_made)
+        except CancelledError:
+            return "interrupted"
+        self.is_playing = False
+        if chosen:
+            files.save_best_policy(chosen.policy)
+            files.chosen = ChosenPolicy(step=chosen.policy.step, score=chosen.score)
+        return status
