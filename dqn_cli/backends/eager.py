@@ -21,6 +21,11 @@ from dqn_cli.networks.values import ActionValues
 Objective = Callable[[Network, Network, TensorBatch, dict[str, Noise]], Loss]
 """The loss, given the online and the target network."""
 
+
+class UserObjective:
+    """Marks an objective that runs users' code, which no back end may record."""
+
+
 DrawnNoise = Mapping[str, Array]
 Sample = tuple[Batch, dict[str, DrawnNoise]]
 """A batch, and the noise for each pass over it."""

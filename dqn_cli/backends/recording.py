@@ -44,9 +44,11 @@ ALIGNMENT = 256
 
 
 def can_record(config: Config) -> bool:
-    """Whether all but the torso is on the lists. Each back end lists its own torsos."""
+    """Whether all but the torso and any extra losses is on the lists. Each back end rules on those two."""
     network, rule = config.network, config.learner
-    switches = network.model_dump(exclude_defaults=True) | rule.model_dump(exclude_defaults=True)
+    switches = network.model_dump(exclude_defaults=True) | rule.model_dump(
+        exclude_defaults=True, exclude={"extra_losses"}
+    )
     is_listed = network.head in HEADS and rule.loss in LOSSES and config.optimizer.name in OPTIMIZERS
     return is_listed and switches.keys() <= SWITCHES
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from dqn_cli.agent.plugins.views import LossView, TensorBatchView
-from dqn_cli.backends.eager import Objective
+from dqn_cli.backends.eager import Objective, UserObjective
 from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import State
 from dqn_cli.core.seeding import Stream, generator
@@ -21,8 +21,8 @@ from dqn_cli.networks.values import ActionValues, QuadraticValues
 from dqn_cli.user_code import LoadedPlugin, distinct_names, load_plugin
 
 
-class ExtraLosses:
-    """An objective that wraps another. It runs users' code, so no back end may record it."""
+class ExtraLosses(UserObjective):
+    """An objective that wraps another."""
 
     def __init__(self, config: Config, objective: Objective, network: QNetwork, rank: Sequence[int]) -> None:
         named = config.learner.extra_losses

@@ -32,7 +32,7 @@ class Tape:
         token = _recorded_steps.set(recorder.steps)
         try:
             with recorder:
-                self._result = function()
+                self.result = function()
         finally:
             _recorded_steps.reset(token)
         # Jobs hold only addresses.
@@ -46,7 +46,7 @@ class Tape:
         """Returns the same tensors each time, with new values."""
         for step in self._steps:
             step()
-        return self._result
+        return self.result
 
     def _assemble(self, calls: list[Any], pool: ThreadPool) -> Callable[[], None]:
         def address(values: Any) -> int:

@@ -107,7 +107,7 @@ def test_a_heads_own_loss_takes_the_place_of_the_distance():
     np.testing.assert_allclose(loss.losses, -(masses * logits.log_softmax(1).detach().numpy()).sum(1), rtol=1e-4)
 
 
-@pytest.mark.parametrize(("spec", "torso", "backend"), [(VECTOR, "mlp", "eager"), (PIXELS, "pooled", "threaded")])
+@pytest.mark.parametrize(("spec", "torso", "backend"), [(VECTOR, "mlp", "eager"), (PIXELS, "pooled", "compiled")])
 def test_no_back_end_skips_an_extra_loss(spec, torso, backend):
     settings = ("device=cpu", "backend=compiled", f"network.torso={torso}", "threads=2", "precision=fp32")
     config = config_of(*settings, "network.hidden=[16]", "learner.extra_losses=[./ideas.py:penalty]")
