@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, VECTOR, config_of, learner_of, sets
+from helpers import QUICK, VECTOR, config_of, learner_of, names, sets
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
@@ -161,7 +161,7 @@ def test_a_broken_run_is_told_so_once_on_the_way_and_again_at_its_end(dqn):
 def test_a_raised_budget_is_told_that_the_rate_has_fallen(dqn):
     dqn(*CARTPOLE, "--steps", 200)
     outcome = dqn("train", "--resume", "run", "--steps", 1_200, "--json")
-    assert "Warning: The budget was raised from 200 steps" in outcome.err
+    assert names(outcome.err, "Warning 200 optimizer.decay_steps")
     assert "learning_rate_at_floor" in [finding["name"] for finding in outcome.json["findings"]]
 
 

@@ -6,9 +6,10 @@ from helpers import config_of, untrained_policy
 
 from dqn_cli import user_code
 from dqn_cli.envs.factory import protocol
+from dqn_cli.experiments.running import scheduler
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import write_policy
-from dqn_cli.runs.record import RunRecord
+from dqn_cli.runs.record import RunRecord, Verdict
 from dqn_cli.user_code import all_code, code_hashes
 
 
@@ -21,6 +22,9 @@ def write_runs(folder, scores, *overrides, first_seed=0, **record):
 
 
 def write_run(path, config, score, **record):
+    """In place of a score, it takes an offline run's verdict or the status of an unfinished run."""
+    if isinstance(score, Verdict | str):
+        score, record = 0, record | {"verdict" if isinstance(score, Verdict) else "status": score}
     end, run = record.get("step", config.steps), RunDirectory(path)
     facts = {"status": "finished", "step": end, "updates": 1, "seconds": 1, "checkpoint_step": end, "target_met": None}
     origin = {"env": config.env.id, "protocol": protocol(config.env), "preset": None, "init_from": None}
@@ -28,10 +32,27 @@ def write_run(path, config, score, **record):
     run.path.mkdir(parents=True, exist_ok=True)
     run.write_config(config)
     run.write_record(RunRecord(**facts | origin | machine | record))
+    if not config.env.exists:
+        return
     run.evaluations.write_text(f"step,mean,std,episodes,seconds\n50,1000,0,1,30\n{end},{score},0,1,60\n")
     run.episodes.write_text(f"step,return,length,seconds\n10,0,1,6\n{end},{score},1,60\n10")
     if hashes := code_hashes(all_code(config)):
         write_policy(run.last_policy, untrained_policy(config, end, hashes))
+
+
+def pretend(monkeypatch, score):
+    """Has sweeps and searches write each run as `score` of its config says. Returns the configs, as they are run."""
+    started = []
+
+    def work_through(self, runs, *_):
+        for run in runs:
+            run.write_config()
+            started.append(run.job.config)
+            write_run(run.task.run_dir, run.job.config, score(run.job.config))
+            yield self._end(run, None)
+
+    monkeypatch.setattr(scheduler.Scheduler, "work_through", work_through)
+    return started
 
 
 def names_in(outcome):

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from helpers import names
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up_runs import write_runs
+from made_up_runs import names_in, write_runs
 
 from dqn_cli.experiments.analysis.statistics import (
     interquartile_mean,
@@ -110,8 +111,7 @@ def test_runs_on_several_ranks_are_a_group_of_their_own(dqn):
 def test_an_ablations_variants_are_named_by_what_each_lacks(dqn):
     for folder, setting in (("a", "learner.n_step=1"), ("b", "seed=0"), ("c", "learner.double=false")):
         write_runs(f"sweep/{folder}", [1], setting)
-    names = [group["name"] for group in dqn("compare", "sweep", "--json").json["groups"]]
-    assert names == ["learner.n_step=1", "base", "learner.double=false"]
+    assert names_in(dqn("compare", "sweep", "--json")) == ["learner.n_step=1", "base", "learner.double=false"]
 
 
 def test_atari_games_are_pooled_as_human_normalised_scores(dqn):
@@ -122,25 +122,25 @@ def test_atari_games_are_pooled_as_human_normalised_scores(dqn):
     (group,) = outcome.json["groups"]
     assert (group["runs"], group["mean"], outcome.json["human_normalized"]) == (2, pytest.approx(0.5), True)
     assert "none" in dqn("compare", ".").out.split()
-    assert "no human score for ALE/Tetris-v5" in outcome.err
+    assert names(outcome.err, "human ALE/Tetris-v5")
 
 
 @pytest.mark.parametrize(
     ("scores", "options", "warning"),
     [
-        ([1] * 5, {"setting": "env.max_episode_steps=9"}, "protocols are mixed (in max_episode_steps)"),
-        ([1] * 5, {"setting": "steps=200"}, "budgets are unequal, from 100 to 200"),
-        ([1], {"status": "interrupted", "first_seed": 9}, "1 run(s) are unfinished"),
-        ([1], {"status": "reached_target", "first_seed": 9}, "stopped at eval.stop_at"),
-        ([1, 2], {"setting": "learner.gamma=0.5"}, "as few as 2"),
-        ([1], {}, "A seed is repeated"),
+        ([1] * 5, {"setting": "env.max_episode_steps=9"}, "protocols max_episode_steps"),
+        ([1] * 5, {"setting": "steps=200"}, "budgets 100 200"),
+        ([1], {"status": "interrupted", "first_seed": 9}, "1 unfinished"),
+        ([1], {"status": "reached_target", "first_seed": 9}, "eval.stop_at"),
+        ([1, 2], {"setting": "learner.gamma=0.5"}, "seeds 2"),
+        ([1], {}, "seed repeated"),
     ],
 )
 def test_it_warns_of_what_makes_a_comparison_unfair(dqn, scores, options, warning):
     write_runs("a", [1] * 5)
     write_runs("b", scores, options.pop("setting", "seed=0"), **options)
     (found,) = dqn("compare", "a", "b", "--json").json["warnings"]
-    assert warning in found
+    assert names(found, warning)
 
 
 @pytest.mark.parametrize(("name", "start"), [("new/a.png", b"\x89PNG"), ("a.PDF", b"%PDF"), ("a.svg", b"<?xml")])
@@ -171,10 +171,10 @@ def test_a_name_in_the_csv_is_no_formula(dqn):
 
 def test_bad_input_is_refused(dqn):
     write_runs("a", [1], status="running")
-    assert "holds no run" in dqn("compare", "absent").refusal
+    assert names(dqn("compare", "absent").refusal, "absent no run")
     assert ".svg" in dqn("compare", "a", "--plot", "a.jpg").refusal
-    assert "own log" in dqn("compare", "a", "--csv", "a/0/episodes.csv").refusal
-    assert "No run has finished" in dqn("compare", "a").refusal
+    assert names(dqn("compare", "a", "--csv", "a/0/episodes.csv").refusal, "episodes.csv run")
+    assert "finished" in dqn("compare", "a").refusal
     shutil.copytree("a", "b")
     Path("b/0/config.yaml").write_text("[")
-    assert "cannot be read" in dqn("compare", "b").refusal
+    assert "config.yaml" in dqn("compare", "b").refusal

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+from helpers import names
 from made_up_runs import names_in, write_runs
 
 ACROBOT = "env=Acrobot-v1"
@@ -46,7 +47,7 @@ def test_runs_of_different_code_are_never_merged(dqn, second_env):
         ("idea (code ", 2),
         ("idea (code ", 1),
     ]
-    assert "trained with different code" in outcome.err
+    assert names(outcome.err, "idea code")
 
 
 def test_each_environment_may_have_its_own_code_but_not_two_versions(dqn):
@@ -80,7 +81,8 @@ def test_other_environments_are_aggregated_on_a_scale_that_is_stated(dqn):
     }
     assert not result["human_normalized"] and result["normalization"] in dqn("compare", "a", "b").out
     assert result["normalization"].startswith("Min-max")
-    assert [warning[:20] for warning in result["warnings"]] == ["Runs are pooled whos", "Too few seeds: as fe"]
+    pooled, few = result["warnings"]
+    assert names(pooled, "pooled steps") and names(few, "seeds 2")
 
 
 def test_runs_that_all_tie_have_a_finite_score(dqn):
@@ -88,7 +90,7 @@ def test_runs_that_all_tie_have_a_finite_score(dqn):
     write_runs("b", [-500], ACROBOT)
     outcome = dqn("compare", ".", "--json")
     assert outcome.json["groups"][0]["mean"] == 0.5
-    assert "With one group" in outcome.err
+    assert names(outcome.err, "one group min-max")
 
 
 def test_the_presets_of_two_tasks_keep_their_own_scores(dqn):
@@ -105,17 +107,17 @@ def test_atari_games_with_their_own_settings_are_pooled_only_by_a_label(dqn, lab
     write_runs("b", [1], "env=ALE/Boxing-v5", f"label={label}", "learner.gamma=0.5")
     outcome = dqn("compare", ".", "--json")
     assert len(names_in(outcome)) == count
-    assert ("only between environments, in learner.gamma" in outcome.err) == (count == 1)
+    assert names(outcome.err, "pooled learner.gamma") == (count == 1)
 
 
 @pytest.mark.parametrize(
-    ("presets", "names"),
+    ("presets", "expected"),
     [
         (("one", "two"), ["one", "two"]),
         (("one", "one"), ["learner.gamma=0.5 and 3 more", "learner.gamma=0.9 and 3 more"]),
     ],
 )
-def test_groups_that_differ_in_many_keys_get_short_names(dqn, presets, names):
+def test_groups_that_differ_in_many_keys_get_short_names(dqn, presets, expected):
     write_runs("a", [1], "learner={gamma: 0.5, n_step: 1, batch_size: 8, update_every: 1}", preset=presets[0])
     write_runs("b", [1], "learner={gamma: 0.9, n_step: 2, batch_size: 9, update_every: 2}", preset=presets[1])
-    assert names_in(dqn("compare", ".", "--json")) == names
+    assert names_in(dqn("compare", ".", "--json")) == expected

@@ -8,7 +8,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
-from helpers import curves
+from helpers import curves, names
 from made_up_runs import write_runs
 
 from dqn_cli.experiments.output import plots
@@ -51,8 +51,8 @@ def test_the_markdown_table_has_a_row_for_each_environment_and_the_best_in_bold(
         "| Acrobot-v1 | **-200.0** ± 141.4 | -400.0 ± 141.4 |",
         "| *Min-max normalised, with 95% intervals* |  |  |",
     ]
-    assert "| IQM | 0.375 | **0.500** |" in text and "too few seeds" in text
-    assert "| P(improvement) | – | 0.56 [" in text and "0 is the worst of the runs compared" in text
+    assert "| IQM | 0.375 | **0.500** |" in text and names(text, "interval seeds")
+    assert "| P(improvement) | – | 0.56 [" in text and names(text, "0 worst 1 best")
 
 
 def test_a_tie_is_bold_twice_and_a_missing_environment_is_a_dash(dqn):
@@ -62,7 +62,7 @@ def test_a_tie_is_bold_twice_and_a_missing_environment_is_a_dash(dqn):
     dqn("compare", "a", "b", "--table", "t.tex")
     text = Path("t.tex").read_text(encoding="utf-8")
     assert "CartPole-v1 & \\textbf{5.000} & \\textbf{5.000} \\\\\nAcrobot-v1 & 7.000 & {\\textendash} \\\\" in text
-    assert "% Warning: The groups do not all cover the same games" in text
+    assert names(text, "% Warning groups games")
 
 
 def test_names_stay_text_in_markdown(dqn, awkward_names):
@@ -152,9 +152,8 @@ def test_any_logged_scalar_can_be_plotted(cartpole_run, plotted, name, tag):
 
 def test_an_unknown_or_ambiguous_scalar_is_refused_with_the_choices(dqn, cartpole_run):
     assert "train/q_mean" in dqn("compare", cartpole_run, "--plot", "a.png", "--curve", "q").refusal
-    assert (
-        "one of episode/return, eval/return."
-        in dqn("compare", cartpole_run, "--plot", "a.png", "--curve", "return").refusal
+    assert names(
+        dqn("compare", cartpole_run, "--plot", "a.png", "--curve", "return").refusal, "episode/return eval/return"
     )
 
 
@@ -167,7 +166,7 @@ def test_an_output_replaces_an_earlier_one_and_no_file_of_the_users(dqn, flag, n
     write_runs("a", [1])
     assert [dqn("compare", "a", flag, name).status for _ in range(2)] == [0, 0]
     Path(name).write_text(mine := "name,runs\nMade with Matplotlib,1\n")
-    assert "exists already" in dqn("compare", "a", flag, name).refusal
+    assert names(dqn("compare", "a", flag, name).refusal, f"{name} exists")
     assert Path(name).read_text() == mine
 
 
@@ -185,5 +184,5 @@ def test_outputs_that_would_lose_something_are_refused(dqn):
     write_runs("a", [1])
     assert ".tex" in dqn("compare", "a", "--table", "t.csv").refusal
     assert dqn("compare", "a", "--scores", "a/0/config.yaml").refusal
-    assert "run's own" in dqn("compare", "a", "--scores", "a/0/run.json").refusal
-    assert "both name" in dqn("compare", "a", "--scores", "t.csv", "--csv", "a/../t.csv").refusal
+    assert "run.json" in dqn("compare", "a", "--scores", "a/0/run.json").refusal
+    assert names(dqn("compare", "a", "--scores", "t.csv", "--csv", "a/../t.csv").refusal, "--scores --csv t.csv")

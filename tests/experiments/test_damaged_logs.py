@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from helpers import sets
+from helpers import names, sets
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from made_up_runs import write_runs
@@ -58,9 +58,9 @@ def test_a_damaged_log_is_named_in_one_line_and_costs_only_its_run(dqn, kind):
     write_runs("a", [42.5, 1, 3])
     Path("a/0/evaluations.csv").write_bytes(DAMAGED[kind])
     (line,) = dqn("compare", "a/0").refusal.splitlines()
-    assert "evaluations.csv is damaged" in line
+    assert names(line, "evaluations.csv damaged")
     result = json.loads(dqn("compare", "a", "--json").out, parse_constant=pytest.fail)
-    assert result["groups"][0]["mean"] == 2 and "evaluations.csv is damaged" in result["warnings"][0]
+    assert result["groups"][0]["mean"] == 2 and names(result["warnings"][0], "evaluations.csv damaged")
 
 
 def test_a_run_without_evaluations_is_not_called_damaged(dqn):
@@ -74,8 +74,8 @@ def test_a_plot_leaves_out_a_run_whose_episodes_are_damaged(dqn):
     write_runs("a", [1, 2])
     Path("a/0/episodes.csv").write_text("step,return,length,seconds\n10,nan,1,6\n")
     outcome = dqn("compare", "a", "--plot", "a.svg")
-    assert "episodes.csv is damaged: line 2" in outcome.err and "(1 run)" in Path("a.svg").read_text("utf-8")
-    assert "episodes.csv is damaged" in dqn("compare", "a/0", "--plot", "a.svg").refusal
+    assert names(outcome.err, "episodes.csv line 2") and "(1 run)" in Path("a.svg").read_text("utf-8")
+    assert names(dqn("compare", "a/0", "--plot", "a.svg").refusal, "episodes.csv damaged")
 
 
 def test_a_sweep_names_a_finished_runs_damaged_log(dqn):
@@ -84,7 +84,7 @@ def test_a_sweep_names_a_finished_runs_damaged_log(dqn):
     shutil.move("made/0", "out/base/seed-0")
     Path("out/base/seed-0/evaluations.csv").write_bytes(DAMAGED["nan"])
     (line,) = dqn("sweep", "--out", "out", "--seeds", "0", *sets("env=CartPole-v1", "steps=100")).refusal.splitlines()
-    assert "evaluations.csv is damaged: line 3" in line
+    assert names(line, "evaluations.csv line 3")
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=200)

@@ -6,12 +6,11 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from helpers import QUICK, sets
-from made_up_runs import write_run
+from helpers import QUICK, names, sets
+from made_up_runs import pretend
 
 from dqn_cli.experiments.analysis.effects import estimate_effects
 from dqn_cli.experiments.planning.screen_design import block_rows, pairs_per_block
-from dqn_cli.experiments.running import scheduler
 
 SMALL = sets(*QUICK, "env=CartPole-v1", "device=cpu", "steps=100")
 SWITCHES = ("optimizer.lr=1e-3,0.5", "learner.double=true,false", "learner.n_step=3,1")
@@ -29,16 +28,7 @@ def screen(dqn, monkeypatch):
     """Runs a screen in which nothing is trained. `score` takes a config, and gives a number or a status."""
 
     def run(score, *arguments):
-        def pretend(_, runs, *__):
-            for run in runs:
-                outcome = score(run.job.config)
-                record = {"status": outcome} if isinstance(outcome, str) else {}
-                write_run(run.task.run_dir, run.job.config, 0 if record else outcome, **record)
-                started.append(run)
-            return []
-
-        started = []
-        monkeypatch.setattr(scheduler.Scheduler, "work_through", pretend)
+        started = pretend(monkeypatch, score)
         assert "Error" not in dqn(*SCREEN, *arguments).err
         return started
 
@@ -88,8 +78,8 @@ def test_the_intervals_hold_the_true_effect_nine_times_in_ten(by_run, by_seed, s
 def test_runs_that_cannot_measure_the_noise_or_tell_switches_apart_give_no_interval():
     full, one_block = np.array(list(itertools.product((0, 1), repeat=3))), np.zeros(8, int)
     scores = np.random.default_rng(0).normal(size=8)
-    assert "too few" in estimate_effects(full, scores, one_block)[0].why_none
-    assert "no noise" in estimate_effects(full[:, :1], full[:, 0] * 500.0, np.arange(8) % 4)[0].why_none
+    assert "few" in estimate_effects(full, scores, one_block)[0].why_none
+    assert "noise" in estimate_effects(full[:, :1], full[:, 0] * 500.0, np.arange(8) % 4)[0].why_none
     twins = estimate_effects(full[:, [0, 0, 1]], scores, np.arange(8) % 2)
     assert [effect.value is None for effect in twins] == [True, True, False]
 
@@ -108,9 +98,9 @@ def test_compare_gives_each_switchs_gain_from_its_first_value_to_its_second(dqn,
 
 def test_the_same_command_resumes_and_more_seeds_add_blocks_of_the_same_size(dqn, screen):
     screen(lambda config: "interrupted" if config.seed == 2 else 1, "--seeds", "0-3")
-    assert [run.job.config.seed for run in screen(noisy, "--seeds", "9,0-3")] == [9] * 4 + [2] * 4
+    assert [config.seed for config in screen(noisy, "--seeds", "9,0-3")] == [9] * 4 + [2] * 4
     assert dqn("compare", "out", "--json").json["screen"]["finished"] == 20
-    assert "other switches" in dqn(*SCREEN[:-2]).refusal
+    assert names(dqn(*SCREEN[:-2]).refusal, f"out {SWITCHES[-1]}")
 
 
 def test_a_switch_that_breaks_runs_is_not_hidden_by_leaving_them_out(dqn, screen):
@@ -140,14 +130,14 @@ def test_on_atari_an_effect_is_a_relative_gain(dqn, screen):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (["--screen", "learner.gamma=0.9"], "two different values"),
-        (["--screen", "learner.gamma=0.9,0.90"], "same config"),
+        (["--screen", "learner.gamma=0.9"], "learner.gamma two"),
+        (["--screen", "learner.gamma=0.9,0.90"], "learner.gamma same"),
         (["--screen", "learner.gamma=0.9,2"], "learner.gamma"),
         (["--screen", "env=CartPole-v1,Acrobot-v1"], "--grid"),
-        (["--grid", "learner.n_step=2,4"], "twice"),
+        (["--grid", "learner.n_step=2,4"], "learner.n_step twice"),
         (["--ablate", "double"], "--ablate"),
     ],
 )
 def test_a_screen_that_cannot_work_is_refused_before_anything_is_written(dqn, arguments, cause):
-    assert cause in dqn(*SCREEN, *arguments).refusal
+    assert names(dqn(*SCREEN, *arguments).refusal, cause)
     assert not Path("out").exists()

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, sets
+from helpers import QUICK, names, sets
 from made_up_runs import write_runs
 
 from dqn_cli.config.loading import read_overrides, read_sources, resolve, stack
@@ -67,22 +67,22 @@ def test_a_sweep_plans_every_variant_in_every_environment(dqn, monkeypatch, name
         (env_id, is_base) for is_base in (True, False) for env_id in ids
     ]
     assert len({run.task.run_dir for run in planned}) == 2 * len(ids)
-    assert ("depart from the suite's protocol, in steps" in outcome.err) == (name == "control")
+    assert names(outcome.err, "Warning protocol steps") == (name == "control")
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "cause"),
     [
-        ("atari-5", "Did you mean atari5"),
-        ("control --env CartPole-v1", "chooses the environments"),
-        ("control --set env.id=CartPole-v1", "chooses the environments"),
-        ("control --grid env=CartPole-v1,Acrobot-v1", "chooses the environments"),
+        ("atari-5", "atari-5 atari5"),
+        ("control --env CartPole-v1", "--suite --env"),
+        ("control --set env.id=CartPole-v1", "--suite --set"),
+        ("control --grid env=CartPole-v1,Acrobot-v1", "--suite --grid"),
         ("minatar", "pip install minatar"),
     ],
 )
-def test_a_suite_that_cannot_run_is_refused(dqn, monkeypatch, arguments, message):
+def test_a_suite_that_cannot_run_is_refused(dqn, monkeypatch, arguments, cause):
     monkeypatch.setattr(suites, "find_spec", lambda _: None)
-    assert message in dqn("sweep", "--out", "out", "--suite", *arguments.split()).refusal
+    assert names(dqn("sweep", "--out", "out", "--suite", *arguments.split()).refusal, cause)
     assert not Path("out").exists()
 
 
@@ -101,19 +101,19 @@ def test_atari_5_is_held_against_the_published_results_of_its_budget(dqn):
 @pytest.mark.parametrize(
     ("setting", "record", "reason"),
     [
-        ("steps=400000", {}, "No published result has this budget"),
-        ("env.sticky_actions=0", {}, "in env.sticky_actions"),
-        ("env.max_episode_steps=100", {}, "in env.max_episode_steps"),
-        ("env.eval_kwargs.full_action_space=true", {}, "in env.kwargs"),
-        ("eval.stop_at=5", {}, "in eval.stop_at"),
-        ("seed=0", {"init_from": "other"}, "in --init-from"),
-        ("seed=0", {"step": 900_000}, "in the steps taken"),
+        ("steps=400000", {}, "budget 500,000"),
+        ("env.sticky_actions=0", {}, "env.sticky_actions"),
+        ("env.max_episode_steps=100", {}, "env.max_episode_steps"),
+        ("env.eval_kwargs.full_action_space=true", {}, "env.kwargs"),
+        ("eval.stop_at=5", {}, "eval.stop_at"),
+        ("seed=0", {"init_from": "other"}, "--init-from"),
+        ("seed=0", {"step": 900_000}, "steps taken"),
     ],
 )
 def test_nothing_published_is_shown_under_another_protocol_or_budget(dqn, setting, record, reason):
     write_suite("atari5", 0.5, "steps=500000", setting, **record)
     suite = suite_in(dqn)
-    assert suite["published"] == [] and reason in suite["note"]
+    assert suite["published"] == [] and names(suite["note"], reason)
 
 
 def test_a_suite_with_an_unfinished_game_is_not_complete(dqn):

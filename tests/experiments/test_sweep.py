@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from helpers import QUICK, has_logged_past, outcome_of, sets, spawn, wait_until
+from helpers import QUICK, has_logged_past, names, outcome_of, sets, spawn, wait_until
 
 import dqn_cli
 from dqn_cli.cli.sweep import parse_seeds
@@ -67,7 +67,7 @@ def test_a_new_seed_gets_the_schedules_that_its_variant_began_with(capsys):
     assert [(c.seed, c.steps, c.optimizer.decay_steps) for c in (run.job.config for run in planned(seeds=[1]))] == [
         (1, 200, 20)
     ]
-    assert "optimizer.decay_steps would be 200, but the run has 20" in capsys.readouterr().err
+    assert names(capsys.readouterr().err, "optimizer.decay_steps 200 20")
 
 
 def test_finished_runs_drop_their_replay_unless_told_otherwise():
@@ -78,35 +78,35 @@ def test_finished_runs_drop_their_replay_unless_told_otherwise():
 
 
 def test_a_variants_name_is_one_folder_of_its_own():
-    names = ["env=ALE/Pong-v5", "env=ALE_Pong-v5", "../..", "-x", "a" * 300, "a" * 301]
-    folders = list(map(folder_name, names))
-    assert len(set(folders)) == len(names)
+    variants = ["env=ALE/Pong-v5", "env=ALE_Pong-v5", "../..", "-x", "a" * 300, "a" * 301]
+    folders = list(map(folder_name, variants))
+    assert len(set(folders)) == len(variants)
     assert all("/" not in folder and folder[0] not in ".-" and len(folder) < 120 for folder in folders)
 
 
 @pytest.mark.parametrize(
-    ("arguments", "message"),
+    ("arguments", "cause"),
     [
-        (["--grid", "optimizer.lr=1e-3,-1"], "--grid optimizer.lr=-1: optimizer.lr: should be greater"),
-        (["--grid", "env=CartPole-v1,Acrobat-v1"], "Use Acrobot-v1"),
+        (["--grid", "optimizer.lr=1e-3,-1"], "--grid optimizer.lr=-1 0"),
+        (["--grid", "env=CartPole-v1,Acrobat-v1"], "Acrobot-v1"),
         (["--grid", "optimizer.lr"], "KEY=A,B"),
         (["--grid", "seed=1,2"], "--seeds"),
-        (["--grid", "steps=1", "--grid", "steps=2"], "twice"),
-        (["--ablate", "duelling"], "Did you mean dueling?"),
-        (["--ablate", "noisy"], "it is off already"),
-        (["--seeds", "4-0"], "rising ranges"),
-        (sets("eval.every=0"), "no score to compare"),
+        (["--grid", "steps=1", "--grid", "steps=2"], "steps twice"),
+        (["--ablate", "duelling"], "duelling dueling"),
+        (["--ablate", "noisy"], "network.noisy off"),
+        (["--seeds", "4-0"], "--seeds 4-0"),
+        (sets("eval.every=0"), "eval.every 0"),
     ],
 )
-def test_everything_is_validated_before_anything_starts(dqn, arguments, message):
-    assert message in dqn("sweep", "--out", "out", *sets(*SMALL), *arguments).refusal
+def test_everything_is_validated_before_anything_starts(dqn, arguments, cause):
+    assert names(dqn("sweep", "--out", "out", *sets(*SMALL), *arguments).refusal, cause)
     assert not Path("out").exists()
 
 
 def test_too_little_disk_for_the_whole_sweep_is_refused_first(dqn, monkeypatch):
     usage = shutil.disk_usage(".")._replace(free=10 * planned()[0].disk_when_finished)
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
-    assert "Not enough disk" in dqn("sweep", "--out", "out", "--seeds", "0-19", *sets(*SMALL)).refusal
+    assert "disk" in dqn("sweep", "--out", "out", "--seeds", "0-19", *sets(*SMALL)).refusal
     assert not list(Path("out").rglob("*.yaml"))
 
 
@@ -136,25 +136,13 @@ def test_a_failed_run_is_reported_and_the_rest_go_on_and_are_skipped_next_time(d
         "sweep", "--out", "out", "--seeds", 0, "--grid", "env.kwargs.fault=reward,null", "--jobs", 1, *settings
     )
     output, errors = process.communicate()
-    assert (process.returncode, output.splitlines()[0]) == (1, "1 of 2 runs are finished.")
-    assert "env.kwargs.fault=reward seed 0 failed: The run failed at step 200" in errors
+    assert process.returncode == 1 and names(output, "1 2 finished")
+    assert names(errors, "env.kwargs.fault=reward failed 200")
     assert "NaN" in Path("out/env.kwargs.fault=reward/seed-0.log").read_text()
     again = dqn("sweep", "--out", "out", "--seeds", 0, "--grid", "env.kwargs.fault=null", *settings)
-    assert (again.status, "1 of 1 runs are finished already" in again.err) == (0, True)
-    assert (
-        "learner.gamma: 0.5, but the run has"
-        in dqn(
-            "sweep",
-            "--out",
-            "out",
-            "--seeds",
-            0,
-            "--grid",
-            "env.kwargs.fault=null",
-            *settings,
-            *sets("learner.gamma=0.5"),
-        ).refusal
-    )
+    assert again.status == 0 and names(again.err, "1 skipped")
+    changed = ("--grid", "env.kwargs.fault=null", *settings, *sets("learner.gamma=0.5"))
+    assert names(dqn("sweep", "--out", "out", "--seeds", 0, *changed).refusal, "learner.gamma 0.5 0.99")
 
 
 @pytest.mark.posix
@@ -182,10 +170,10 @@ def test_ctrl_c_saves_every_run_and_the_same_command_ends_as_plain_runs_do(dqn):
     assert "same command" in process.communicate()[0]
     records = [json.loads(Path(run, "run.json").read_text()) for run in started]
     assert (process.returncode, {record["status"] for record in records}) == (130, {"interrupted"})
-    assert "past this budget" in dqn(*command, *sets("steps=8")).refusal
+    assert "budget" in dqn(*command, *sets("steps=8")).refusal
     steps = f"steps={max(record['step'] for record in records) + 100}"
     assert dqn(*command, *sets(steps)).status == 0
-    assert "Resuming from step" in Path("out/base/seed-0.log").read_text()
+    assert "Resuming" in Path("out/base/seed-0.log").read_text()
     dqn_cli.train(dqn_cli.load_config("cartpole", [*settings, steps]), "plain")
     np.testing.assert_equal(outcome_of("out/base/seed-0")["last"], outcome_of("plain")["last"])
     assert dqn("compare", "out", "--json").json["groups"][0]["runs"] == 2

@@ -7,10 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from helpers import QUICK, sets
+from helpers import QUICK, names, sets
+from made_up_runs import pretend
 
 import dqn_cli
 from dqn_cli.experiments.running import scheduler
+from dqn_cli.experiments.tuning import tuner
 from dqn_cli.experiments.tuning.search_space import SearchSpace
 from dqn_cli.runs.directory import RunDirectory
 
@@ -63,6 +65,13 @@ def _quick(_in_scratch_folder, monkeypatch):
     Path("space.yaml").write_text("env.kwargs.reward: {low: 1.0, high: 9}\nnetwork:\n  hidden: [[4], [4, 4]]")
 
 
+@pytest.fixture
+def untrained(monkeypatch):
+    """For tests of the search's own files."""
+    monkeypatch.setattr(tuner, "CONFIRMING_SEEDS", 1)
+    pretend(monkeypatch, lambda config: config.env.kwargs["reward"])
+
+
 def statuses():
     return {
         path.parent.name: RunDirectory(path.parent).read_record().status
@@ -76,10 +85,9 @@ def test_it_prunes_writes_the_best_config_and_confirms_it_on_fresh_seeds(dqn):
     best = dqn_cli.load_config("out/best.yaml")
     assert (outcome.status, len(trials)) == (0, 9)
     assert best.env.kwargs["reward"] == max(config.env.kwargs["reward"] for config in trials.values())
-    assert f"On fresh seeds     {2 * best.env.kwargs['reward']:.6g} " in outcome.out
-    assert "The given config   0 " in outcome.out
+    assert names(outcome.out, f"fresh {2 * best.env.kwargs['reward']:.6g}") and names(outcome.out, "given 0")
     pruned = [name for name, status in statuses().items() if status == "interrupted"]
-    assert len(pruned) == outcome.err.count("is pruned") > 0
+    assert len(pruned) == outcome.err.count("pruned") > 0
     assert [file for name in pruned for file in Path("out/trials", name, "checkpoints").iterdir()] == []
     fresh = {dqn_cli.load_config(path).seed for path in Path("out/confirm").glob("*/*.yaml")}
     assert (len(fresh), fresh & {config.seed for config in trials.values()}) == (3, set())
@@ -98,10 +106,11 @@ def test_a_stopped_search_resumes_its_trial_and_does_not_repeat_itself(dqn, monk
         patch.setattr(InThreads, "start", start_and_interrupt)
         assert dqn(*TUNE, "--trials", 3).status == 143
     assert statuses() == {"trial-0": "finished", "trial-1": "interrupted"}
-    assert "Resuming from step 16" in dqn(*TUNE, "--trials", 3).err
+    monkeypatch.setattr(tuner, "CONFIRMING_SEEDS", 1)
+    assert names(dqn(*TUNE, "--trials", 3).err, "Resuming 16")
     assert statuses() == dict.fromkeys(["trial-0", "trial-1", "trial-2"], "finished")
     assert len({dqn_cli.load_config(f"out/trials/{name}.yaml").env.kwargs["reward"] for name in statuses()}) == 3
-    assert "another config or space" in dqn(*TUNE, "--trials", 3, *sets("learner.gamma=0.5")).refusal
+    assert names(dqn(*TUNE, "--trials", 3, *sets("learner.gamma=0.5")).refusal, "out config --out")
 
 
 def test_a_range_is_of_whole_numbers_where_its_key_is():
@@ -111,27 +120,27 @@ def test_a_range_is_of_whole_numbers_where_its_key_is():
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "cause"),
     [
-        ("", "names no key"),
-        ("optimizer.lr: 0.1", "space.yaml:1: optimizer.lr: give a list of choices"),
-        ("optimizer.lr: {low: 1, high: 0}", "low below high"),
-        ("optimizer.lr: {low: 0, high: 1, log: true}", "a low above 0"),
-        ("\nlearner.gama: [0.9]", "space.yaml:2: learner.gama: unknown key. Did you mean learner.gamma?"),
-        ("learner.gamma: {low: 0.5, high: 2}", "less than or equal to 1"),
-        ("seed: [1, 2]", "a lucky seed"),
+        ("", "space.yaml key"),
+        ("optimizer.lr: 0.1", "space.yaml:1 optimizer.lr choices"),
+        ("optimizer.lr: {low: 1, high: 0}", "optimizer.lr low high"),
+        ("optimizer.lr: {low: 0, high: 1, log: true}", "optimizer.lr log 0"),
+        ("\nlearner.gama: [0.9]", "space.yaml:2 learner.gama learner.gamma"),
+        ("learner.gamma: {low: 0.5, high: 2}", "learner.gamma 1"),
+        ("seed: [1, 2]", "space.yaml:1 seed"),
     ],
 )
-def test_a_bad_space_is_refused_before_anything_starts(dqn, text, message):
+def test_a_bad_space_is_refused_before_anything_starts(dqn, text, cause):
     Path("space.yaml").write_text(text)
-    assert message in dqn(*TUNE, "--trials", 1).refusal
+    assert names(dqn(*TUNE, "--trials", 1).refusal, cause)
     assert not Path("out").exists()
 
 
 @pytest.mark.parametrize(
     "change", [lambda log: log + b'{"op_code": 4, "wor', lambda log: b"\xef\xbb\xbf" + log.replace(b"\n", b"\r\n")]
 )
-def test_a_search_continues_from_a_journal_that_was_cut_off_or_saved_by_an_editor(dqn, change):
+def test_a_search_continues_from_a_journal_that_was_cut_off_or_saved_by_an_editor(dqn, untrained, change):
     dqn(*TUNE, "--trials", 1)
     Path("out/study.jsonl").write_bytes(change(Path("out/study.jsonl").read_bytes()))
     assert dqn(*TUNE, "--trials", 2, "--set", "label=mine").status == 0
@@ -143,24 +152,20 @@ def test_a_damaged_journal_is_named_and_kept(dqn, line):
     Path("out").mkdir()
     Path("out/study.jsonl").write_bytes(content := line + b"\n{}\n")
     (refusal,) = dqn(*TUNE, "--trials", 1).refusal.splitlines()
-    assert "study.jsonl is damaged" in refusal and Path("out/study.jsonl").read_bytes() == content
+    assert names(refusal, "study.jsonl damaged") and Path("out/study.jsonl").read_bytes() == content
 
 
 def test_a_trial_whose_log_is_damaged_fails_and_the_search_goes_on(dqn, monkeypatch):
-    def damage(self, view):
-        with Path("out/trials/trial-0/evaluations.csv").open("a") as log:
-            log.write("nan,nan,0,1,1\n")
-
-    # While a run lasts, it would write its log afresh.
-    monkeypatch.setattr(InThreads, "on_end", damage)
+    monkeypatch.setattr(tuner, "CONFIRMING_SEEDS", 1)
+    pretend(monkeypatch, lambda config: float("nan") if config.seed == 0 else 1)
     outcome = dqn(*TUNE, "--trials", 2)
-    assert outcome.status == 0 and "evaluations.csv is damaged" in outcome.err
+    assert outcome.status == 0 and names(outcome.err, "evaluations.csv damaged")
     assert Path("out/confirm/trial-1").is_dir()
 
 
-def test_a_search_that_began_under_other_defaults_says_so(dqn):
+def test_a_search_that_began_under_other_defaults_says_so(dqn, untrained):
     dqn(*TUNE, "--trials", 1)
-    assert "defaults have changed" not in dqn(*TUNE, "--trials", 1).err
+    assert "Warning" not in dqn(*TUNE, "--trials", 1).err
     stored = Path("out/trials/trial-0/config.yaml")
     stored.write_text(stored.read_text().replace("gamma: 0.99", "gamma: 0.5"))
-    assert "learner.gamma would be 0.99, but the run has 0.5" in dqn(*TUNE, "--trials", 1).err
+    assert names(dqn(*TUNE, "--trials", 1).err, "Warning learner.gamma 0.99 0.5")

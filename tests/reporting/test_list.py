@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from helpers import names
 
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
@@ -64,13 +65,13 @@ def test_a_damaged_run_costs_only_itself_and_a_circle_of_links_ends(dqn, cartpol
         Path("runs/again").symlink_to(".")
     outcome = dqn("list", "--json")
     assert [Path(run["path"]).name for run in outcome.json["runs"]] == ["good"]
-    assert "Upgrade dqn" in outcome.err and "damaged is left out" in outcome.err
+    assert names(outcome.err, "newer 99") and names(outcome.err, "damaged run.json")
 
 
 def test_nothing_to_list_is_no_error_but_a_wrong_folder_is(dqn):
     assert dqn("list", "--json").json == {"runs": []}
-    assert "no run under runs" in dqn("list").err
-    assert "not a folder" in dqn("list", "rnus").refusal
+    assert names(dqn("list").err, "no run runs")
+    assert names(dqn("list", "rnus").refusal, "rnus folder")
 
 
 def test_stored_runs_are_listed_without_the_slow_imports():

@@ -6,10 +6,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from helpers import PIXELS, QUICK, VECTOR, curves, sets
+from helpers import PIXELS, QUICK, VECTOR, curves, names, read_csv, sets
 
 import dqn_cli
 from dqn_cli.config.loading import read_sources, resolve
+from dqn_cli.core.messages import figure
 from dqn_cli.reporting.recipe import differing_settings
 from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import RunDirectory
@@ -63,7 +64,7 @@ def test_a_live_run_gets_a_report_and_its_code_is_not_run_without_trust(dqn):
     dqn_cli.train(config, "run", [reporter := Reporter()])
     assert (reporter.outcome.json["status"], reporter.outcome.json["steps"]) == ("running", 100)
     page = page_of(reporter.outcome)
-    assert "Score at step 100" in page and "--trust-code" in page and "<video" not in page
+    assert names(page, "Score step 100") and "--trust-code" in page and "<video" not in page
     assert not Path("imported").exists()
 
 
@@ -82,16 +83,20 @@ def test_every_command_names_the_policy_that_it_took_and_the_results_score(dqn, 
     report, (listed,) = dqn("report", "--json"), dqn("list", "--json").json["runs"]
     for facts in (report.json, listed):
         assert (Path(facts["policy"]).name, facts["policy_step"], facts["score"]) == ("best.safetensors", 1_234, 77)
+    # Runs are ranked by their last policy, which won no choice. The report gives both scores.
+    last = read_csv(run.evaluations)[-1]["mean"]
+    assert dqn("compare", "runs", "--json").json["groups"][0]["mean"] == last != 77
+    assert names(page_of(report), f"77 compare {figure(last)}")
     for text in (report.err, page_of(report), dqn("play", "--video", "a.mp4").err):
         assert re.search(r"best\.safetensors.*1,234", text)
 
 
 def test_bad_input_is_refused(dqn, cartpole_run):
-    assert "no run under" in dqn("report").refusal
-    assert "holds no run" in dqn("report", ".").refusal
-    assert "is a folder of runs" in dqn("report", cartpole_run.parent).refusal
-    assert "has no logs" in dqn("report", "zoo:pong").refusal
-    assert "must end in .html" in dqn("report", cartpole_run, "--out", cartpole_run / "run.json").refusal
+    assert names(dqn("report").refusal, "no run ./runs")
+    assert names(dqn("report", ".").refusal, "no run run.json")
+    assert names(dqn("report", cartpole_run.parent).refusal, "folder runs")
+    assert names(dqn("report", "zoo:pong").refusal, "shipped logs")
+    assert names(dqn("report", cartpole_run, "--out", cartpole_run / "run.json").refusal, "--out .html")
 
 
 @pytest.mark.parametrize(

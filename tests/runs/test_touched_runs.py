@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import QUICK, outcome_of, read_csv, sets
+from helpers import QUICK, names, outcome_of, read_csv, sets
 
 import dqn_cli
 from dqn_cli.core import files
@@ -160,7 +160,7 @@ def test_a_log_that_an_editor_saves_during_the_run_loses_no_row(unbroken, edit, 
 def test_a_damaged_row_is_named_and_set_aside_and_the_others_stay(dqn, run, unbroken, line):
     resaved(lambda text: text.replace(b"\n", b"\n" + line + b"\n", 1))(run / "episodes.csv")
     damaged = (run / "episodes.csv").read_bytes()
-    assert "episodes.csv is damaged: 1 line(s) from line 2" in dqn(*RESUME).err
+    assert names(dqn(*RESUME).err, "episodes.csv 1 2 damaged-episodes.csv")
     assert (run / "damaged-episodes.csv").read_bytes() == damaged
     np.testing.assert_equal(outcome_of("run"), unbroken)
 
@@ -187,7 +187,7 @@ def test_a_read_only_run_is_refused_and_nothing_changes(dqn, monkeypatch, name):
     before = contents("run")
     # Permissions do not bind root, which CI may be.
     monkeypatch.setattr(os, "access", lambda path, mode: Path(path) != Path("run", name) or not mode & os.W_OK)
-    assert f"{name}: it is read-only" in dqn(*RESUME).refusal
+    assert names(dqn(*RESUME).refusal, f"{name} read-only")
     assert dqn("train", "--resume", "run", "--json").json["status"] == "finished"
     assert contents("run") == before
 
@@ -195,7 +195,7 @@ def test_a_read_only_run_is_refused_and_nothing_changes(dqn, monkeypatch, name):
 def test_a_folder_in_place_of_a_log_is_refused(dqn, run):
     (run / "episodes.csv").unlink()
     (run / "episodes.csv").mkdir()
-    assert "episodes.csv should be a file" in dqn(*RESUME).refusal
+    assert names(dqn(*RESUME).refusal, "episodes.csv file")
 
 
 def hold_open(patch, is_held):
@@ -256,5 +256,5 @@ def test_a_damaged_record_is_named_and_written_anew(dqn, run, unbroken, edit):
     record = json.loads((run / "run.json").read_text()) | {"status": "finished", "step": 600}
     (run / "run.json").write_text(json.dumps(record | edit))
     outcome = dqn(*RESUME, "--json")
-    assert (outcome.json["resumed_from_step"], "run.json is damaged" in outcome.err) == (200, True)
+    assert (outcome.json["resumed_from_step"], names(outcome.err, "run.json damaged")) == (200, True)
     np.testing.assert_equal(outcome_of("run"), unbroken)

@@ -106,14 +106,14 @@ class Planner:
             job = replace(define_job(sources, None, prober=self._prober), directory=job.directory)
         if job.record and job.result_if_done():
             _require_score(StoredRun(job.directory, job.record), run_dir)
-        config, spec = job.config, self._prober.env_spec(job.config.env)
+        config, spec = job.config, job.inputs().spec
         if config.env.exists and not config.eval.every:
             raise InputError("eval.every is 0, so the run would have no score to compare. Set it to steps or less.")
         if config.device.startswith("cuda:"):
             raise InputError(
                 f"The device is {config.device}, but the GPUs are shared out here. Set it to cuda or auto."
             )
-        if (key := config.env.model_dump_json()) not in self._packed_bytes:
+        if (key := repr((config.env, config.data.path))) not in self._packed_bytes:
             self._packed_bytes[key] = budget.packed_frame_bytes(config, job.inputs())
         if (key_of_plugins := config.model_dump_json(exclude={"seed"})) not in self._checked:
             check_plugins(config, spec)
