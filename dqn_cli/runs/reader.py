@@ -149,7 +149,7 @@ def read_columns(path: Path, *columns: str) -> list[tuple[float, ...]]:
     """For figures that may be published: one damaged line refuses the whole file."""
     table = read_table(path, *columns)
     if table.damaged_lines:
-        raise DamagedLogError(path, f"line {table.damaged_lines[0]} is not a whole row of finite numbers")
+        raise DamagedLogError(path, f"line {table.damaged_lines[0]} is not a whole row of plain, finite numbers")
     return [tuple(float(row[column]) for column in columns) for row in table.rows]
 
 

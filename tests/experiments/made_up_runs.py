@@ -1,10 +1,12 @@
 """Run directories with chosen scores, which nothing was trained for."""
 
+import json
 from pathlib import Path
 
 from helpers import config_of, untrained_policy
 
 from dqn_cli import user_code
+from dqn_cli.config.budget import file_values
 from dqn_cli.envs.factory import protocol
 from dqn_cli.experiments.running import scheduler
 from dqn_cli.runs.directory import RunDirectory
@@ -30,7 +32,8 @@ def write_run(path, config, score, **record):
     origin = {"env": config.env.id, "protocol": protocol(config.env), "preset": None, "init_from": None}
     machine = {"device": "cpu", "precision": "fp32", "threads": 1, "ranks": 1, "versions": {}, "hardware": {}}
     run.path.mkdir(parents=True, exist_ok=True)
-    run.write_config(config)
+    # JSON is YAML too, and far quicker to write.
+    run.config.write_text(json.dumps(file_values(config)))
     run.write_record(RunRecord(**facts | origin | machine | record))
     if not config.env.exists:
         return
@@ -46,7 +49,6 @@ def pretend(monkeypatch, score):
 
     def work_through(self, runs, *_):
         for run in runs:
-            run.write_config()
             started.append(run.job.config)
             write_run(run.task.run_dir, run.job.config, score(run.job.config))
             yield self._end(run, None)

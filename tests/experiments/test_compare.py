@@ -1,5 +1,4 @@
 import csv
-import json
 import shutil
 from pathlib import Path
 
@@ -164,7 +163,7 @@ def test_the_curve_is_the_iqm_of_the_runs_and_a_name_stays_text(dqn, monkeypatch
 def test_a_name_in_the_csv_is_no_formula(dqn):
     write_runs("a", [1])
     config = Path("a/0/config.yaml")
-    config.write_text(config.read_text().replace("CartPole-v1", json.dumps("=SUM(A1)")))
+    config.write_text(config.read_text().replace("CartPole-v1", "=SUM(A1)"))
     dqn("compare", "a", "--csv", "table.csv")
     assert Path("table.csv").read_text().splitlines()[1].startswith("'=SUM(A1),")
 

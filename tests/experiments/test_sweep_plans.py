@@ -8,8 +8,6 @@ from helpers import QUICK, outcome_of, sets
 from made_up_runs import names_in, write_run, write_runs
 
 import dqn_cli
-from dqn_cli.config.budget import file_values
-from dqn_cli.config.yaml_io import to_yaml
 from dqn_cli.experiments.planning.variants import read_axis
 from dqn_cli.experiments.running import scheduler
 
@@ -76,7 +74,6 @@ def test_a_dry_run_lists_the_runs_and_adds_up_their_time_and_writes_nothing(dqn,
 def write_timed_run(folder, seed, steps, seconds, *settings):
     config = dqn_cli.load_config(None, ["env=CartPole-v1", f"seed={seed}", f"steps={steps}", *settings])
     write_run(Path(folder), config, seed, time_budget=seconds, first_budget=steps - 8)
-    Path(folder, "config.yaml").write_text(to_yaml(file_values(config)))
 
 
 def test_timed_runs_are_grouped_by_their_time_and_by_what_the_user_set(dqn):

@@ -167,5 +167,5 @@ def test_a_search_that_began_under_other_defaults_says_so(dqn, untrained):
     dqn(*TUNE, "--trials", 1)
     assert "Warning" not in dqn(*TUNE, "--trials", 1).err
     stored = Path("out/trials/trial-0/config.yaml")
-    stored.write_text(stored.read_text().replace("gamma: 0.99", "gamma: 0.5"))
+    stored.write_text(stored.read_text().replace('"gamma": 0.99', '"gamma": 0.5'))
     assert names(dqn(*TUNE, "--trials", 1).err, "Warning learner.gamma 0.99 0.5")
