@@ -120,6 +120,17 @@ def test_two_ranks_keep_the_weights_of_plug_ins_equal(monkeypatch):
     assert own["plugins"] and own["learner"]["extra_losses"]["rng"] != other["learner"]["extra_losses"]["rng"]
 
 
+@pytest.mark.slow
+@pytest.mark.posix
+def test_two_ranks_learn_from_the_table_that_the_first_has_read(monkeypatch):
+    monkeypatch.setenv("RES_OPTIONS", "attempts:0")
+    Path("log.csv").write_text("x,move,pay\n" + "".join(f"{row / 60},{row % 2},{row % 3}\n" for row in range(60)))
+    data = "data={path: log.csv, columns: {observations: [x], action: move, reward: pay}}"
+    ranks = TwoRanks("train", "--json", "--run-dir", "run", "--steps", 64, *sets(data, "backend=eager", "device=cpu"))
+    assert ranks.finish()["updates"] > 0, ranks.errors
+    np.testing.assert_equal(*(loop["learner"]["online"] for loop in learners("run")))
+
+
 def learner_among(ranks, *overrides, seed=0):
     config, rng = config_of("network.hidden=[16]", *overrides), np.random.default_rng(seed)
     return Learner(config, build_network(config.network, VECTOR, rng, CPU.device), CPU, rng, ranks)
