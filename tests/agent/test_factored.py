@@ -43,7 +43,7 @@ def test_it_is_the_default_for_many_combinations_and_learns_within_the_masks(dqn
     assert config.network.head == "factored"
     policy = dqn_cli.load_policy(dqn_cli.train(config, "run").run_dir)
     observation, mask = np.ones(1, np.float32), np.arange(30) != 0
-    assert policy.act(observation).tolist() == [-1, 0, 1, 2, 3, -1]
+    assert policy.act(observation, np.ones(30)).tolist() == [-1, 0, 1, 2, 3, -1]
     assert policy.act(observation, mask)[0] == 0
     assert dqn("export", "--checkpoint", "run", "--onnx", "a.onnx").status == 0
     inputs = {"observation": observation[None], "mask": mask[None].astype(np.int8)}
