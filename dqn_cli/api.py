@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from dqn_cli.config.loading import Sources, read_overrides, read_sources, stack
 from dqn_cli.config.schema import Config, EnvConfig
@@ -16,6 +16,7 @@ from dqn_cli.training.callbacks import Callback
 from dqn_cli.user_code import env_code, layer_of, not_named_in, require_trust
 
 if TYPE_CHECKING:
+    from dqn_cli.evaluation.on_log import Estimate
     from dqn_cli.evaluation.policy import Policy
     from dqn_cli.evaluation.recording import Recording
     from dqn_cli.evaluation.scoring import Evaluation
@@ -78,25 +79,41 @@ def train(
     return result
 
 
+@overload
 def evaluate(
+    checkpoint: PathLike | Callable[..., Any], *, data: PathLike | Sequence[PathLike], **options: Any
+) -> "Estimate": ...
+
+
+@overload
+def evaluate(checkpoint: PathLike | Callable[..., Any], episodes: int = 30, **options: Any) -> "Evaluation": ...
+
+
+def evaluate(  # type: ignore[misc]
     checkpoint: PathLike | Callable[..., Any],
     episodes: int = 30,
     *,
     env: str | Callable[..., Any] | Settings | EnvConfig | None = None,
     against: PathLike | Callable[..., Any] | None = None,
+    data: PathLike | Sequence[PathLike] | None = None,
     seed: int = 0,
     epsilon: float | None = None,
     device: str = "auto",
     overrides: Sequence[str] = (),
     trust_code: bool = False,
-) -> "Evaluation":
+) -> "Evaluation | Estimate":
     """Does what `dqn eval` does, and returns the fields of its `--json`.
 
-    In place of a checkpoint it takes any function from observation to action, which needs `env`.
+    In place of a checkpoint it takes any function from observation to action, which needs `env` or `data`.
     """
     from dqn_cli.evaluation.comparing import open_players, score_players
 
     _check_arguments((checkpoint, against), episodes, seed, epsilon)
+    if data is not None:
+        from dqn_cli.evaluation.on_log import estimate, refuse_play_options
+
+        refuse_play_options(against, epsilon)
+        return estimate(checkpoint, data, _changes(env, overrides), trust_code, seed)
     players = open_players(checkpoint, against, _changes(env, overrides), device, trust_code)
     return score_players(*players, episodes, seed, epsilon)
 

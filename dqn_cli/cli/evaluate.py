@@ -10,9 +10,10 @@ from dqn_cli.cli.shared import AsJson, EnvOverrides, EpisodeSeed, PlayedEnv, Pol
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.messages import describe_protocol, say, show, table
+from dqn_cli.core.messages import describe_protocol, figure, say, show, table
 
 if TYPE_CHECKING:
+    from dqn_cli.evaluation.on_log import Estimate
     from dqn_cli.evaluation.scoring import Evaluation
 
 
@@ -22,6 +23,13 @@ def command(
     against: Annotated[
         str | None,
         typer.Option(metavar="OTHER", help="Also play random, a checkpoint or a function, on the same episodes."),
+    ] = None,
+    data: Annotated[
+        list[str] | None,
+        typer.Option(metavar="LOG", help="Estimate from this log or pattern, and play nothing. It may be repeated."),
+    ] = None,
+    config: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A config whose env and data.columns a function needs.")
     ] = None,
     episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Whole episodes to play.")] = 30,
     seed: EpisodeSeed = 0,
@@ -33,21 +41,41 @@ def command(
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
-    """Score a policy on whole episodes, with seeds that training never used."""
+    """Score a policy on whole episodes, with seeds that training never used, or estimate its reward from a log."""
     if epsilon is not None and not 0 <= epsilon <= 1:
         raise InputError(f"--epsilon should be between 0 and 1, not {epsilon}.")
 
     from dqn_cli.evaluation.comparing import open_players, score_players
+    from dqn_cli.evaluation.on_log import estimate, only_sections, refuse_play_options
 
+    result: Evaluation | Estimate
     with results_only():
-        changes = read_sources(None, overrides or (), {"env": env}).written
-        policy, other = open_players(checkpoint, against, changes, device, trust_code, with_workers=True)
-        say(f"Evaluating {policy}{f', against {other}' if other else ''}.")
-        evaluation = score_players(policy, other, episodes, seed, epsilon)
+        # The rest of a config is about training.
+        of_file, kept = read_sources(config), ("env", "data") if data else ("env",)
+        changes = only_sections([*of_file.presets, *of_file.written], lambda section: section in kept)
+        changes += read_sources(None, overrides or (), {"env": env}).written
+        if data:
+            refuse_play_options(against, epsilon)
+            rows = _describe_estimate(result := estimate(checkpoint, data, changes, trust_code, seed))
+        else:
+            policy, other = open_players(checkpoint, against, changes, device, trust_code, with_workers=True)
+            say(f"Evaluating {policy}{f', against {other}' if other else ''}.")
+            rows = _describe(result := score_players(policy, other, episodes, seed, epsilon))
     if as_json:
-        shared.print_json(asdict(evaluation))
+        shared.print_json(asdict(result))
     else:
-        show(table(_describe(evaluation)))
+        show(table(rows))
+
+
+def _describe_estimate(result: "Estimate") -> dict[str, str]:
+    part = "Its held-out part earned" if result.held_out_only else "The log earned"
+    rows = {"Verdict": result.verdict, part: f"{figure(result.logged)} {result.unit}"}
+    if result.estimate is not None:
+        doubt = "" if result.covered else ", which is not to be trusted"
+        interval = f" (95% interval {' to '.join(map(figure, result.ci95))})" if result.ci95 else ""
+        rows["Estimate"] = f"{figure(result.estimate)} {result.unit}{doubt}"
+        rows["Difference"] = figure(result.estimate - result.logged) + interval
+    return rows | ({"Why": result.reason} if result.reason else {})
 
 
 def _describe(result: "Evaluation") -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.config.yaml_io import Layer
+from dqn_cli.core.actions import DiscreteActions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import redact
 from dqn_cli.envs.factory import probe_spec, protocol
@@ -37,7 +38,11 @@ def open_players(
         return open_player(name, changes, device, trust_code, with_workers)
 
     def beside(policy: Opened, function: Checkpoint) -> OpenFunction:
-        return OpenFunction(*load_function(function), policy.config, probe_spec(policy.config.env.for_evaluation()))
+        # With the policy's names for the actions, which may be a table's words.
+        spec = probe_spec(policy.config.env.for_evaluation())
+        if isinstance(policy.spec.actions, DiscreteActions):
+            spec = replace(spec, actions=policy.spec.actions)
+        return OpenFunction(*load_function(function), policy.config, spec)
 
     if against is None or against == "random":
         return opened(checkpoint), "random" if against else None

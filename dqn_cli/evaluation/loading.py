@@ -21,11 +21,14 @@ from dqn_cli.core.redaction import could_be, redact
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.envs.ids import rom_name
+from dqn_cli.evaluation.action_words import in_env_order
 from dqn_cli.networks.network import QNetwork, build_network, weight_shapes
 from dqn_cli.runs import zoo
+from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.finding import find_policy
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy
 from dqn_cli.runs.private_settings import require_private
+from dqn_cli.runs.record import RunRecord
 from dqn_cli.user_code import network_code, not_named_in, playing_code, require_trust
 
 
@@ -45,6 +48,11 @@ class OpenPolicy:
     @property
     def spec(self) -> EnvSpec:
         return self.network.spec
+
+    def run_record(self) -> RunRecord | None:
+        """A policy lies in its run's directory, or two folders down in one of its checkpoints, or else by itself."""
+        records = (RunDirectory(folder).read_record() for folder in self.path.absolute().parents[:3])
+        return next(filter(None, records), None)
 
     def greedy(self, observations: Array) -> Array:
         """With memory, each observation counts as the first of an episode."""
@@ -77,6 +85,7 @@ def open_policy(
     user_code.warn_of_changes(stored.code_hashes, code)
     if with_env:
         spec = _with_logged_bounds(probe_spec(config.env), stored)
+        stored = in_env_order(stored, config.env, spec)
         if spec.is_masked and not stored.spec.is_masked:
             # A mask has no weights, so a policy that learnt without one can obey it.
             stored = replace(stored, spec=stored.spec.with_mask())

@@ -127,7 +127,8 @@ def _action_bars(moment: Moment, actions: FactoredActions | ContinuousActions) -
         else:
             place = (value - actions.low[index]) / ((actions.high[index] - actions.low[index]) or 1)
             start, end, text = min(place, 0.49), max(place, 0.51), _number(value)
-        bars.append(Bar(f"action {index}", start, end, text, True))
+        name = actions.names[index] if isinstance(actions, ContinuousActions) and actions.names else f"action {index}"
+        bars.append(Bar(name, start, end, text, True))
     return bars
 
 

@@ -21,7 +21,6 @@ from dqn_cli.evaluation.opening import Opened
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import human_normalized, is_scored_as_published, mean_info, random_and_human_scores
 from dqn_cli.networks.network import QNetwork
-from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.levels import Score
 
 # Half an hour of an Atari game, which is what the published scores allow.
@@ -92,13 +91,9 @@ def player_of(policy: Opened, epsilon: float | None) -> Iterator[Player]:
 
 
 def _random_of_run(policy: OpenPolicy) -> Score | None:
-    """A policy lies in its run's directory, or two folders down in one of its checkpoints."""
-    for folder in policy.path.absolute().parents[:3]:
-        if (record := RunDirectory(folder).read_record()) and record.levels:
-            is_same = redact((record.env, record.protocol)) == redact(
-                (policy.config.env.id, protocol(policy.config.env))
-            )
-            return record.levels.random if is_same else None
+    record, env = policy.run_record(), policy.config.env
+    if record and record.levels and redact((record.env, record.protocol)) == redact((env.id, protocol(env))):
+        return record.levels.random
     return None
 
 
