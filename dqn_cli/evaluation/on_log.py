@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from dqn_cli import user_code
-from dqn_cli.config.loading import Sources, resolve, stack, validate
+from dqn_cli.config.loading import Sources, resolve, stack
 from dqn_cli.config.references import anchor_files
 from dqn_cli.config.schema import NO_ENV, Config
 from dqn_cli.config.yaml_io import Layer
@@ -70,7 +70,7 @@ def open_on_log(
     # Of the rest of its config, only what says how the log's arrays are read.
     env = policy.config.env.model_dump(mode="json", include=None if with_env else {"frame_stack", "mask_layout"})
     written = only_sections(changes, lambda key: key == "data")
-    config = validate(stack([Layer({"env": {"id": NO_ENV} | env, "data": columns}), *written, of_log]))
+    config = resolve(Sources([], [Layer({"env": env, "data": columns}), *written, of_log], None))
     return policy, read_log(config, with_names_of_log(config, policy.spec) if with_env else policy.spec)
 
 

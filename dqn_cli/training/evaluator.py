@@ -2,6 +2,7 @@
 
 import time
 
+from dqn_cli.core.logs import Log
 from dqn_cli.core.messages import say
 from dqn_cli.core.signals import StopRequest
 from dqn_cli.diagnosis.baselines import measure_levels
@@ -12,7 +13,7 @@ from dqn_cli.training.deadline import Deadline
 from dqn_cli.training.evaluating import CancelledError, evaluate, player, score_of
 from dqn_cli.training.hooks import Hooks
 from dqn_cli.training.loop import Loop
-from dqn_cli.training.result import choose_result
+from dqn_cli.training.result import choose_result, held_out_verdict
 from dqn_cli.training.run_files import RunFiles
 
 
@@ -69,4 +70,13 @@ class Evaluator:
         if chosen:
             files.save_best_policy(chosen.policy)
             files.chosen = ChosenPolicy(step=chosen.policy.step, score=chosen.score)
+        return status
+
+    def give_verdict(self, log: Log, status: Status) -> Status:
+        """In place of `choose_result`, for a run with no environment."""
+        self._stop.waiting_for = "a fit of the verdict to end"
+        try:
+            self._files.verdict = held_out_verdict(self._files.history(), log, self._stop.is_made)
+        except CancelledError:
+            return "interrupted"
         return status

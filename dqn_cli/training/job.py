@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from dqn_cli.config.budget import moving_horizons, rescheduled, with_values
 from dqn_cli.config.fields import seconds_in
@@ -47,6 +48,8 @@ class TrainResult:
     """The step of the policy that is the run's result, and that the other commands take from its directory."""
     score: float | None = None
     """That policy's mean score."""
+    verdict: dict[str, Any] | None = field(default=None, hash=False)
+    """With no environment: what the held-out steps say of the policy, as in `dqn eval --data --json`."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +126,7 @@ class Job:
             resumed_from_step,
             policy_step=record.result.step if record.result else None,
             score=record.result.score.mean if record.result else None,
+            verdict=record.verdict.model_dump() if record.verdict else None,
         )
 
     def with_findings(self, result: TrainResult, record: RunRecord) -> TrainResult:

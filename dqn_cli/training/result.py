@@ -1,4 +1,7 @@
-"""Which policy a finished run hands on: its last, or the earlier one with the best evaluation."""
+"""Which policy a finished run hands on: its last, or the earlier one with the best evaluation.
+
+A run with no environment hands on its last, with a verdict from the steps that it held out.
+"""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,13 +10,16 @@ import numpy as np
 import torch
 
 from dqn_cli.agent.exploration import Greedy
+from dqn_cli.core.global_generators import seeded_globals
+from dqn_cli.core.logs import Log
 from dqn_cli.core.messages import say
+from dqn_cli.evaluation.estimation.verdict import no_estimate, verdict_on, why_no_estimate
 from dqn_cli.networks.network import QNetwork, build_network
 from dqn_cli.runs.levels import Score
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy
 from dqn_cli.runs.reader import StoredRun
-from dqn_cli.runs.record import Status
-from dqn_cli.training.evaluating import full_evaluation, player, run_off, score_of
+from dqn_cli.runs.record import Status, Verdict
+from dqn_cli.training.evaluating import CancelledError, full_evaluation, player, run_off, score_of
 
 
 class Result(NamedTuple):
@@ -34,12 +40,31 @@ def choose_result(
     play_last = player(last_policy, config, step + 1, cancelled)
     if status == "finished" and best.step != step:
         say(f"Playing the last policy against that of step {best.step:,}, which had the best evaluation.")
-        network = build_network(config.network, best.spec, np.random.default_rng(0), torch.device("cpu"))
-        network.load_weights(best.weights)
-        has_won, winning_score = run_off(player(network, config, step + 1, cancelled), play_last, config, step)
+        play_best = player(_network_of(best), config, step + 1, cancelled)
+        has_won, winning_score = run_off(play_best, play_last, config, step)
         if has_won:
             return Result(best, winning_score)
         return Result(last, score if score.episodes >= full_evaluation(config) else winning_score)
     if score.episodes < full_evaluation(config):
         score = score_of(play_last(range(full_evaluation(config))))
     return Result(last, score)
+
+
+@seeded_globals(0)
+def held_out_verdict(run: StoredRun, log: Log, cancelled: Callable[[], bool]) -> Verdict:
+    """It goes by the policy on disk, so it touches nothing that a resume depends on."""
+    last = read_policy(run.directory.last_policy)
+    if reason := why_no_estimate(last.spec, last.config.network):
+        return no_estimate(log, reason)
+
+    def give_up_if_cancelled() -> None:
+        if cancelled():
+            raise CancelledError
+
+    return verdict_on(log, last.spec, _network_of(last).greedy, log.grouping.held_out, 0, give_up_if_cancelled)
+
+
+def _network_of(policy: StoredPolicy) -> QNetwork:
+    network = build_network(policy.config.network, policy.spec, np.random.default_rng(0), torch.device("cpu"))
+    network.load_weights(policy.weights)
+    return network

@@ -169,7 +169,11 @@ class Run:
                 self._save_checkpoint(with_replay=not timetable.is_closing or config.checkpoint.keep_replay)
             self._evaluate_if_owed()
         self._save_checkpoint(with_replay=status == "interrupted" or config.checkpoint.keep_replay)
-        return status if status == "interrupted" else self._evaluator.choose_result(status)
+        if status == "interrupted":
+            return status
+        if self._plan.log and not config.env.exists:
+            return self._evaluator.give_verdict(self._plan.log, status)
+        return self._evaluator.choose_result(status)
 
     def _learn_from_demonstrations(self) -> None:
         agent = self._loop.agent

@@ -17,7 +17,7 @@ from dqn_cli.envs.factory import protocol
 from dqn_cli.runs.metrics import LogPosition, Metrics
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy
 from dqn_cli.runs.reader import StoredRun
-from dqn_cli.runs.record import ChosenPolicy, RunRecord, Status
+from dqn_cli.runs.record import ChosenPolicy, RunRecord, Status, Verdict
 from dqn_cli.runs.zoo import lasting_name
 from dqn_cli.training.describing import arithmetic_changes, describe_setup
 from dqn_cli.training.loop import Loop, refusing_damage
@@ -47,6 +47,7 @@ class RunFiles:
         self.target_met: float | None = None
         self.levels = earlier.levels if earlier else None
         self.chosen: ChosenPolicy | None = None
+        self.verdict: Verdict | None = None
         self._plan, self._loop, self._stop, self._named_callbacks = plan, loop, stop, named_callbacks
         self._directory = plan.job.directory
         self._started, self._saved_at, self._earlier_seconds = started, started, 0.0
@@ -163,6 +164,7 @@ class RunFiles:
             time_budget=self._plan.job.time_budget,
             levels=self.levels,
             result=self.chosen,
+            verdict=self.verdict,
             label=self.config.label,
             data_sha256=self._plan.log.digest if self._plan.log else None,
             env=self.config.env.id,
