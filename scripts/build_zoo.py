@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
-from measure_preset import dqn
+from score import dqn
 
 from dqn_cli.runs.zoo import FOLDER, PREFIX, ShippedAgent
 

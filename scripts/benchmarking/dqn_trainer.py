@@ -1,8 +1,8 @@
-"""This project's loop, with a clock on each of its parts."""
+"""This project's loop, with a clock on each of its parts. It uses only what every commit since c035d21 has."""
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,12 +16,11 @@ from dqn_cli.training.loop import Loop
 
 # The rest of a large replay is filled by repeating these steps, as playing a million would take a quarter of an hour.
 MAX_PLAYED_STEPS = 10_000
+FIRST_UPDATES = 2
 
 
 def config_for(work: Work, setting: Setting, device: str) -> Config:
-    """Outside a preset, every default that adds work or changes the network is turned off."""
-    if work.preset:
-        return load_config(work.preset, [f"env.id={work.env}", f"device={device}"])
+    """Every default that adds work or changes the network is turned off."""
     sections = {
         "env": {"id": work.env, "num_envs": setting.envs} | ({"terminal_on_life_loss": False} if work.is_atari else {}),
         "network": {"torso": "nature" if work.is_atari else "mlp", "head": "scalar", "hidden": list(work.hidden)}
@@ -40,17 +39,35 @@ def config_for(work: Work, setting: Setting, device: str) -> Config:
     )
 
 
+def on_work(work: Work, setting: Setting, device: str, warm_up_steps: int) -> "DqnTrainer":
+    trainer = DqnTrainer(config_for(work, setting, device))
+    trainer.fill_replay(warm_up_steps // setting.envs, MAX_PLAYED_STEPS // setting.envs)
+    trainer.seconds.clear()
+    return trainer
+
+
+def on_preset(preset: str | None, overrides: Sequence[str]) -> "DqnTrainer":
+    config = load_config(preset, overrides)
+    trainer = DqnTrainer(config)
+    trainer.train(config.learner.learning_starts)
+    # The first updates plan convolutions and compile.
+    for _ in range(FIRST_UPDATES):
+        while not trainer.train(config.env.num_envs):
+            pass
+    trainer.seconds.clear()
+    return trainer
+
+
 class DqnTrainer:
-    def __init__(self, work: Work, setting: Setting, device: str, warm_up_steps: int) -> None:
-        config = config_for(work, setting, device)
+    def __init__(self, config: Config) -> None:
         compute = choose_compute(config, probe_spec(config.env))
-        self.precision = f"{compute.precision}, {compute.backend}"
         self._loop = loop = Loop(config, compute)
+        self._goal = 0
+        self.description = (
+            f"{Setting(config.env.num_envs, compute.threads)}, {compute.precision}, {loop.agent.backend}, "
+            f"a batch of {config.learner.batch_size} every {config.learner.update_every:g} steps"
+        )
         loop.start()
-        if work.preset:
-            self.train(config.learner.learning_starts)
-        else:
-            self._fill_replay(warm_up_steps // setting.envs, MAX_PLAYED_STEPS // setting.envs)
         self.seconds: Counter[str] = Counter()
         """Of the loop's own thread. Emulation that runs beside an update counts only where it is waited for."""
         self._clock("emulation", loop.envs, "send", "recv")
@@ -58,7 +75,7 @@ class DqnTrainer:
         self._clock("sampling", loop.agent.replay, "add", "sample", "prioritize")
         self._clock("update", loop.agent.learner, "update", "refresh_target")
 
-    def _fill_replay(self, rounds: int, max_played: int) -> None:
+    def fill_replay(self, rounds: int, max_played: int) -> None:
         envs, rng, played = self._loop.envs, np.random.default_rng(0), []
         for index in range(rounds):
             if index < max_played:
@@ -84,9 +101,9 @@ class DqnTrainer:
             setattr(part, method, clocked(getattr(part, method)))
 
     def train(self, steps: int) -> int:
-        loop = self._loop
-        last_step, updates_before = loop.step + steps, loop.agent.updates
-        while loop.step < last_step:
+        loop, updates_before = self._loop, self._loop.agent.updates
+        self._goal += steps
+        while loop.step < self._goal:
             loop.advance()
         return loop.agent.updates - updates_before
 

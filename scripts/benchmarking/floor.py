@@ -1,9 +1,10 @@
-"""The least time that the work could take here: its arithmetic at the rate of large matrix products, and emulation."""
+"""Speeds that no trainer can beat here, on every core that this process may use."""
 
 import statistics
 import time
 from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import gymnasium
 import numpy as np
@@ -11,70 +12,56 @@ import torch
 from ale_py.vector_env import AtariVectorEnv
 
 from benchmarking.work import Work
-from dqn_cli.backends.compute import choose_device, has_native_bfloat16
-from dqn_cli.config.schema import NetworkConfig
 from dqn_cli.core import hardware
-from dqn_cli.core.actions import DiscreteActions
-from dqn_cli.core.spec import EnvSpec, Part
-from dqn_cli.envs.ids import rom_name
-from dqn_cli.networks.torsos import Torso
 
 MATRIX_SIDE = 1_024
 GPU_MATRIX_SIDE = 8_192
-ENVS_PER_CORE = 8
+ENVS_PER_CORE = 16
+EMULATED_ROUNDS = 40
 
 
-def atari_torso(name: str) -> Torso:
-    spec = EnvSpec((Part("image", (84, 84), "uint8", "uint8"),), 4, DiscreteActions(("NOOP",), (1,), (0,)))
-    return Torso(NetworkConfig(torso=name), spec, max_shift=0)
+class Floor(NamedTuple):
+    description: str
+    steps_per_second: Callable[[], float]
 
 
-def multiplications(work: Work) -> list[int]:
-    """Of each layer, for one observation."""
-    with gymnasium.make(f"ale_py:{work.env}" if work.is_atari else work.env) as env:
-        features, actions = gymnasium.spaces.flatdim(env.observation_space), gymnasium.spaces.flatdim(env.action_space)
-    counts: list[int] = []
-    if work.is_atari:
-        maps = torch.zeros(1, 4, 84, 84)
-        for layer in atari_torso("pooled" if work.preset else "nature").bodies[0].children():
-            maps = layer(maps)
-            counts += [maps.numel() * layer.weight[0].numel()] if isinstance(layer, torch.nn.Conv2d) else []
-        features = maps.numel()
-    return counts + [inputs * outputs for inputs, outputs in pairwise((features, *work.hidden, actions))]
+def emulation_floor(env: str) -> Floor:
+    """An Atari game with the standard preprocessing, played at random."""
+    cores = hardware.usable_cores()
+    envs = AtariVectorEnv(gymnasium.spec(env).kwargs["game"], ENVS_PER_CORE * cores, num_threads=cores)
+    envs.reset(seed=0)
+    return Floor(f"emulation alone, on {cores} core(s)", lambda: _step_rate(envs))
+
+
+def arithmetic_floor(work: Work, device: str) -> Floor:
+    """An MLP's updates at the rate of large matrix products, and the steps of its environments."""
+    cores, flop_per_step = hardware.usable_cores(), flop_per_update(work) / work.update_every
+    side = MATRIX_SIDE if device == "cpu" else GPU_MATRIX_SIDE
+    matrix = torch.rand(side, side, device=device)
+    envs = gymnasium.make_vec(work.env, ENVS_PER_CORE * cores, vectorization_mode="sync")
+    envs.reset(seed=0)
+
+    def steps_per_second() -> float:
+        torch.set_num_threads(cores)
+        flop_rate = 2 * side**3 / _median_seconds(lambda: (matrix @ matrix)[0, 0].item(), repeats=15)
+        return 1 / (flop_per_step / flop_rate + 1 / _step_rate(envs))
+
+    return Floor(f"matrix products and environments, on {cores} core(s)", steps_per_second)
 
 
 def flop_per_update(work: Work) -> int:
-    """Two forward passes or three, and a backward pass of twice the cost, less the observations' gradient."""
-    layers = multiplications(work)
-    return 2 * work.batch_size * ((4 + work.double) * sum(layers) - layers[0])
+    """Two forward passes, and a backward pass of twice the cost, less the observations' gradient."""
+    with gymnasium.make(work.env) as env:
+        features, actions = map(gymnasium.spaces.flatdim, (env.observation_space, env.action_space))
+    multiplications = [inputs * outputs for inputs, outputs in pairwise((features, *work.hidden, actions))]
+    return 2 * work.batch_size * (4 * sum(multiplications) - multiplications[0])
 
 
-class Floor:
-    def __init__(self, work: Work, device: str) -> None:
-        self._flop_per_step = flop_per_update(work) / work.update_every
-        self._threads = hardware.usable_cores()
-        where = choose_device(device)
-        dtype = torch.bfloat16 if work.is_atari and has_native_bfloat16(where) else torch.float32
-        side = MATRIX_SIDE if where.type == "cpu" else GPU_MATRIX_SIDE
-        envs = ENVS_PER_CORE * self._threads
-        self._matrix = torch.rand(side, side, dtype=dtype, device=where)
-        self._envs: gymnasium.vector.VectorEnv = (
-            AtariVectorEnv(rom_name(work.env), envs, num_threads=self._threads)
-            if work.is_atari
-            else gymnasium.make_vec(work.env, envs, vectorization_mode="sync")
-        )
-        self._envs.reset(seed=0)
-
-    def measure(self) -> tuple[float, float, float]:
-        """Steps a second, GFLOP/s, and steps a second of emulation alone, all on every core."""
-        torch.set_num_threads(self._threads)
-        flop_rate = 2 * len(self._matrix) ** 3 / _median_seconds(lambda: (self._matrix @ self._matrix)[0, 0].item())
-        envs = self._envs
-        step_rate = envs.num_envs / _median_seconds(lambda: envs.step(np.asarray(envs.action_space.sample())))
-        return 1 / (self._flop_per_step / flop_rate + 1 / step_rate), flop_rate / 1e9, step_rate
+def _step_rate(envs: gymnasium.vector.VectorEnv) -> float:
+    return envs.num_envs / _median_seconds(lambda: envs.step(np.asarray(envs.action_space.sample())), EMULATED_ROUNDS)
 
 
-def _median_seconds(action: Callable[[], object], repeats: int = 15) -> float:
+def _median_seconds(action: Callable[[], object], repeats: int) -> float:
     moments = [time.perf_counter()]
     for _ in range(repeats):
         action()

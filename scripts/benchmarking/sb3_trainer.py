@@ -5,35 +5,22 @@ from typing import Any
 import torch
 from stable_baselines3 import DQN
 from stable_baselines3.common.env_util import make_atari_env, make_vec_env
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack
 
-from benchmarking.floor import atari_torso
 from benchmarking.work import CLIP_NORM, EPSILON, LEARNING_RATE, TARGET_EVERY, Setting, Work
 
 
-class Pooled(BaseFeaturesExtractor):  # type: ignore[misc]
-    def __init__(self, observation_space: object) -> None:
-        torso = atari_torso("pooled")
-        super().__init__(observation_space, torso.features)
-        self.body = torso.bodies[0]
-
-    def forward(self, images: torch.Tensor) -> Any:
-        return self.body(images.contiguous(memory_format=torch.channels_last))
-
-
 class Sb3Trainer:
-    precision = "fp32"
-
     def __init__(self, work: Work, setting: Setting, device: str, warm_up_steps: int) -> None:
         torch.set_num_threads(setting.threads)
+        self.description = f"{setting}, fp32"
         network: dict[str, Any]
         vector = {"vec_env_cls": DummyVecEnv}
         if setting.subprocesses:
             vector = {"vec_env_cls": SubprocVecEnv, "vec_env_kwargs": {"start_method": "fork"}}
         if work.is_atari:
             games = make_atari_env(
-                f"ale_py:{work.game}NoFrameskip-v4",
+                f"ale_py:{work.env}",
                 setting.envs,
                 seed=0,
                 wrapper_kwargs={"terminal_on_life_loss": False},
@@ -41,8 +28,6 @@ class Sb3Trainer:
             )
             self._envs = VecFrameStack(games, 4)
             policy, network = "CnnPolicy", {"features_extractor_kwargs": {"features_dim": work.hidden[0]}}
-            if work.preset:
-                network = {"features_extractor_class": Pooled, "net_arch": list(work.hidden)}
         else:
             self._envs = make_vec_env(work.env, setting.envs, seed=0, **vector)
             policy, network = "MlpPolicy", {"net_arch": list(work.hidden)}

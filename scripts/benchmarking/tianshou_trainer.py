@@ -28,10 +28,9 @@ def _make_env(work: Work) -> Any:
 class TianshouTrainer:
     """Its DQN does not clip gradients, which spares it a little work."""
 
-    precision = "fp32"
-
     def __init__(self, work: Work, setting: Setting, device: str, warm_up_steps: int) -> None:
         torch.set_num_threads(setting.threads)
+        self.description = f"{setting}, fp32"
         self._work = work
         self._steps_at_a_time = math.lcm(setting.envs, work.update_every)
         vector = ShmemVectorEnv if setting.subprocesses else DummyVectorEnv

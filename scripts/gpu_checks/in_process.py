@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarking.contestant import Contestant
+from benchmarking.contestant import library_contestant
 from benchmarking.dqn_trainer import config_for
 from benchmarking.work import PONG, Setting, Work
 from dqn_cli import load_config
@@ -111,7 +111,7 @@ def _own_speed(work: Work, setting: Setting, device: str, backend: str) -> float
 
 
 def _peer_speed(work: Work, setting: Setting, device: str) -> float:
-    with closing(Contestant(PEER, PEER, work, setting, device)) as peer:
+    with closing(library_contestant(PEER, PEER, work, setting, device)) as peer:
         peer.ready.result()
         peer.take_turn()
         return peer.speeds[0]
