@@ -4,6 +4,11 @@ import sys
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+# Tests run side by side, and threads that spin while they wait take the cores from those that they wait for.
+# Torch and NumPy read these as they are imported.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
 import pytest
 import toy_envs  # noqa: F401 (registers them)
 from helpers import QUICK
@@ -18,7 +23,7 @@ from dqn_cli.core.telemetry import turn_off_telemetry
 turn_off_telemetry()
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
-# Tests run side by side, and torch's threads spin while they wait for a core.
+# So that `threads: auto` takes one.
 hardware.physical_cores = lambda: 1
 # Whether this system has what each mark asks for.
 AVAILABLE = {"posix": os.name == "posix", "linux": sys.platform == "linux", "box2d": find_spec("Box2D") is not None}
