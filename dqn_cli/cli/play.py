@@ -72,7 +72,7 @@ def command(
                 video=output,
                 fps=fps,
                 on_episode=report,
-                cancelled=stop.is_made,
+                cancelled=stop.is_requested,
             )
     if video:
         say(f"Wrote {video}.")

@@ -30,11 +30,11 @@ class StopRequest:
         self.signal: int | None = None
         self.waiting_for = "the work in hand"
         self.usual_seconds = 0.0
-        """How long the work takes between two looks at `is_made`. Slow work gets longer before it counts as hung."""
+        """The time between two looks at `is_requested`. Slow work gets longer before it counts as hung."""
         self.is_saving = False
         self.has_given_up = False
         self._owns_process = owns_process
-        self._is_made_by_code = False
+        self._is_requested_by_code = False
         self._is_deferring = False
         self._saved_at = 0.0
         self._is_overdue = False
@@ -46,11 +46,11 @@ class StopRequest:
         """From now on there is something to save. Until now, a signal has ended the process at once."""
         self._is_deferring = True
 
-    def make(self) -> None:
-        self._is_made_by_code = True
+    def request(self) -> None:
+        self._is_requested_by_code = True
 
-    def is_made(self) -> bool:
-        return self.signal is not None or self._is_made_by_code
+    def is_requested(self) -> bool:
+        return self.signal is not None or self._is_requested_by_code
 
     @property
     def exit_status(self) -> int:

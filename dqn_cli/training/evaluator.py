@@ -25,7 +25,7 @@ class Evaluator:
 
     def evaluate(self) -> dict[str, float] | None:
         """Returns the scalars to log, or None if a stop request has cut it short."""
-        files, config, step, cancelled = self._files, self._files.config, self._loop.step, self._stop.is_made
+        files, config, step, cancelled = self._files, self._files.config, self._loop.step, self._stop.is_requested
         policy = files.save_last_policy()
         self._stop.waiting_for = f"an evaluation's step of {config.env.id} to end, to save the run"
         self.is_playing = True
@@ -63,7 +63,7 @@ class Evaluator:
         self._stop.waiting_for = f"an evaluation's step of {files.config.env.id} to end"
         self.is_playing = True
         try:
-            chosen = choose_result(files.history(), self._loop.agent.policy, status, self._stop.is_made)
+            chosen = choose_result(files.history(), self._loop.agent.policy, status, self._stop.is_requested)
         except CancelledError:
             return "interrupted"
         self.is_playing = False
@@ -76,7 +76,7 @@ class Evaluator:
         """In place of `choose_result`, for a run with no environment."""
         self._stop.waiting_for = "a fit of the verdict to end"
         try:
-            self._files.verdict = held_out_verdict(self._files.history(), log, self._stop.is_made)
+            self._files.verdict = held_out_verdict(self._files.history(), log, self._stop.is_requested)
         except CancelledError:
             return "interrupted"
         return status

@@ -60,7 +60,7 @@ class Hooks:
                 say(f"Warning: dqn never calls {type(callback).__name__}.{name}.{did_you_mean(name, HOOKS)}")
         self._on = {name.removeprefix("on_"): _overridden(callbacks, name) for name in HOOKS}
         self._spec = spec
-        self._stop = stop.make
+        self._stop = stop.request
         self._update_metrics: list[tuple[str, float]] = []
 
     def start(self, step: int, run_dir: Path, config: Config) -> dict[str, float]:

@@ -179,7 +179,7 @@ class Run:
         agent = self._loop.agent
         if agent.owes_first_updates:
             say(f"Learning from the demonstrations first, for {self._config.data.first_updates:,} updates.")
-        while agent.owes_first_updates and not self._stop.is_made():
+        while agent.owes_first_updates and not self._stop.is_requested():
             self._on_all_ranks(self._loop.learn_from_demonstrations)
             if self._files.is_save_overdue():
                 self._save_checkpoint()
@@ -204,7 +204,7 @@ class Run:
             return "reached_target"
         if self._timetable.is_closing and not self._is_evaluation_owed():
             return "finished"
-        return "interrupted" if self._stop.is_made() else "running"
+        return "interrupted" if self._stop.is_requested() else "running"
 
     def _is_evaluation_owed(self) -> bool:
         return self._loop.step > self._files.evaluated_step and self._timetable.has_evaluation()

@@ -40,7 +40,7 @@ def test_closed_input_asks_a_run_to_stop_and_leaves_it_time_to_save():
 with stop_signals(owns_process=False) as stop:
     stop.defer()
     print("training")
-    while not stop.is_made():
+    while not stop.is_requested():
         time.sleep(0.01)
     print("saved")
 """

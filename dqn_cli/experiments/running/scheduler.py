@@ -86,7 +86,7 @@ class Scheduler:
         """Takes each of about `count` runs only when there is room for it. After a stop signal, all save and end."""
         self._expected = self._ended + count
         while True:
-            while len(self.running) < at_once and not self._stop.is_made() and (run := next(runs, None)):
+            while len(self.running) < at_once and not self._stop.is_requested() and (run := next(runs, None)):
                 run.write_config()
                 self.running[run.task], self._started[run.task] = run, time.monotonic()
                 self.executor.start(run.task)
@@ -94,7 +94,7 @@ class Scheduler:
                 return
             time.sleep(SECONDS_BETWEEN_LOOKS)
             for run in self.running.values():
-                (self.halt if self._stop.is_made() else watch)(run)
+                (self.halt if self._stop.is_requested() else watch)(run)
             for task, error in self.executor.collect().items():
                 if error is None and self._should_restart(task):
                     self.executor.start(task)
@@ -113,7 +113,7 @@ class Scheduler:
     def _should_restart(self, task: Task) -> bool:
         """Whether someone else stopped it, as the eviction of its node does. It has saved, and can go on elsewhere."""
         record = RunDirectory(task.run_dir).read_record()
-        if self._stop.is_made() or task in self._stopping or (record and record.status in ENDED):
+        if self._stop.is_requested() or task in self._stopping or (record and record.status in ENDED):
             return False
         self._restarts[task] += 1
         return self._restarts[task] <= MAX_RETRIES
