@@ -169,3 +169,15 @@ def test_a_search_that_began_under_other_defaults_says_so(dqn, untrained):
     stored = Path("out/trials/trial-0/config.yaml")
     stored.write_text(stored.read_text().replace('"gamma": 0.99', '"gamma": 0.5'))
     assert names(dqn(*TUNE, "--trials", 1).err, "Warning learner.gamma 0.99 0.5")
+
+
+def test_a_search_whose_trials_were_all_refused_starts_afresh_with_a_mended_command(dqn, monkeypatch):
+    def refuse(self, runs, *_):
+        return (self._end(run, "The time is too short.") for run in runs)
+
+    monkeypatch.setattr(scheduler.Scheduler, "work_through", refuse)
+    assert dqn(*TUNE, "--trials", 2).status == 1
+    started = pretend(monkeypatch, lambda _: 1)
+    monkeypatch.setattr(tuner, "CONFIRMING_SEEDS", 1)
+    assert dqn(*TUNE, "--trials", 2, *sets("steps=64")).status == 0
+    assert [config.steps for config in started] == [64] * 4

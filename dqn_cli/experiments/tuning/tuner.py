@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,7 @@ from dqn_cli.experiments.running.scheduler import Scheduler
 from dqn_cli.experiments.tuning.search_space import SearchSpace
 from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.finding import find_runs
 from dqn_cli.runs.reader import StoredRun, read_columns
 from dqn_cli.runs.tables import DamagedLogError
 
@@ -67,9 +69,12 @@ class Tuner:
         is_private = has_secrets([_written_settings(self._planner), *map(self._space.values, self._space.extremes())])
         storage = _open_journal(self._out / "study.jsonl", is_private)
         pruner = optuna.pruners.MedianPruner(n_startup_trials=3, n_warmup_steps=self._base.steps // 3)
-        self._study = optuna.create_study(
-            study_name="dqn", storage=storage, pruner=pruner, direction="maximize", load_if_exists=True
-        )
+        create = partial(optuna.create_study, storage=storage, pruner=pruner, study_name="dqn", direction="maximize")
+        self._study = create(load_if_exists=True)
+        if all(trial.state == TrialState.FAIL for trial in self._study.trials) and not find_runs(self._out):
+            # Every trial was refused, as with too short a --time. The mended command starts afresh.
+            optuna.delete_study(study_name="dqn", storage=storage)
+            self._study = create()
         search = {
             "space": {
                 key: optuna.distributions.distribution_to_json(values)
