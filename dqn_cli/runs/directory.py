@@ -23,7 +23,7 @@ from dqn_cli.core.messages import say
 from dqn_cli.core.redaction import has_secrets, public_path
 from dqn_cli.runs import upgrade
 from dqn_cli.runs.checkpoints import MANIFEST_FILE, Checkpoints
-from dqn_cli.runs.held_folder import LOCK_FILE, HeldFolder, Written
+from dqn_cli.runs.locked_folder import LOCK_FILE, LockedFolder, Written
 from dqn_cli.runs.policy_file import StoredPolicy, policy_bytes
 from dqn_cli.runs.private_settings import CONFIG_FILE
 from dqn_cli.runs.record import RunRecord
@@ -51,14 +51,14 @@ class RunDirectory:
 
     def __init__(self, path: Path, flag: str = "--run-dir") -> None:
         self._path = path
-        self._held: HeldFolder | None = None
+        self._locked: LockedFolder | None = None
         self.flag = flag
         """The option by which the user chose it, for messages."""
         self.checkpoints = Checkpoints(_Entry(self, "checkpoints"))
 
     @property
     def path(self) -> Path:
-        return self._held.path if self._held else self._path
+        return self._locked.path if self._locked else self._path
 
     @property
     def config(self) -> Path:
@@ -91,7 +91,7 @@ class RunDirectory:
     @property
     def has_lost_checkpoints(self) -> bool:
         """Whether its folder has been deleted since the last one was saved."""
-        return bool(self._held and self._held.was_emptied)
+        return bool(self._locked and self._locked.was_emptied)
 
     def entry(self, path: Path) -> os.PathLike[str]:
         """One of its paths, in a form that may be kept."""
@@ -142,7 +142,7 @@ class RunDirectory:
     def locked(self) -> Iterator[None]:
         """Keeps a second writer out. The system drops the lock when the process ends, however it ends."""
         try:
-            self._held = held = HeldFolder(self._path)
+            self._locked = folder = LockedFolder(self._path)
         except Timeout:
             raise LockedError(
                 f"Another dqn is training in {self.path}. Stop it, or choose another {self.flag}."
@@ -152,7 +152,7 @@ class RunDirectory:
         try:
             yield
         finally:
-            self._path, self._held = held.release(), None
+            self._path, self._locked = folder.release(), None
 
     def take_over(self) -> None:
         """Sees that no write leaves the run, and removes what a killed job was in the middle of writing."""
@@ -189,26 +189,26 @@ class RunDirectory:
 
     def write(self, path: Path, content: bytes, private: bool = False) -> None:
         """Replaces one of the run's small files."""
-        if self._held:
-            self._held.write(path.name, content, private)
+        if self._locked:
+            self._locked.write(path.name, content, private)
         else:
             write_atomically(path, content, private)
 
     def delete(self, path: Path) -> None:
-        if self._held:
-            self._held.forget(path.name)
+        if self._locked:
+            self._locked.forget(path.name)
         (self.path / path.name).unlink(missing_ok=True)
 
     def retrying(self, write: Callable[[], Written]) -> Written:
         """Writes again if the folder has moved meanwhile."""
-        return self._held.retrying(write) if self._held else write()
+        return self._locked.retrying(write) if self._locked else write()
 
     def save_checkpoint(
         self, state: State, policy: StoredPolicy, keep: int, add_ranks: Callable[[Path], object]
     ) -> None:
-        assert self._held, "only the holder of the lock trains"
-        self._held.retrying(lambda: self.checkpoints.save(state, policy, self.best_policy, keep, add_ranks))
-        self._held.was_emptied = False
+        assert self._locked, "only the holder of the lock trains"
+        self._locked.retrying(lambda: self.checkpoints.save(state, policy, self.best_policy, keep, add_ranks))
+        self._locked.was_emptied = False
 
     def policy(self) -> Path | None:
         return next((path for path in (self.best_policy, self.last_policy) if path.is_file()), None)

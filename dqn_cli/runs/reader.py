@@ -47,7 +47,9 @@ class StoredRun:
 
     @property
     def log_name(self) -> str:
-        return str(redact(Path(str(self.config.data.path)).name))
+        """With no folder or secret in it."""
+        data = self.config.data
+        return str(redact(data.model_copy(update={"path": tuple(Path(path).name for path in data.paths)}).name))
 
     @property
     def is_over(self) -> bool:

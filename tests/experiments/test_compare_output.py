@@ -12,6 +12,7 @@ from helpers import curves, names
 from made_up_runs import write_runs
 
 from dqn_cli.experiments.output import plots
+from dqn_cli.experiments.output.markup import Cell, Table, as_latex
 
 AWKWARD = ["_x $a$", "[1] a|b & 5% #\\end{x}~^", "(*ε--Δ <b>é 中", "\x1b[2J\nb"]
 
@@ -84,6 +85,11 @@ def test_names_stay_text_in_latex(dqn, awkward_names):
         r"(*\ensuremath{\varepsilon}-{}-\ensuremath{\Delta} \ensuremath{<}b\ensuremath{>}\'e "
         r"\ensuremath{\langle}\texttt{U+4E2D}\ensuremath{\rangle}",
     ]
+
+
+def test_in_latex_a_minus_is_no_hyphen_and_a_rows_first_bracket_is_no_argument():
+    table = Table(["Environment", "a"], [("", [[Cell("[v-1]"), Cell("-2", "[-3, -1]")]])], [])
+    assert r"{}[v-1] & $-$2 {\scriptsize [$-$3, $-$1]} \\" in as_latex(table).splitlines()
 
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex and booktabs")

@@ -68,11 +68,18 @@ def test_a_live_run_gets_a_report_and_its_code_is_not_run_without_trust(dqn):
     assert not Path("imported").exists()
 
 
-def test_an_offline_runs_report_is_titled_by_its_log(dqn):
-    dqn_cli.record(lambda _: 0, "january.npz", 3, env="CartPole-v1")
-    assert dqn("train", "--steps", 8, *sets(*QUICK, "data.path=january.npz", "backend=eager")).status == 0
-    page = html.unescape(page_of(dqn("report", "--json")))
-    assert "<h1>january.npz</h1>" in page and "<data>" not in page and str(Path.cwd()) not in page
+def test_an_offline_runs_report_is_titled_by_its_log_and_shows_the_names_in_its_table_as_text(dqn):
+    rows = "".join(f"{row % 7},{row % 5},{('<b>buy', 'wait')[row % 2]},{row % 3}\n" for row in range(200))
+    for month in ("january", "february"):
+        Path(f"{month}.csv").write_text(f"<i>price,hour,order,profit\n{rows}")
+    columns = "{observations: [<i>price, hour], action: order, reward: profit}"
+    data = f"data={{path: [january.csv, february.csv], columns: {columns}}}"
+    assert dqn("train", "--steps", 8, *sets(*QUICK, data, "backend=eager")).status == 0
+    page = page_of(dqn("report", "--json"))
+    assert re.search("<h1>january.csv[^/]*</h1>", page) and "<i>" not in page and "<b>" not in page
+    page = html.unescape(page)
+    assert names(page, "Features <i>price hour") and names(page, "Actions <b>buy wait")
+    assert "<data>" not in page and str(Path.cwd()) not in page
 
 
 def test_every_command_names_the_policy_that_it_took_and_the_results_score(dqn, cartpole_run):

@@ -59,7 +59,7 @@ def as_latex(table: Table) -> str:
         return re.sub(r"^(?=\s*[\[(*])", "{}", " & ".join(cells)) + r" \\"
 
     def written(cell: Cell) -> str:
-        text, detail = (re.sub(r"^-(?=\d)|(?<=[ }])-(?=\d)", "$-$", _latex(each)) for each in (cell.text, cell.detail))
+        text, detail = (re.sub(r"(?<![^ \[])-(?=\d)", "$-$", _latex(each)) for each in (cell.text, cell.detail))
         return (rf"\textbf{{{text}}}" if cell.is_bold else text) + rf" {{\scriptsize {detail}}}" * bool(detail)
 
     columns = len(table.header)

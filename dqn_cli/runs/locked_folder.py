@@ -20,7 +20,7 @@ RETRIES = 3
 Written = TypeVar("Written")
 
 
-class HeldFolder:
+class LockedFolder:
     """It is known by its inode and its lock's, and not by its path, which another run may have taken."""
 
     def __init__(self, path: Path) -> None:
