@@ -181,3 +181,14 @@ def test_a_search_whose_trials_were_all_refused_starts_afresh_with_a_mended_comm
     monkeypatch.setattr(tuner, "CONFIRMING_SEEDS", 1)
     assert dqn(*TUNE, "--trials", 2, *sets("steps=64")).status == 0
     assert [config.steps for config in started] == [64] * 4
+
+
+def test_a_search_on_a_log_alone_scores_each_run_by_the_verdict_that_it_stored(dqn, monkeypatch):
+    monkeypatch.setattr(tuner, "CONFIRMING_SEEDS", 1)
+    dqn_cli.record(lambda _: 0, "log.npz", 20, env="CartPole-v1", epsilon=1)
+    Path("space.yaml").write_text("data.weight: [0.5]")
+    outcome = dqn(*TUNE[:5], "--trials", 1, *sets(*QUICK, "data.path=log.npz", "steps=8", "device=cpu"))
+    verdict = RunDirectory(Path("out/trials/trial-0")).read_record().verdict
+    assert outcome.status == 0 and names(outcome.out, f"search {verdict.gain:,.6g}")
+    # So short a log covers no policy.
+    assert not verdict.covered and names(outcome.out, "not confirm cover")

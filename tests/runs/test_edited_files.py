@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import safetensors.numpy
+from helpers import names
 from hypothesis import given, settings, strategies
 from safetensors import safe_open
 
@@ -112,7 +113,7 @@ def test_any_edit_to_a_policys_metadata_gives_a_policy_or_an_input_error(tmp_pat
 def test_an_edited_state_is_called_damaged_and_nothing_changes(dqn, path, value):
     shutil.copytree(FIXTURES / "naf", "run")
     edit_state(path, value)
-    assert "step-48 is damaged" in dqn("train", "--resume", "run", "--steps", 80).refusal.splitlines()[-1]
+    assert names(dqn("train", "--resume", "run", "--steps", 80).refusal, "step-48 damaged")
     for name in ("run.json", "episodes.csv", "last.safetensors"):
         assert Path("run", name).read_bytes() == (FIXTURES / "naf" / name).read_bytes()
 
@@ -121,4 +122,4 @@ def test_an_edited_state_is_called_damaged_and_nothing_changes(dqn, path, value)
 def test_an_edited_manifest_is_called_damaged(dqn, manifest):
     shutil.copytree(FIXTURES / "naf", "run")
     Path("run/checkpoints/step-48/manifest.json").write_text(manifest)
-    assert "damaged (step-48: manifest.json" in dqn("train", "--resume", "run", "--steps", 80).refusal
+    assert names(dqn("train", "--resume", "run", "--steps", 80).refusal, "damaged step-48 manifest.json")
