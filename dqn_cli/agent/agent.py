@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from dqn_cli.agent import logged
 from dqn_cli.agent.exploration import Explorer, Greedy, make_explorer
 from dqn_cli.agent.final_masks import FinalMasks
-from dqn_cli.agent.learner import LatePriorities, Learner, Watcher
+from dqn_cli.agent.learner import LatePriorities, Watcher
 from dqn_cli.agent.memory import Memory
 from dqn_cli.agent.plugins.exploration import RuleExplorer
 from dqn_cli.agent.plugins.sampling import PluginSampler
@@ -56,10 +56,7 @@ class Agent:
         if initial_weights:
             network.load_weights(network.weights() | initial_weights)
         rng, reward_scale = generator(seed, Stream.LEARNER, *ranks.seed_index), log.reward_scale if log else 1
-        if compute.backend == "cuda_graph":
-            self.learner = checked_learner(config, network, compute, rng, ranks)
-        else:
-            self.learner = Learner(config, network, compute, rng, ranks, reward_scale)
+        self.learner = checked_learner(config, network, compute, rng, ranks, reward_scale)
         if initial_weights:
             # These weights were learnt against the statistics that came with them.
             self.learner.calibration.freeze(network.parts_missing_from(initial_weights))
@@ -97,7 +94,7 @@ class Agent:
 
     @property
     def backend(self) -> str:
-        """The one in use, which is `eager` if `cuda_graph` has failed its self-check."""
+        """The one in use, which is `eager` if the chosen one has failed its self-check."""
         return self.learner.compute.backend
 
     def start(self, observations: Array | None, step: int) -> None:
