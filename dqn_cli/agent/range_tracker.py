@@ -10,7 +10,7 @@ from dqn_cli.core.ranges import Range, Ranges, bounded_entries, fitting, union
 from dqn_cli.core.spec import EnvSpec, Part
 
 # Frames wait in a list until there are so many, since a NumPy call costs more than a row does.
-BLOCK_ROWS, BLOCK_BYTES = 2_048, 2**21
+BLOCK_ROWS, BLOCK_BYTES, IMAGE_BLOCK_BYTES = 2_048, 2**24, 2**21
 # At each end of a feature, one value in so many may be a glitch. From an environment, only so many values are kept.
 ROWS_PER_GLITCH, KEPT_EXTREMES = 200, 128
 # So many values are no glitch beside a feature that is otherwise constant, such as a flag that is seldom set.
@@ -28,7 +28,7 @@ class RangeTracker:
             for part in spec.observed_parts
         }
         self._included: Ranges = {}
-        self._block_rows = min(BLOCK_ROWS, BLOCK_BYTES // spec.frame_bytes)
+        self._block_rows = min(BLOCK_ROWS, (IMAGE_BLOCK_BYTES if spec.images else BLOCK_BYTES) // spec.frame_bytes)
         self._waiting: list[Array] = []
 
     def observe(self, observations: Array) -> None:
@@ -45,9 +45,7 @@ class RangeTracker:
         stack_bytes = self._spec.frame_bytes * self._spec.frame_stack
         observations = sample(min(MAX_SAMPLED_ROWS, MAX_SAMPLED_BYTES // stack_bytes + 1))
         if len(observations):
-            tracker = RangeTracker(self._spec, kept=len(observations) // ROWS_PER_GLITCH + MIN_RARE_VALUES)
-            tracker.observe(observations)
-            self.include(tracker.ranges())
+            self.include(ranges_of(observations, self._spec))
 
     def ranges(self) -> Ranges:
         self._add_waiting()
@@ -74,6 +72,12 @@ class RangeTracker:
         }
         if fitting(self._included, self._spec) != self._included:
             raise ValueError("a range is not of these observations")
+
+
+def ranges_of(observations: Array, spec: EnvSpec) -> Ranges:
+    tracker = RangeTracker(spec, kept=len(observations) // ROWS_PER_GLITCH + 2)
+    tracker.observe(observations)
+    return tracker.ranges()
 
 
 class _Extremes:
