@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
 import gymnasium
 import numpy as np
 import torch
+from gymnasium.utils.env_checker import data_equivalence
 
 from dqn_cli.agent.memory import Memory
 from dqn_cli.core.actions import ContinuousActions, flat_mask
@@ -52,6 +54,7 @@ class Policy:
         self._spec = opened.network.spec
         self._check_env_code = check_env_code
         self._memory: Memory | None = None
+        self._obeys_masks = self._spec.is_masked or bool(self._config.env.action_mask)
         self._offers: WeakSet[_LatestMask] = WeakSet()
 
     def reset(self, rows: Any = None) -> None:
@@ -66,7 +69,7 @@ class Policy:
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The best action, as the environment takes it, of those that a mask like `info["action_mask"]` allows.
 
-        With no mask, a policy that learnt with masks takes the one that came with the observation, if it can tell.
+        A policy that learnt with masks needs one, unless it is in the observation or `make_env()` has just given it.
         """
         return self._act([observation], [mask])[0]
 
@@ -76,7 +79,7 @@ class Policy:
             rows = observations if isinstance(observations, list) else self._rows(observations)
         except (TypeError, ValueError) as error:
             raise InputError(f"The policy got a batch {error}. Give a list of observations.") from None
-        if masks is None and self._spec.is_masked:
+        if masks is None and self._obeys_masks:
             masks = mask_in(observations, None)
         if not rows or (masks is not None and len(masks) != len(rows)):
             raise InputError("act_batch needs one observation or more, and as many masks if it gets any.")
@@ -111,19 +114,29 @@ class Policy:
         reload_if_changed(self._config.env)
         config = for_scoring(self._config.env)
         env = StackFrames(make_env(config), config.frame_stack) if config.frame_stack > 1 else make_env(config)
-        if self._spec.is_masked:
+        if self._obeys_masks:
             self._offers.add(env := _LatestMask(env))
         return env
 
     def _mask_offered_with(self, observation: Any) -> Any:
-        masks = (env.mask for env in self._offers if env.latest is observation)
-        return next(masks, mask_in(observation, None))
+        """None for an episode's final observation, which no action follows."""
+        # Python has one object for each small whole number, so several environments may have given this very one.
+        masks = [env.mask for env in self._offers if env.latest is observation]
+        if masks and all(map(partial(data_equivalence, masks[0]), masks[1:])):
+            return masks[0]
+        if (mask := mask_in(observation, None)) is None:
+            raise InputError(
+                "This policy needs an action mask, or it may choose an action that is not allowed. Pass one, as in "
+                'act(observation, info["action_mask"]) or act_batch(observations, masks). A mask of ones allows all.'
+            )
+        return mask
 
     def _act(self, observations: Sequence[Any], masks: Sequence[Any]) -> list[Any]:
-        if self._spec.is_masked:
+        encoded = self._encoded(observations)
+        if self._obeys_masks:
             pairs = zip(observations, masks, strict=True)
             masks = [self._mask_offered_with(observation) if mask is None else mask for observation, mask in pairs]
-        encoded, allowed = self._encoded(observations), self._allowed(masks)
+        allowed = self._allowed(masks)
         values = (
             self._memory_of(len(encoded)).advance(encoded) if self._network.memory else self._network.values(encoded)
         )
