@@ -42,9 +42,9 @@ def test_the_model_gives_what_the_policy_gives_on_real_observations(dqn, kwargs,
     observations, infos = zip(*(game.reset(seed=seed) for seed in range(7)), strict=True)
     masks = [info["action_mask"] if masked else None for info in infos]
     inputs = {name: np.stack([named(each)[name] for each in observations]) for name in named(observations[0])}
-    q_values, actions = onnxruntime.InferenceSession("new/a.onnx").run(
-        None, inputs | ({"mask": masks} if masked else {})
-    )
+    session = onnxruntime.InferenceSession("new/a.onnx")
+    q_values, actions, flags = session.run(None, inputs | ({"mask": masks} if masked else {}))
+    assert not flags.any()
     for observation, mask, q, action in zip(observations, masks, q_values, actions, strict=True):
         assert game.action_space.contains(action)
         np.testing.assert_allclose(action, policy.act(observation, mask), atol=1e-5)
@@ -61,8 +61,11 @@ def test_the_model_takes_no_masked_action_whatever_it_is_given(dqn):
     masks, space = np.eye(game.action_space.n, dtype=np.int8), game.observation_space
     for value in (np.nan, np.inf, -np.inf, 3e38):
         observations = np.full((len(masks), *space.shape), value, space.dtype)
-        (actions,) = session.run(["action"], {"observation": observations, "mask": masks})
+        actions, flags = session.run(["action", "out_of_range"], {"observation": observations, "mask": masks})
+        assert flags.all()
         assert (actions - game.action_space.start).tolist() == list(range(len(masks)))
+    ordinary = {"observation": np.zeros((2, *space.shape), space.dtype), "mask": np.int8([[0, 1, 0], [0, 0, 0]])}
+    assert session.run(["out_of_range"], ordinary)[0].tolist() == [False, True]
 
 
 def test_a_model_that_differs_is_not_written(dqn, cartpole_run, monkeypatch):
