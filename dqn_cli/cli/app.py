@@ -11,7 +11,21 @@ from typing import Annotated, Any
 
 import typer
 
-from dqn_cli.cli import check, compare, config, evaluate, export, listing, play, record, report, sweep, train, tune
+from dqn_cli.cli import (
+    check,
+    compare,
+    config,
+    evaluate,
+    explain,
+    export,
+    listing,
+    play,
+    record,
+    report,
+    sweep,
+    train,
+    tune,
+)
 from dqn_cli.cli.streams import guarded_streams
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import DqnError, InputError, RunError
@@ -55,6 +69,7 @@ app.command("report")(_guarded(report.command))
 app.command("list")(_guarded(listing.command))
 app.command("config")(_guarded(config.command))
 app.command("check")(_guarded(check.command))
+app.command("explain")(_guarded(explain.command))
 app.command("export")(_guarded(export.command))
 app.command("record")(_guarded(record.command))
 app.command("sweep")(_guarded(sweep.command))

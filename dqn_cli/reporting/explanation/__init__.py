@@ -1,0 +1,1 @@
+"""What `dqn explain` writes: one page about what a policy does."""
