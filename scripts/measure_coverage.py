@@ -10,7 +10,7 @@ import numpy as np
 from scipy.stats import binom
 
 from dqn_cli.core.experience import Array
-from dqn_cli.evaluation.intervals import score_interval
+from dqn_cli.evaluation.intervals import difference_interval, score_interval
 from dqn_cli.experiments.analysis import statistics
 from dqn_cli.experiments.analysis.effects import estimate_effects
 from dqn_cli.experiments.planning.screen_design import block_rows, pairs_per_block
@@ -82,6 +82,26 @@ def episodes(trials: int) -> None:
         row(name, *(least(measure(draw, count, random) for draw in draws) for count in counts))
 
 
+def differences(trials: int) -> None:
+    """Of `dqn eval --against`."""
+
+    def between(ours: Draw, theirs: Draw) -> Draw:
+        return lambda count: ours(count) - theirs(count)
+
+    def measure(draw: Draw, count: int) -> float | None:
+        return coverage(
+            (difference_interval(draw(count).tolist()).ends for _ in range(trials)), draw(POPULATION).mean()
+        )
+
+    kinds = {name: [between(draws[0], KINDS["Normal"][0])] for name, draws in KINDS.items() if name != "Successes"}
+    for name, noise in (("Successes", 0.1), ("0 or 1", 0)):
+        kinds[name] = [between(successes(rate, noise), successes(other, noise)) for rate in RATES for other in (0, 0.9)]
+    counts = (5, 10, 30, 100)
+    header("Scores of two policies", *(f"{count} episodes" for count in counts))
+    for name, draws in kinds.items():
+        row(name, *(least(measure(draw, count) for draw in draws) for count in counts))
+
+
 def runs(trials: int) -> None:
     aggregates = (statistics.mean, statistics.median, statistics.interquartile_mean)
 
@@ -148,7 +168,7 @@ def screens(trials: int) -> None:
 
 
 def main() -> None:
-    parts = {"episodes": episodes, "runs": runs, "screens": screens}
+    parts = {"episodes": episodes, "differences": differences, "runs": runs, "screens": screens}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--part", choices=parts, action="append", help="Left out: all.")
     parser.add_argument("--trials", type=int, default=500)
