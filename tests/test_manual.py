@@ -12,7 +12,7 @@ from helpers import EXAMPLES, config_of, sets
 ROOT = EXAMPLES.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # tests/cli/test_check.py follows your-environment.md at its full budget.
-GUIDES = ("first-agent", "how-dqn-works", "findings", "harder-environments", "logged-data", "idea-to-table", "cluster")
+GUIDES = ("first-agent", "how-dqn-works", "findings", "harder-environments", "logged-data", "cluster")
 BLOCK = re.compile(r"(?:^`([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SHORT_EPISODES = "env.max_episode_steps=30"
 SMALL = sets("steps=96", "learner.learning_starts=64", "eval.episodes=1", "eval.confirm_episodes=0")
@@ -59,7 +59,7 @@ def test_every_key_that_the_manual_names_exists():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("guide", GUIDES)
+@pytest.mark.parametrize("guide", [*GUIDES, pytest.param("idea-to-table", marks=pytest.mark.very_slow)])
 def test_the_commands_of_a_guide_run(dqn, monkeypatch, guide):
     shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
     monkeypatch.syspath_prepend(Path.cwd())

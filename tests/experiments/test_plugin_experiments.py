@@ -42,6 +42,7 @@ def test_a_sweep_over_a_plug_ins_setting_gives_a_group_for_each_and_edited_code_
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_search_tunes_a_plug_ins_setting(dqn):
     Path("idea.py").write_text(IDEA)
     Path("space.yaml").write_text("learner.extra_losses.0.kwargs.weight: {low: 0.5, high: 0.6}\n")

@@ -21,6 +21,7 @@ def listening_addresses(process):
 
 @pytest.mark.posix
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_sweep_survives_the_death_of_a_node_with_the_weights_of_a_local_one(dqn, monkeypatch):
     # The runs wait at step 240 until the gate opens, so the node dies in mid-run on any machine.
     settings = sets(*SETTINGS, f"env.kwargs.gate={json.dumps(str(Path('open').absolute()))}")

@@ -147,6 +147,7 @@ def test_a_failed_run_is_reported_and_the_rest_go_on_and_are_skipped_next_time(d
 
 @pytest.mark.posix
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_ctrl_c_saves_every_run_and_the_same_command_ends_as_plain_runs_do(dqn):
     settings = (
         *SMALL,
