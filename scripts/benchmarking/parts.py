@@ -72,7 +72,7 @@ def threaded(options: Options) -> None:
             _on_preset(
                 CHECKOUT, "atari", [*overrides, f"backend={backend}"], options, f", {backend}", STEPS_PER_ROUND // 4
             )
-            for backend in ("threaded", "eager")
+            for backend in ("auto", "eager")
         ]
         race(contestants, [contestants[1].name], None, options.rounds)
 
