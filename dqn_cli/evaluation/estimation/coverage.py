@@ -8,6 +8,7 @@ from dqn_cli.core.actions import Actions, DiscreteActions
 from dqn_cli.core.experience import Array
 from dqn_cli.core.messages import figure
 from dqn_cli.core.spec import EnvSpec
+from dqn_cli.evaluation.estimation.solving import Lead
 from dqn_cli.evaluation.estimation.steps import Steps
 from dqn_cli.evaluation.estimation.transitions import Transitions, action_columns
 
@@ -15,15 +16,18 @@ from dqn_cli.evaluation.estimation.transitions import Transitions, action_column
 MIN_AGREEMENT = 0.005
 MAX_UNCOVERED_SHARE = 0.03
 MIN_EFFECTIVE_STEPS = 25
+# The networks fit rare steps worst, and all err alike there. A gain, which will be acted on, must rest on more.
+MIN_SHARE_FOR_A_GAIN = 0.02
 # A split must explain this many bits, which chance hardly ever does. Otherwise rare actions would pass for absent ones.
 MIN_BITS, MAX_REGIONS, MIN_REGION_STEPS = 12, 64, 20
 MAX_CONDITIONS = 3
 
 
-def why_uncovered(steps: Steps, transitions: Transitions, spec: EnvSpec, weights: Array) -> str | None:
-    """None if it is covered. `weights` are those of the logged steps in the estimate."""
-    effective_steps = 1 / (weights @ weights)
-    if transitions.agrees.all() and effective_steps >= MIN_EFFECTIVE_STEPS:
+def why_uncovered(steps: Steps, transitions: Transitions, spec: EnvSpec, lead: Lead) -> str | None:
+    """None if it is covered."""
+    weights = lead.weights
+    is_thin = 1 / (weights @ weights) < max(MIN_EFFECTIVE_STEPS, MIN_SHARE_FOR_A_GAIN * len(weights) * (lead.mean > 0))
+    if transitions.agrees.all() and not is_thin:
         return None
     from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
@@ -46,7 +50,7 @@ def why_uncovered(steps: Steps, transitions: Transitions, spec: EnvSpec, weights
             f"takes {_usual(choices[rows], spec.actions)}, and the log does as the policy would in "
             f"{agreeing[region]:,.0f} of {sizes[region]:,} steps. Log some steps that try this."
         )
-    if effective_steps < MIN_EFFECTIVE_STEPS:
+    if is_thin:
         tree = DecisionTreeRegressor(max_depth=2, **limits).fit(inputs[:, : len(features.names)], np.abs(weights))
         heaviness = tree.predict(features.values)
         rows = heaviness == heaviness.max()

@@ -60,7 +60,7 @@ def verdict_on(
         solutions.append(solve(steps, transitions, fit_features(steps, transitions, seed * FITS + fit)))
     lead = lead_of(steps, solutions)
     ci95 = None if reason else lead.ci95
-    reason = reason or why_uncovered(steps, transitions, spec, lead.weights)
+    reason = reason or why_uncovered(steps, transitions, spec, lead)
     verdict = "unknown" if reason else _by_interval(lead, steps)
     return Verdict(
         verdict=verdict,

@@ -1,0 +1,1 @@
+"""The cases of scripts/measure_verdicts.py."""
