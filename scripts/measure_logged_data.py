@@ -1,6 +1,8 @@
 """Learns from logs, on three seeds and one thread, and prints each last policy's score on 100 fresh episodes.
 
     .venv/bin/python scripts/measure_logged_data.py inventory
+    .venv/bin/python scripts/measure_logged_data.py filters    # the guide's table
+    .venv/bin/python scripts/measure_logged_data.py reading    # learns nothing: `dqn check` on ten million rows
     .venv/bin/python scripts/measure_logged_data.py CartPole-v1 LunarLander-v3    # these need d3rlpy
 
 d3rlpy pins an older Gymnasium, so install it with `pip install --no-deps d3rlpy`, and then what it fails to import.
@@ -9,17 +11,21 @@ Times are of the processor, for training alone.
 
 import argparse
 import io
+import json
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import duckdb
 import numpy as np
 import torch
 
@@ -62,6 +68,37 @@ def inventory(seed: int, folder: Path) -> Figures:
         yield f"{use}, at the end", score(policies.last)
 
 
+def filters(seed: int, folder: Path) -> Figures:
+    sys.path.append(str(EXAMPLES))
+    env = f"{EXAMPLES}/filters.py:Filter"
+    yield "the rule", score(import_module("filters").rule_of_thumb, env)
+    run = dqn_cli.train(dqn_cli.load_config(EXAMPLES / "filters.yaml", [f"seed={seed}", "threads=1"]), folder / "run")
+    yield "offline", score(run.run_dir, env)
+
+
+def reading(rows: int, folder: Path) -> None:
+    """A thousand sites take turns, in ten columns. The figures are of the whole command, with Python's start."""
+    import resource
+
+    features = [f"x{index}" for index in range(6)]
+    duckdb.execute(
+        f"""COPY (SELECT TIMESTAMP '2026-01-01' + to_hours(i // 1000) AS time, 'site-' || i % 1000 AS site,
+            {", ".join(f"round(100 * random(), 4) AS {name}" for name in features)},
+            ['down', 'stay', 'up'][1 + (hash(i) % 3)::INTEGER] AS action, round(random() - 0.5, 4) AS reward
+        FROM range({rows}) AS numbers(i)) TO '{folder / "log.csv"}'"""
+    )
+    columns = {"observations": features, "action": "action", "reward": "reward", "episode": "site", "time": "time"}
+    data, started = {"path": str(folder / "log.csv"), "columns": columns}, time.perf_counter()
+    subprocess.run([sys.executable, "-m", "dqn_cli", "check", "--set", f"data={json.dumps(data)}"], check=True)
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    print(
+        f"{rows:,} rows, {(folder / 'log.csv').stat().st_size / 1e6:,.0f} MB of CSV: "
+        f"{time.perf_counter() - started:.0f} s, "
+        f"{usage.ru_utime + usage.ru_stime:.0f} s of the processor, a peak of {peak / 1e6:,.0f} MB"
+    )
+
+
 def against_d3rlpy(env: str, seed: int, folder: Path) -> Figures:
     import d3rlpy
 
@@ -89,16 +126,21 @@ def against_d3rlpy(env: str, seed: int, folder: Path) -> Figures:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tasks", nargs="+", choices=["inventory", *HALF_TRAINED])
+    parser.add_argument("tasks", nargs="+", choices=["inventory", "filters", "reading", *HALF_TRAINED])
+    parser.add_argument("--rows", type=int, default=10_000_000, help="for reading")
     parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2, 3])
     options = parser.parse_args()
     torch.set_num_threads(1)
     for task in options.tasks:
+        if task == "reading":
+            with tempfile.TemporaryDirectory() as name:
+                reading(options.rows, Path(name))
+            continue
+        measure = {"inventory": inventory, "filters": filters}.get(task, partial(against_d3rlpy, task))
         figures = defaultdict(list)
         for seed in options.seeds:
             with tempfile.TemporaryDirectory() as name, redirect_stderr(io.StringIO()), redirect_stdout(io.StringIO()):
-                folder = Path(name)
-                found = dict(inventory(seed, folder) if task == "inventory" else against_d3rlpy(task, seed, folder))
+                found = dict(measure(seed, Path(name)))
             print(f"{task}, seed {seed}: " + "; ".join(f"{k} {v:,.0f}" for k, v in found.items()), flush=True)
             for label, value in found.items():
                 figures[label].append(value)

@@ -87,7 +87,7 @@ def _summary(log: Log, spec: EnvSpec) -> dict[str, str]:
     features, sites = spec.parts[0].names, log.grouping.names
     rows = {"Features": listed(features)} if features else {}
     rows["Logged steps"] = f"{log.steps:,}" + (f", of {describe_seconds(log.step_seconds)}" if log.step_seconds else "")
-    rows |= {"Sites or episodes": f"{len(sites):,}: {listed(sites)}"} if sites else {}
+    rows |= {"Sites or episodes": f"{len(sites):,}: {listed(sites[:3])}{', …' * (len(sites) > 3)}"} if sites else {}
     rows |= {"Gaps": f"{log.gaps:,}, where the sequence is cut"} if log.gaps else {}
     rows["Whole episodes"] = f"{len(log.scores):,}"
     if features and not log.ever_ends and not log.scores:

@@ -9,6 +9,7 @@ from dqn_cli.core.logs import Log
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.data.log import capacity_for, read_log, spec_of_log, with_names_of_log
 from dqn_cli.data.opening import is_there
+from dqn_cli.data.variety import offline_defaults
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.runs import upgrade
 
@@ -28,14 +29,21 @@ class Prober:
     def __init__(self) -> None:
         self._specs: dict[tuple[str, ...], EnvSpec] = {}
         self._logs: dict[tuple[str, ...], tuple[EnvSpec, Log]] = {}
+        self._offline_defaults: dict[str, Layer] = {}
 
     def resolve(self, sources: Sources) -> Config:
         """With the defaults that follow from the environment or, where there is none, from the log."""
         return self.resolve_with_sources(sources)[0]
 
     def resolve_with_sources(self, sources: Sources) -> tuple[Config, Sources]:
-        """The sources gain a layer where the replay has to grow for a log."""
+        """The sources gain a layer for the defaults that follow from a log's steps."""
         config = resolve(sources, self.env_spec, self.spec)
+        if config.is_offline and is_there(config.data):
+            spec, log = self._read(config)
+            if log.digest not in self._offline_defaults:
+                self._offline_defaults[log.digest] = Layer(offline_defaults(log, spec))
+            sources = replace(sources, presets=[self._offline_defaults[log.digest], *sources.presets])
+            config = resolve(sources, self.env_spec, self.spec)
         if config.data.use == "prefill" and is_there(config.data):
             needed = capacity_for(config, self._read(config)[1])
             if config.replay.capacity < needed:

@@ -15,13 +15,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-
-import duckdb
-from duckdb import DuckDBPyConnection as Database
+from typing import TYPE_CHECKING
 
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.core.errors import InputError
 from dqn_cli.data.rows import listed
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Database
 
 TEXT_SUFFIXES = (".csv", ".tsv", ".txt", ".csv.gz", ".tsv.gz")
 PARQUET_SUFFIXES = (".parquet", ".pq")
@@ -93,8 +94,10 @@ def folded(text: str) -> str:
 
 
 @contextmanager
-def database() -> Iterator[Database]:
+def database() -> Iterator["Database"]:
     """It fetches no extension, and what does not fit in a little memory goes to a temporary folder."""
+    import duckdb
+
     settings = {"autoinstall_known_extensions": "false", "autoload_known_extensions": "false", "threads": "1"}
     with (
         tempfile.TemporaryDirectory(prefix="dqn-table-") as folder,
@@ -106,6 +109,8 @@ def database() -> Iterator[Database]:
 
 @contextmanager
 def reading(path: str) -> Iterator[None]:
+    import duckdb
+
     try:
         yield
     except (duckdb.Error, csv.Error, OSError, EOFError, UnicodeError) as error:
@@ -114,7 +119,7 @@ def reading(path: str) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {str(error).splitlines()[0][:300].rstrip('.')}.") from None
 
 
-def open_file(connection: Database, path: str, wanted: Sequence[str] = ()) -> TableFile:
+def open_file(connection: "Database", path: str, wanted: Sequence[str] = ()) -> TableFile:
     """`wanted` are the names that the header should have."""
     with reading(path):
         is_parquet = path.lower().endswith(PARQUET_SUFFIXES)
@@ -124,7 +129,7 @@ def open_file(connection: Database, path: str, wanted: Sequence[str] = ()) -> Ta
     return file
 
 
-def _open_parquet(connection: Database, path: str) -> TableFile:
+def _open_parquet(connection: "Database", path: str) -> TableFile:
     rows, parameters = "read_parquet($path, hive_partitioning = false)", TableFile(path, (), (), ()).parameters
     described = connection.execute(f"DESCRIBE FROM {rows}", parameters).fetchall()
     query = f"SELECT coalesce(COLUMNS(*)::VARCHAR, '') FROM {rows} LIMIT {SAMPLE_ROWS}"

@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 import numpy as np
-from duckdb import DuckDBPyConnection as Database
 
 from dqn_cli.config.schema import Columns
 from dqn_cli.core import hardware
@@ -14,6 +13,9 @@ from dqn_cli.core.experience import Array
 from dqn_cli.data.rows import listed
 from dqn_cli.data.tables import numbers, times
 from dqn_cli.data.tables.files import TableFile, database, folded, open_file, reading
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Database
 
 # For each row while it is read and sorted, beside its observations.
 BYTES_PER_ROW = 100
@@ -172,7 +174,7 @@ def _shape_sql(file: TableFile, numeric: Sequence[str]) -> str:
 class _Fetcher:
     """Takes the converted columns out of DuckDB one at a time, so that no two copies of the table are in memory."""
 
-    def __init__(self, connection: Database, files: Sequence[TableFile], counts: Sequence[int]) -> None:
+    def __init__(self, connection: "Database", files: Sequence[TableFile], counts: Sequence[int]) -> None:
         self._connection = connection
         self._places = Places(tuple(files), np.cumsum(counts), self._fetch("record::UINTEGER"))
 

@@ -1,5 +1,6 @@
 """Puts a table's rows in order, by site and then by time, and finds where a row does not lead to the next."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,7 +66,7 @@ def put_in_order(cells: Cells, columns: Columns) -> Order:
 def _groups(cells: Cells) -> tuple[Array, tuple[str, ...]]:
     """With no episode column, files that cover the same time are taken to be of different sites."""
     if cells.episodes:
-        return _numbered(cells.episodes, ignores_case=cells.times is not None)
+        return _numbered(cells.episodes, is_timed=cells.times is not None)
     files = cells.places.file_numbers(np.arange(len(cells.rewards))).astype(np.int32)
     if cells.times is None:
         return files, ()
@@ -85,18 +86,23 @@ def _has_copies(cells: Cells, times: Array) -> bool:
     return bool(are_equal.sum() > 0.9 * len(pairs))
 
 
-def _numbered(episodes: Labels, ignores_case: bool) -> tuple[Array, tuple[str, ...]]:
-    """In an order that depends neither on that of the rows nor on a spreadsheet's dropping of leading zeros.
+def _numbered(episodes: Labels, is_timed: bool) -> tuple[Array, tuple[str, ...]]:
+    """In an order that depends neither on that of the rows nor on how a whole number is spelt.
 
-    Case is ignored only where two sites that were merged by mistake would show, by having the same times.
+    `A` and `a`, or `07` and `7`, are one site only where a mistake in that would show, by two rows of one time.
     """
-    keys = [folded(text) if ignores_case else text.strip() for text in episodes.texts]
-    names = dict(zip(keys, map(str.strip, episodes.texts), strict=True))
-    ordered = sorted(
-        names, key=lambda key: (not key.isdecimal(), len(key.lstrip("0")) * key.isdecimal(), key.lstrip("0"))
-    )
-    numbers = {key: number for number, key in enumerate(ordered)}
-    return np.array([numbers[key] for key in keys], np.int32)[episodes.codes], tuple(names[key] for key in ordered)
+    texts = [text.strip() for text in episodes.texts]
+    ranks = list(map(_rank, texts))
+    keys = [(*rank, "" if is_timed else text) for rank, text in zip(ranks, texts, strict=True)]
+    names = dict(zip(keys, texts, strict=True))
+    numbers = {key: number for number, key in enumerate(sorted(names))}
+    return np.array([numbers[key] for key in keys], np.int32)[episodes.codes], tuple(names[key] for key in numbers)
+
+
+def _rank(text: str) -> tuple[int, str]:
+    """Whole numbers come by their size, after any other names."""
+    whole = re.fullmatch(r"0*([0-9]+)([.,]0{1,2})?", text)
+    return (len(whole[1]), whole[1]) if whole else (0, folded(text))
 
 
 def _refuse_twice(cells: Cells, columns: Columns, first: int, second: int) -> None:

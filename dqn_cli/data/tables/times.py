@@ -3,13 +3,16 @@
 import re
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
 
 import numpy as np
-from duckdb import DuckDBPyConnection as Database
 
 from dqn_cli.core.experience import Array
 from dqn_cli.data.tables.files import TableFile
 from dqn_cli.data.tables.numbers import is_number
+
+if TYPE_CHECKING:
+    from duckdb import DuckDBPyConnection as Database
 
 ISO = r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[-+]\d\d(:?\d\d)?)?)?"
 _CLOCK = r"[ T,]+(\d{1,2}:\d\d.*)"
@@ -59,7 +62,7 @@ def date_sql(file: TableFile, position: int) -> tuple[str, str]:
     return seconds, f"CASE WHEN NOT {is_iso} THEN regexp_replace({text}, '{_CLOCK}', '') END"
 
 
-def readings_of(connection: Database, dates: Sequence[str]) -> dict[str, Array]:
+def readings_of(connection: "Database", dates: Sequence[str]) -> dict[str, Array]:
     """The seconds at which these dates begin, in each order of day, month and year. NaN where that gives no date."""
     readings = {}
     for order, formats in _ORDERS.items():

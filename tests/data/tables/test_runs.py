@@ -5,7 +5,7 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
-from helpers import CPU, sets
+from helpers import CPU, names, sets
 from sheets import GAIN, VALVE, changed, read, settings, tanks, with_cell, write
 
 import dqn_cli
@@ -19,7 +19,7 @@ SMALL = ("network.hidden=[8]", "learner.batch_size=8", "threads=1", "backend=eag
 CHANGES = {"shut": 1.5, "half": 0, "open": -1.5}
 
 
-class Tank(gymnasium.Env):
+class Cistern(gymnasium.Env):
     observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,), np.float32)
     action_space = gymnasium.spaces.Discrete(3)
 
@@ -38,7 +38,7 @@ class Tank(gymnasium.Env):
         return np.float32([self.level, self.np_random.uniform(900, 3000)]), float(action == 0), False, False, {}
 
 
-gymnasium.register("Tank-v0", Tank, max_episode_steps=20)
+gymnasium.register("Cistern-v0", Cistern, max_episode_steps=20)
 
 
 def three_words():
@@ -50,7 +50,7 @@ def three_words():
 
 
 def test_words_take_the_numbers_of_actions_with_their_effects():
-    found = read(three_words(), "env=Tank-v0")
+    found = read(three_words(), "env=Cistern-v0")
     assert (found.spec.actions.names, found.spec.parts[0].names) == (("shut", "open", "half"), ("level", "flow"))
     assert all(
         reward == (action == 0)
@@ -60,34 +60,51 @@ def test_words_take_the_numbers_of_actions_with_their_effects():
 
 
 def test_the_environments_own_names_decide():
-    found = read(three_words(), "env={id: Tank-v0, kwargs: {words: [HALF, Shut, open]}}")
+    found = read(three_words(), "env={id: Cistern-v0, kwargs: {words: [HALF, Shut, open]}}")
     assert found.spec.actions.names == ("half", "shut", "open")
 
 
 @pytest.mark.parametrize("kwargs", ["{changes: [1.5, 0, 0]}", "{changes: [0, 0, 0]}", "{words: [a, b, open]}"])
 def test_words_that_nothing_places_are_refused(kwargs):
     with pytest.raises(InputError, match=r"half, open, shut.*get_action_meanings"):
-        read(three_words(), f"env={{id: Tank-v0, kwargs: {kwargs}}}")
+        read(three_words(), f"env={{id: Cistern-v0, kwargs: {kwargs}}}")
 
 
 @pytest.mark.parametrize(
     "network",
     [
         "{}",
-        "{dueling: true, head: categorical}",
+        "{dueling: true, head: categorical, v_min: -5, v_max: 5}",
         "{dueling: true, separate_streams: true, head: quantile, noisy: true}",
     ],
 )
 def test_each_word_keeps_its_value_in_the_environments_order(network):
     spec = read(three_words()).spec
-    config = dqn_cli.load_config(None, ["env=Tank-v0", f"network={network}", "network.hidden=[8, 8]"])
+    config = dqn_cli.load_config(None, ["env=Cistern-v0", f"network={network}", "network.hidden=[8, 8]"])
     before = build_network(config.network, spec, np.random.default_rng(0), CPU.device)
+    rng = np.random.default_rng(0)
+    outputs = {name: array for name, array in before.weights().items() if ".output." in name}
+    before.load_weights(
+        before.weights() | {name: rng.normal(size=a.shape).astype(a.dtype) for name, a in outputs.items()}
+    )
     stored = in_env_order(StoredPolicy(config, spec, 0, before.weights(), {}), config.env, probe_spec(config.env))
     after = build_network(config.network, stored.spec, np.random.default_rng(1), CPU.device)
     after.load_weights(stored.weights)
     old, new = (each.values(np.float32([[[1, 2]]])).q_values().numpy()[0] for each in (before, after))
     np.testing.assert_allclose(new, old[[2, 1, 0]], rtol=1e-4, atol=1e-5)
-    assert len(set(old)) == 3
+    assert np.diff(np.sort(old)).min() > 1e-3
+
+
+def test_a_policy_from_a_table_keeps_its_names_and_is_scored_in_an_environment(dqn):
+    learning = ("learner.gamma=0.1", "optimizer.lr=0.01")
+    assert (
+        dqn("train", *sets(*settings(three_words()), *SMALL, *learning), "--steps", 800, "--run-dir", "run").status == 0
+    )
+    spec = read_policy(Path("run/last.safetensors")).spec
+    assert (spec.parts[0].names, spec.actions.names) == (("level", "flow"), ("half", "open", "shut"))
+    scored = dqn("eval", "--checkpoint", "run", "--env", "Cistern-v0", "--episodes", 2, "--json")
+    assert scored.json["mean"] == 20
+    assert names(scored.err, "effects shut is 0")
 
 
 def test_a_run_resumes_exactly_and_only_on_the_same_steps(dqn):

@@ -162,6 +162,12 @@ def test_it_is_refused_with_its_place(causes):
     assert names(str(refusal.value), causes), refusal.value
 
 
+def test_a_sites_number_is_the_same_however_it_is_spelt():
+    rows = tanks(sites=(7, 12))
+    respelt = [*changed(rows[:20], SITE, float), *changed(rows[20:], SITE, "{:03}".format)]
+    assert read(write(respelt, "b.csv")).log.digest == read(write(rows, "a.csv")).log.digest
+
+
 def test_names_stay_text():
     header = ["time", "site", 'a"; DROP TABLE rows; --', "$path", "valve", "it's"]
     rows = changed(ROWS, VALVE, lambda word: f"'{word}'); --")
