@@ -393,7 +393,8 @@ class DataConfig(Section):
     """`prefill` puts the steps in the replay. `demonstrations` is DQfD. `offline` is conservative Q-learning, and takes
     no step in an environment. `null` means `prefill`, or `offline` if there is no environment."""
     weight: NonNegative = 1
-    """How strongly the policy is held to the logged actions: CQL's alpha, or the weight of DQfD's margin loss."""
+    """How strongly the policy is held to the logged actions: CQL's alpha, or the weight of DQfD's margin loss. Offline,
+    the default [follows from the log](logged-data.md#how-far-a-policy-may-leave-the-log)."""
     margin: NonNegative = 0.8
     """`demonstrations`: by how much a shown action should lead the others, in units of a typical reward."""
     share: Annotated[PositiveShare, Field(lt=1)] = 0.25
