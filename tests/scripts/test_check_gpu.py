@@ -24,6 +24,7 @@ def check_gpu(script, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_the_short_form_runs_through(script, check_gpu, monkeypatch):
     # The limits are for a machine that does nothing else.
     monkeypatch.setattr(script, "LIMITS", dict.fromkeys(script.LIMITS, 500))
