@@ -9,6 +9,7 @@ import gymnasium
 
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
+from dqn_cli.core.actions import DiscreteActions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.logs import Log, Pieces
 from dqn_cli.core.messages import figure
@@ -17,6 +18,7 @@ from dqn_cli.data.opening import open_source
 from dqn_cli.data.rows import listed
 from dqn_cli.data.scanning import scan
 from dqn_cli.data.source import Reading
+from dqn_cli.data.tables.source import TableLog
 from dqn_cli.data.trial import Trial
 from dqn_cli.envs.observation_keys import SelectKeys
 from dqn_cli.envs.spaces import spec_of
@@ -51,6 +53,11 @@ def with_names_of_log(config: Config, spec: EnvSpec) -> EnvSpec:
 def read_log(config: Config, spec: EnvSpec, as_format_2: bool = False) -> Log:
     """Checks every step. The result can be pickled, as rank 0 sends it to the others."""
     with open_source(config.data, as_format_2) as source:
+        if isinstance(spec.actions, DiscreteActions) and spec.actions.effects and not isinstance(source, TableLog):
+            raise InputError(
+                f"The actions of {source.name} are numbers, and the policy's are words: {listed(spec.actions.names)}. "
+                "Give a table that has those words."
+            )
         frame_bytes = PACKED_OVERHEAD_BYTES if config.replay.compress else spec.frame_bytes
         held = min(source.steps, config.replay.capacity) if config.data.use == "prefill" else source.steps
         needed = held * (frame_bytes + BOOKKEEPING_BYTES) + source.steps * READING_BYTES

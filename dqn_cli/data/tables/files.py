@@ -104,7 +104,13 @@ def database() -> Iterator["Database"]:
         duckdb.connect(config={**settings, "memory_limit": "512MB", "temp_directory": folder}) as connection,
     ):
         connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
-        yield connection
+        try:
+            yield connection
+        except RuntimeError as error:
+            # DuckDB raises this in place of whatever a signal's handler raised during a query.
+            if str(error) == "Query interrupted":
+                raise KeyboardInterrupt from None
+            raise
 
 
 @contextmanager
@@ -113,7 +119,7 @@ def reading(path: str) -> Iterator[None]:
 
     try:
         yield
-    except (duckdb.Error, csv.Error, OSError, EOFError, UnicodeError) as error:
+    except (duckdb.Error, OSError, EOFError, UnicodeError) as error:
         if isinstance(error, UnicodeError) or "invalid unicode" in str(error).lower():
             raise InputError(f"{path} is not text in UTF-8. In a spreadsheet, save it as CSV UTF-8.") from None
         raise InputError(f"Cannot read {path}: {str(error).splitlines()[0][:300].rstrip('.')}.") from None
@@ -162,4 +168,12 @@ def _records(path: str, separator: str) -> Generator[tuple[int, list[str]], None
     """Each with its row's number, which DuckDB does not tell."""
     opener = gzip.open if path.lower().endswith(".gz") else open
     with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-        yield from ((number, row) for number, row in enumerate(csv.reader(file, delimiter=separator), 1) if row)
+        number = 0
+        try:
+            for number, row in enumerate(csv.reader(file, delimiter=separator), 1):
+                if row:
+                    yield number, row
+        except csv.Error:
+            raise InputError(
+                f"{path}, row {number + 1}, has a cell that is far too long. If a quote is left open there, close it."
+            ) from None

@@ -13,7 +13,7 @@ from dqn_cli.data.tables.times import looks_like_dates
 # A whole name counts before a word in a name. The roles take their columns in this order.
 _NAMES = {
     "reward": "rewards?|profit|payoff|gain|revenue|return|r",
-    "action": "actions?|decision|choice|command|control|move|a",
+    "action": "actions?|decision|choice|command|control|move|mode|act|a",
     "terminal": "terminals?|terminated|dones?|ended|end|finished",
     "time": "timestamp|datetime|time|date|timestep|step|t",
     "episode": "episode|site|trajectory|session|run|unit|device|machine|store|customer|user|id",

@@ -119,3 +119,11 @@ def test_a_run_resumes_exactly_and_only_on_the_same_steps(dqn):
     assert dqn("train", "--resume", "halves", "--steps", 400).status == 0
     whole, halves = (read_policy(Path(run, "last.safetensors")).weights for run in ("whole", "halves"))
     np.testing.assert_equal(halves, whole)
+
+
+@pytest.mark.slow
+def test_a_sweep_runs_on_a_table(dqn):
+    flags = sets(*settings([write(tanks(20))]), *SMALL, "steps=40")
+    assert dqn("sweep", *flags, "--grid", "data.weight=0.5", "--seeds", 0, "--jobs", 1, "--out", "sweep").status == 0
+    policies = [read_policy(path) for path in Path("sweep").rglob("last.safetensors")]
+    assert {(each.config.data.weight, each.spec.actions.names[0]) for each in policies} == {(0.5, "open")}

@@ -1,6 +1,8 @@
 """A table as people save it is the clean table, or is refused with its column and row."""
 
 import gzip
+import signal
+import threading
 from datetime import UTC, datetime, timedelta, timezone
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from helpers import names
 from sheets import FLOW, GAIN, HEADER, LEVEL, SITE, TIME, VALVE, changed, read, tanks, with_cell, write
 
 from dqn_cli.core.errors import InputError
+from dqn_cli.data.tables.files import database
 
 ROWS = tanks()
 
@@ -137,6 +140,7 @@ REFUSED = {
     "9 more cells": lambda: write([*ROWS[:7], [*ROWS[7][:3], 5, *ROWS[7][3:]], *ROWS[8:]]),
     "9 fewer cells": lambda: write([*ROWS[:7], ROWS[7][:-1], *ROWS[8:]]),
     "9 quote": lambda: write(with_cell(ROWS, 7, SITE, '"south'), quotechar="'"),
+    "row 9 quote": lambda: write(with_cell(tanks(2000), 7, SITE, '"south'), quotechar="'"),
     "b.csv flow flows?": lambda: [
         write(ROWS[:20], "a.csv"),
         write(ROWS[20:], "b.csv", [*HEADER[:3], "flows", *HEADER[4:]]),
@@ -181,3 +185,13 @@ def test_clocks_that_are_put_forward_are_named():
     log = read(write(changed(rows, TIME, lambda t: t + timedelta(hours=t >= datetime(2026, 3, 29, 2))))).log
     assert log.gaps == 2
     assert names(log.warnings[0], "row 30 time clocks")
+
+
+def test_ctrl_c_during_a_query_is_a_keyboard_interrupt():
+    def query():
+        with database() as connection:
+            threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
+            connection.execute("SELECT sum(hash(i)) FROM range(1e12::BIGINT) AS numbers(i)").fetchall()
+
+    with pytest.raises(KeyboardInterrupt):
+        query()

@@ -115,6 +115,9 @@ def test_another_table_is_read_with_the_first_ones_words():
         with pytest.raises(InputError) as refusal:
             read_log(config_for(write(changed(rows, VALVE, lambda _, word=word: word), f"{word}.csv")), spec)
         assert names(str(refusal.value), causes)
+    np.savez("log.npz", observations=np.ones((3, 2)), actions=[0] * 3, rewards=[0] * 3, terminals=[1] * 3)
+    with pytest.raises(InputError, match=r"log\.npz.*open, shut"):
+        read_log(config_for("log.npz"), spec)
 
 
 def test_files_of_arrays_are_joined_and_no_episode_runs_across():
