@@ -14,7 +14,7 @@ from pathlib import Path
 from install import ROOT, install, python_in
 
 # The others are tools, and the benchmark's peers.
-EXTRAS = ("box2d", "minari", "mlflow", "onnx", "pettingzoo", "ray", "tune", "wandb")
+EXTRAS = ("box2d", "hub", "minari", "mlflow", "onnx", "pettingzoo", "ray", "tune", "wandb")
 
 
 def lower_bounds(pyproject: str) -> dict[str, str]:
