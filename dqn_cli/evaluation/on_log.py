@@ -11,7 +11,7 @@ import numpy as np
 from dqn_cli import user_code
 from dqn_cli.config.loading import Sources, resolve, stack
 from dqn_cli.config.references import anchor_files
-from dqn_cli.config.schema import NO_ENV, Config
+from dqn_cli.config.schema import NO_ENV, Config, DataConfig
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.experience import Array
@@ -19,7 +19,7 @@ from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.core.logs import Log
 from dqn_cli.core.messages import say
 from dqn_cli.data.log import read_log, spec_of_log, with_names_of_log
-from dqn_cli.data.opening import files_of
+from dqn_cli.data.opening import files_of, open_source
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.evaluation.estimation.verdict import verdict_on, why_no_estimate
 from dqn_cli.evaluation.function_player import OpenFunction
@@ -82,7 +82,7 @@ def _naming(data: Data) -> Layer:
     names = [data] if isinstance(data, str | os.PathLike) else data
     if not (isinstance(names, Sequence) and names and all(isinstance(name, str | os.PathLike) for name in names)):
         raise InputError("data should be a log's path, a pattern, or a list of them.")
-    # With no weight, nothing stands in for a mask that the log lacks.
+    # Nothing is learnt from it, so the checks for holding a policy to its actions do not apply.
     layer = Layer({"data": {"path": [os.fspath(name) for name in names], "use": "offline", "weight": 0}})
     anchor_files(layer.values, Path())
     return layer
@@ -100,6 +100,8 @@ def estimate(checkpoint: Checkpoint, data: Data, changes: Sequence[Layer], trust
     stored = policy if isinstance(policy, OpenPolicy) else None
     if reason := why_no_estimate(policy.spec, stored.config.network if stored else None):
         raise InputError(f"{reason} Score it in an environment.")
+    if stored and stored.spec.is_masked:
+        _require_masks(_asked(stored.config, data))
     for warning in log.warnings:
         say(f"Warning: {warning}")
     record = stored.run_record() if stored else None
@@ -122,6 +124,16 @@ def estimate(checkpoint: Checkpoint, data: Data, changes: Sequence[Layer], trust
     return Estimate(policy.name, stored.step if stored else 0, held_out_only, **dict(verdict))
 
 
+def _asked(trained: Config, data: Data) -> DataConfig:
+    return trained.data.model_copy(update={"path": tuple(_naming(data).values["data"]["path"])})
+
+
+def _require_masks(data: DataConfig) -> None:
+    with open_source(data) as source:
+        if not source.has_masks:
+            raise InputError(f"The policy obeys masks, and {source.name} has none. Add the array `masks` to the log.")
+
+
 def _repeats_itself(policy: Opened, observations: Array, actions: Array) -> bool:
     order = np.random.default_rng(0).permutation(len(actions))
     return np.allclose(policy.greedy(observations[order]), actions[order], rtol=1e-4, atol=1e-6)
@@ -133,7 +145,7 @@ def _unknown(verdict: Verdict, reason: str) -> Verdict:
 
 def _shares_a_file(trained: Config, data: Data, is_in_its_run: bool) -> bool:
     """Outside its run, a policy has only the names of its files."""
-    asked = trained.data.model_copy(update={"path": tuple(_naming(data).values["data"]["path"])})
+    asked = _asked(trained, data)
     if not is_in_its_run:
         return bool({Path(name).name for name in trained.data.paths} & {Path(name).name for name in asked.paths})
     try:

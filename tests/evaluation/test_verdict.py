@@ -136,7 +136,7 @@ def test_stacks_and_samples_of_a_long_log_are_of_whole_episodes(monkeypatch):
     assert (stacks == np.stack([padded[:, step : step + 3] for step in range(5)], axis=1)).all()
 
 
-def test_a_function_is_given_the_logs_masks():
+def test_a_function_is_given_the_logs_masks_and_a_masked_policy_needs_them():
     rng = np.random.default_rng(0)
     masks = np.column_stack([np.ones(600), rng.random(600) < 0.5]).astype(np.int8)
     actions = masks[:, 1] * rng.integers(2, size=600)
@@ -144,6 +144,10 @@ def test_a_function_is_given_the_logs_masks():
     np.savez("log.npz", actions=actions, masks=masks, **log)
     result = dqn_cli.evaluate(lambda _, mask: mask[1], data="log.npz")
     assert result.verdict == "better" and result.estimate == pytest.approx(4 * masks[:, 1].mean(), abs=0.02)
+    np.savez("unmasked.npz", actions=actions, **log)
+    dqn_cli.train({"data": {"path": "log.npz"}, "steps": 8, "backend": "eager", "network": {"hidden": [8]}}, "run")
+    with pytest.raises(dqn_cli.InputError, match="masks"):
+        dqn_cli.evaluate("run", data="unmasked.npz")
 
 
 def test_a_run_ends_with_the_verdict_that_eval_gives_on_its_own_log(dqn):
@@ -182,3 +186,31 @@ def test_what_cannot_be_estimated_is_refused(dqn, arguments, causes):
     np.savez("images.npz", observations=np.zeros((9, 40, 40, 3), np.uint8), **flags)
     result = dqn("eval", "--checkpoint", *arguments)
     assert result.status == 2 and names(" ".join(result.err.split()), causes)
+
+
+def trained_on_walks(**settings):
+    write_walks()
+    config = {"data": {"path": "walks.npz"}, "steps": 16, "backend": "eager", **settings}
+    return dqn_cli.train(config, "run").verdict
+
+
+def test_a_policy_with_a_frame_stack_is_estimated_on_stacks():
+    assert trained_on_walks(env={"frame_stack": 2}, network={"hidden": [8]})["unit"] == "per episode"
+    Path("walks.npz").rename("old.npz")
+    logged = write_walks(episodes=80)
+    Path("walks.npz").rename("new.npz")
+    assert dqn_cli.evaluate("run", data="new.npz").logged == pytest.approx(logged)
+
+    def forwards(stack):
+        assert stack.shape == (2, 1) and abs(stack[1] - stack[0]) <= 1
+        return 1
+
+    stacked = dqn_cli.evaluate(forwards, data="new.npz", overrides=["env.frame_stack=2"])
+    assert stacked.estimate == pytest.approx(26, rel=0.07)
+
+
+def test_a_policy_with_memory_is_refused():
+    config = {"env": "CartPole-v1", "steps": 8, "network": {"memory": "gru", "hidden": [8]}, "eval": {"every": 0}}
+    np.savez("pole.npz", observations=np.eye(4), actions=[0, 1, 0, 1], rewards=np.ones(4), terminals=[0, 0, 0, 1])
+    with pytest.raises(dqn_cli.InputError, match=r"network\.memory"):
+        dqn_cli.evaluate(dqn_cli.train(config, "run").run_dir, data="pole.npz")
