@@ -8,7 +8,6 @@ import typer
 from dqn_cli.cli import shared
 from dqn_cli.cli.shared import AsJson, EnvOverrides, EpisodeSeed, PlayedEnv, PolicyOrFunction, TrustCode
 from dqn_cli.cli.streams import results_only
-from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import describe_protocol, figure, say, show, table
 
@@ -28,9 +27,7 @@ def command(
         list[str] | None,
         typer.Option(metavar="LOG", help="Estimate from this log or pattern, and play nothing. It may be repeated."),
     ] = None,
-    config: Annotated[
-        str | None, typer.Option(metavar="FILE", help="A config whose env and data.columns a function needs.")
-    ] = None,
+    config: shared.FunctionConfig = None,
     episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Whole episodes to play.")] = 30,
     seed: EpisodeSeed = 0,
     epsilon: Annotated[
@@ -46,14 +43,11 @@ def command(
         raise InputError(f"--epsilon should be between 0 and 1, not {epsilon}.")
 
     from dqn_cli.evaluation.comparing import open_players, score_players
-    from dqn_cli.evaluation.on_log import estimate, only_sections, refuse_play_options
+    from dqn_cli.evaluation.on_log import estimate, refuse_play_options
 
     result: Evaluation | Estimate
     with results_only():
-        # The rest of a config is about training.
-        of_file, kept = read_sources(config), ("env", "data") if data else ("env",)
-        changes = only_sections([*of_file.presets, *of_file.written], lambda section: section in kept)
-        changes += read_sources(None, overrides or (), {"env": env}).written
+        changes = shared.where_it_acts(config, overrides, env, bool(data))
         if data:
             refuse_play_options(against, epsilon)
             rows = _describe_estimate(result := estimate(checkpoint, data, changes, trust_code, seed))

@@ -5,9 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.shared import AsJson, Overrides, PlayedEnv, PolicyOrFunction, TrustCode, print_json
+from dqn_cli.cli.shared import (
+    AsJson,
+    FunctionConfig,
+    Overrides,
+    PlayedEnv,
+    PolicyOrFunction,
+    TrustCode,
+    print_json,
+    where_it_acts,
+)
 from dqn_cli.cli.streams import results_only
-from dqn_cli.config.loading import read_sources
 from dqn_cli.core.messages import columns, say, show
 from dqn_cli.core.outputs import Kind, Output
 
@@ -28,9 +36,7 @@ def command(
         Path | None, typer.Option(metavar="FILE.html", help=f"Left out: {DEFAULT_NAME}, in the run if there is one.")
     ] = None,
     env: PlayedEnv = None,
-    config: Annotated[
-        str | None, typer.Option(metavar="FILE", help="A config whose env and data.columns a function needs.")
-    ] = None,
+    config: FunctionConfig = None,
     overrides: Overrides = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
@@ -38,14 +44,11 @@ def command(
     """Write one page about what a policy does: the features that matter, its choices, and where it leaves the log."""
     output = Output(out, "--out", EXPLANATION) if out else None
 
-    from dqn_cli.evaluation.on_log import only_sections
     from dqn_cli.reporting.explanation.explaining import explain
     from dqn_cli.reporting.explanation.subject import open_subject
 
     with results_only():
-        of_file, sections = read_sources(config), ("env", "data") if data else ("env",)
-        changes = only_sections([*of_file.presets, *of_file.written], sections.__contains__)
-        changes += read_sources(None, overrides or (), {"env": env}).written
+        changes = where_it_acts(config, overrides, env, bool(data))
         subject = open_subject(checkpoint, data or (), changes, trust_code)
         output = output or Output(subject.folder / DEFAULT_NAME, "--out", EXPLANATION)
         say(f"Explaining {subject.opened}, {'on' if subject.log else 'as it plays'} {subject.source}.")

@@ -9,6 +9,8 @@ from typing import Annotated, Any, TextIO
 
 import typer
 
+from dqn_cli.config.loading import read_sources
+from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.shell import quote
 
 Overrides = Annotated[
@@ -31,6 +33,9 @@ PolicyOrFunction = Annotated[
 ]
 PlayedEnv = Annotated[
     str | None, typer.Option(metavar="ID", help="Where to play: an id, or ./file.py:Class. Left out: the policy's own.")
+]
+FunctionConfig = Annotated[
+    str | None, typer.Option(metavar="FILE", help="A config whose env and data.columns a function needs.")
 ]
 ConfigName = Annotated[
     str | None, typer.Option("--config", metavar="FILE", help="A YAML file, or a preset that `dqn config` lists.")
@@ -56,6 +61,15 @@ def print_json(result: dict[str, Any], file: TextIO | None = None) -> None:
     """JSON has no NaN or Infinity, so those become null."""
     finite = json.loads(json.dumps(result), parse_constant=lambda _: None)
     print(json.dumps(finite), file=file, flush=True)
+
+
+def where_it_acts(config: str | None, overrides: list[str] | None, env: str | None, has_log: bool) -> list[Layer]:
+    """What `--config`, `--set` and `--env` change for a policy. The rest of a config is about training."""
+    from dqn_cli.evaluation.on_log import only_sections
+
+    of_file, kept = read_sources(config), ("env", "data") if has_log else ("env",)
+    changes = only_sections([*of_file.presets, *of_file.written], lambda section: section in kept)
+    return changes + read_sources(None, overrides or (), {"env": env}).written
 
 
 def draw_off_screen() -> None:

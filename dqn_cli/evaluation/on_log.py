@@ -19,7 +19,7 @@ from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.core.logs import Log
 from dqn_cli.core.messages import say
 from dqn_cli.data.log import read_log, spec_of_log, with_names_of_log
-from dqn_cli.data.opening import files_of, open_source
+from dqn_cli.data.opening import files_of, is_there, open_source
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.evaluation.estimation.verdict import verdict_on, why_no_estimate
 from dqn_cli.evaluation.function_player import OpenFunction
@@ -85,6 +85,9 @@ def _naming(data: Data) -> Layer:
     # Nothing is learnt from it, so the checks for holding a policy to its actions do not apply.
     layer = Layer({"data": {"path": [os.fspath(name) for name in names], "use": "offline", "weight": 0}})
     anchor_files(layer.values, Path())
+    for name, path in zip(names, layer.values["data"]["path"], strict=True):
+        if not (name and is_there(DataConfig(path=path))):
+            raise InputError(f"--data {name}: there is no such file or Minari dataset, and no file matches it.")
     return layer
 
 
