@@ -85,5 +85,5 @@ def cartpole_run(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def pong_run(tmp_path_factory):
-    short = ("steps=200", "env={num_envs: 2, max_episode_steps: 40}", "eval.episodes=2")
+    short = ("steps=200", "env={num_envs: 2, max_episode_steps: 40}", "eval={episodes: 2, confirm_episodes: 0}")
     return _trained(tmp_path_factory.mktemp("pong"), "pong", *short)
