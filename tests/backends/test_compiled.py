@@ -121,7 +121,7 @@ def test_a_whole_atari_run_on_two_threads_resumes_exactly(dqn, monkeypatch, pres
     small = (
         "env={num_envs: 4, max_episode_steps: 30}",
         "learner.update_every=8",
-        "eval={starts: 0, every: 80, episodes: 1}",
+        "eval={starts: 0, every: 80, episodes: 1, confirm_episodes: 0}",
         # They would otherwise follow the budget, which is shorter in the first half.
         "optimizer.decay_steps=160",
         "replay.beta_steps=160",
