@@ -140,7 +140,7 @@ class RecordingBackend(EagerBackend, ABC):
         """
         arrays: list[Array] = []
         inputs(arrays.append)  # type: ignore[arg-type]
-        key = (*reads, *[array.shape for array in arrays])
+        key = (*reads, *[(array.shape, array.dtype) for array in arrays])
         if use not in self._recordings or self._recordings[use][0] != key:
             fixed = FixedTensors(arrays, self.online.device)
             tensors = iter(fixed.tensors)

@@ -46,10 +46,10 @@ _OPTIONAL_MAPPING = re.compile(r"env\.(kwargs|eval_kwargs|wrappers\.\d+\.kwargs)
 _OPTIONAL_LIST = re.compile(r"env\.(wrappers|log_info)")
 # Editors leave tabs between tokens, and web pages no-break spaces. Each becomes a space, unless it is in group 1.
 _ODD_SPACE = re.compile(
-    r"""( (?<!\w) (?: "(?:\\.|[^"\\\r\n])*+ "? | '[^'\r\n]*+ '? )  # in quotes
-        | [ ][|>][-+]?\r?\n ([ ]++) .*+ (?: \n (?:\2.*+|\r)? )*+    # in a block of text
-        | (?<=\w) [\t\xa0\u202f\u3000]++ (?=\w)                  # between words
-        | (?<![^\r\n]) [ ]*+ \t [ \t]*+ (?=[^\#\r\n])            # a tab that indents, whose width is unknown
+    r"""( (?<!\w) (?: "(?:\\.|[^"\\\r\n])*+ "? | '[^'\r\n]*+ '? )                  # in quotes
+        | [ ][|>][-+\d]*+ (?:[ ]\#.*+)? \r?\n ([ ]++) .*+ (?: \n (?:\2.*+|\r)? )*+ # in a block of text
+        | (?<=[^\s:,\[{]) (?<!(?<!\S)-) [\t\xa0\u202f\u3000]++ (?=[^\s\#:,\[\]{}]) # within a value
+        | (?<![^\r\n]) [ ]*+ \t [ \t]*+ (?=[^\#\r\n])                              # a tab that indents
         ) | [\t\xa0\u202f\u3000]""",
     re.VERBOSE,
 )

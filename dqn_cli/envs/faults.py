@@ -1,5 +1,6 @@
 """Calling an environment, and naming the cause when it does not keep to Gymnasium's API."""
 
+import inspect
 import traceback
 from collections.abc import Mapping
 from pathlib import Path
@@ -27,7 +28,7 @@ def reset_env(env: Env, seed: int, env_id: str) -> tuple[Any, dict[str, Any]]:
         result: Any = env.reset(seed=seed)
         observation, info = result
     except (TypeError, ValueError) as error:
-        _explain(error, "reset", env_id)
+        _explain(error, "reset", env_id, is_certain=not _takes_a_seed(env.unwrapped))
         raise
     # An observation of two numbers unpacks as well.
     if not (isinstance(result, tuple) and isinstance(info, dict)):
@@ -60,11 +61,19 @@ def _is_users(frame: traceback.FrameSummary) -> bool:
     return not any(map(Path(frame.filename).is_relative_to, libraries))
 
 
-def _explain(error: Exception, method: str, env_id: str) -> None:
+def _takes_a_seed(env: Env) -> bool:
+    try:
+        inspect.signature(env.reset).bind(seed=0)
+    except TypeError:
+        return False
+    return True
+
+
+def _explain(error: Exception, method: str, env_id: str, is_certain: bool = False) -> None:
     """A wrong signature or result trips the caller, which is a wrapper or this module, and not the environment."""
     last = traceback.extract_tb(error.__traceback__)[-1]
     is_in_caller = not (_is_users(last) or Path(last.filename).is_relative_to(_GYMNASIUM / "envs"))
-    if is_in_caller and last.name in (method, f"{method}_env"):
+    if is_certain or (is_in_caller and last.name in (method, f"{method}_env")):
         raise _breach(method, env_id, str(error)) from None
 
 

@@ -27,7 +27,9 @@ def find_files(folder: Path, name: str, skipped: Collection[str] = ()) -> Iterat
         searched = (each for each in folders if each not in skipped and not each.startswith("."))
         # Links come last, so that a run is found by its own path.
         ordered = sorted(searched, key=lambda each: (Path(parent, each).is_symlink(), each))
-        folders[:] = ordered if is_new and RECORD_FILE not in files else []
+        # Other programs write a run.json too.
+        is_run = RECORD_FILE in files and RunDirectory(Path(parent)).config.name in files
+        folders[:] = ordered if is_new and not is_run else []
 
 
 def newest_run() -> RunDirectory:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,9 @@ TAIL_BYTES = 4_000
 _HEADER = re.compile(r' *"?step"? *([,;\t])|.*([,;\t]) *"?step"? *(?:\2|\s*$)', re.IGNORECASE)
 # A step of 1.000 or 1,000 shows that thousands are marked, so the row's other numbers are ambiguous.
 _THOUSANDS = re.compile(r"\d+\.\d{3}")
+_DECIMAL = re.compile(r"\d,\d")
+# Where commas part the cells, "1,234" alone could mark thousands too.
+_QUOTED_DECIMAL = re.compile(r'"-?\d+,(\d\d?|\d{4,})"')
 
 
 class DamagedLogError(InputError):
@@ -63,10 +67,12 @@ def read_table(path: Path, *wanted: str) -> Contents:
     body = list(rest)
     while columns and not columns[-1]:
         columns.pop()
-    if missing := [name for name in ("step", *wanted) if columns.count(name) != 1]:
+    if missing := [name for name in ("step", *wanted) if columns.count(name) != max(wanted.count(name), 1)]:
         raise DamagedLogError(path, f"its header should name the column {missing[0]} once")
     places = {name: columns.index(name) for name in ("step", *(wanted or columns))}
-    decimal_mark = "." if re.search(r"\d\.\d", "".join(body)) else ","
+    decimal_mark = "," if (_QUOTED_DECIMAL if separator == "," else _DECIMAL).search("".join(body)) else "."
+    if decimal_mark == "," and re.search(r"\d\.\d", "".join(body)):
+        raise DamagedLogError(path, "its numbers have both commas and points, so one of them marks thousands")
     rows, damaged = [], []
     # Line by line, or a stray quote would swallow the rows after it.
     for number, line in enumerate(body, len(lines) - len(body) + 1):
@@ -101,7 +107,7 @@ class Table:
         """Takes over the file's rows up to `last_step`; with None, no row. It writes nothing yet."""
         self._place = place
         self._file: BinaryIO = io.BytesIO()
-        self._left_as: tuple[int, ...] | None = None
+        self._written_as: tuple[int, ...] | None = None
         self._content = bytearray(_line(columns))
         found = Contents([], [], []) if last_step is None else read_table(self._path, *columns)
         if others := [name for name in found.columns if name not in columns]:
@@ -136,15 +142,15 @@ class Table:
         self._content += lines
         # While the folder is being moved or deleted, the rows wait in memory for the next call.
         with suppress(FileNotFoundError):
-            if self._is_as_left():
+            if self._is_as_written():
                 self._file.write(lines)
                 self._file.flush()
-                self._left_as = _identity(os.fstat(self._file.fileno()))
+                self._written_as = _identity(os.fstat(self._file.fileno()))
             else:
                 self._rewrite()
 
     def sync(self) -> None:
-        if self._is_as_left():
+        if self._is_as_written():
             os.fsync(self._file.fileno())
         else:
             self._rewrite()
@@ -154,19 +160,19 @@ class Table:
         with suppress(OSError):
             self._file.close()
 
-    def _is_as_left(self) -> bool:
+    def _is_as_written(self) -> bool:
         try:
-            return _identity(self._path.lstat()) == self._left_as
+            return _identity(self._path.lstat()) == self._written_as
         except FileNotFoundError:
             return False
 
     def _rewrite(self) -> None:
         self.close()
-        self._left_as, path = None, self._path
+        self._written_as, path = None, self._path
         write_atomically(path, self._content)
         self._file = path.open("r+b")
         self._file.seek(0, io.SEEK_END)
-        self._left_as = _identity(os.fstat(self._file.fileno()))
+        self._written_as = _identity(os.fstat(self._file.fileno()))
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:
@@ -187,7 +193,7 @@ def _has_last_cell(columns: list[str], cells: list[str]) -> bool:
 
 def _is_sound(column: str, cell: str) -> bool:
     try:
-        return abs(float(cell)) < MAX_MAGNITUDE
+        return abs(float(cell)) < (math.inf if column.startswith(INFO_PREFIX) else MAX_MAGNITUDE)
     except ValueError:
         return not cell and column.startswith(INFO_PREFIX)
 

@@ -1,4 +1,4 @@
-"""Brings what earlier formats stored up to today's, as it is read. No other module knows those formats.
+"""Brings what earlier formats stored up to today's, as it is read.
 
 Each function goes by what it finds and not by the version, since a resumed run is written anew under today's. It
 leaves today's content as it is, and damaged content for the schema to refuse. A config key that a file lacks needs
@@ -61,6 +61,12 @@ def settings_of_weights(trained: NetworkConfig) -> tuple[Layer, Layer]:
     return Layer({"network": added}), Layer(
         {"network": {"pool_to": trained.pool_to} if trained.torso == "pooled" else {}}
     )
+
+
+def backend(stored: Config, recorded: str | None) -> Config:
+    """Up to format 3, a run with an extra loss could not be compiled. It keeps its back end, and so its rounding."""
+    keeps = recorded == "threaded" and stored.learner.extra_losses and stored.backend in ("auto", "compiled")
+    return stored.model_copy(update={"backend": recorded}) if keeps else stored
 
 
 def log_as_begun(read: Callable[[bool], Found | None]) -> Found | None:

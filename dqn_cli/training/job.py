@@ -73,6 +73,9 @@ class Job:
     def inputs(self) -> Inputs:
         return self.as_begun or self.prober.inputs(self.config)
 
+    def config_for_backend(self) -> Config:
+        return upgrade.backend(self.config, self.record.backend if self.record else None)
+
     def config_for(self, steps: int, eval_every: int | None = None) -> Config:
         """Of a new run with a `time`, had it been given these steps."""
         written = [*self.sources.written, single_setting(("steps",), steps, "time")]

@@ -9,6 +9,7 @@ import torch
 from helpers import COMPILED, CPU, choices, image_spec, learner_of, loss_and_gradients, outcome_of, sets
 
 from dqn_cli.agent.self_check import random_batch
+from dqn_cli.backends.compiled.backend import CompiledBackend
 from dqn_cli.core.spec import EnvSpec, Part
 
 LOSSES = """
@@ -35,6 +36,13 @@ def looks_back(view):
 """
 IMAGE = image_spec((29, 34)).parts[0]
 SETTINGS = ("network={torso: pooled, hidden: [9], width: 0.7}", "optimizer={name: soap, eps: 0.1}")
+JOB = sets(
+    "env={num_envs: 1, max_episode_steps: 20}",
+    "learner={learning_starts: 16, batch_size: 4, update_every: 3, extra_losses: [./losses.py:Everything]}",
+    "network.hidden=[8]",
+    "eval.every=0",
+    "replay.capacity=200",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -65,14 +73,16 @@ def test_the_gradients_and_weights_are_those_of_eager(parts, loss, setting):
 
 
 def test_such_a_run_resumes_exactly(dqn):
-    job = sets(
-        "env={num_envs: 1, max_episode_steps: 20}",
-        "learner={learning_starts: 16, batch_size: 4, update_every: 3, extra_losses: [./losses.py:Everything]}",
-        "network.hidden=[8]",
-        "eval.every=0",
-        "replay.capacity=200",
-    )
     for run, steps in (("whole", 48), ("halves", 32), ("halves", 48)):
-        outcome = dqn("train", "--config", "pong", "--steps", steps, "--run-dir", run, *job)
+        outcome = dqn("train", "--config", "pong", "--steps", steps, "--run-dir", run, *JOB)
         assert outcome.status == 0 and "compiled" in outcome.err
     np.testing.assert_equal(*(outcome_of(run)["last"] for run in ("whole", "halves")))
+
+
+def test_a_run_that_began_on_the_threaded_back_end_keeps_it(dqn, monkeypatch):
+    job = ("train", "--config", "pong", "--run-dir", "run", *JOB)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(CompiledBackend, "supports", lambda *_: False)
+        assert "threaded" in dqn(*job, "--steps", 20).err
+    resumed = dqn(*job, "--steps", 24)
+    assert resumed.status == 0 and "threaded" in resumed.err and "compiled" not in resumed.err

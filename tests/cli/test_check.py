@@ -38,6 +38,13 @@ class OldReset(Base):
     def reset(self):
         return np.zeros(1)
 
+class Forwarding(gymnasium.Wrapper):
+    def reset(self, **options):
+        return self.env.reset(**options)
+
+def wrapped_old_reset():
+    return Forwarding(OldReset())
+
 class BareReset(Base):
     def reset(self, seed=None, options=None):
         return np.zeros(1)
@@ -86,6 +93,7 @@ def test_it_prints_the_random_score_and_the_speed(dqn):
         ("{id: Faulty-v0, kwargs: {fault: reward}}", 1, "Faulty-v0 reward NaN"),
         ("./broken.py:OldStep", 1, "Gym API"),
         ("./broken.py:OldReset", 1, "Gym API"),
+        ("./broken.py:wrapped_old_reset", 1, "Gym API"),
         ("./broken.py:BareReset", 1, "Gym API"),
     ],
 )

@@ -112,6 +112,15 @@ def test_white_space_within_a_value_is_kept():
     assert kwargs == {"a": "x\ty\xa0", "b": "x\t\n\ty\n", "c": "x\u3000y"}
 
 
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [("x\u3000(1).npz", "x\u3000(1).npz"), ("| # why\n      x\xa0\n", "x\xa0\n"), ("\n    -\xa0x\xa0# why", ["x"])],
+)
+def test_an_odd_space_within_a_value_is_kept(written, value):
+    Path("a.yaml").write_text(f"env:\n  id: A\n  kwargs:\n    a: {written}", encoding="utf-8")
+    assert read_sources("a.yaml").stacked().values["env"]["kwargs"]["a"] == value
+
+
 @pytest.mark.parametrize("name", ["1.10", "007", "1e-4", "no", "True"])
 def test_a_name_stays_as_it_was_typed(name):
     config = load(f"env: {{id: A, log_info: [{name}]}}", f"label={name}")

@@ -63,7 +63,8 @@ def as_latex(table: Table) -> str:
         return (rf"\textbf{{{text}}}" if cell.is_bold else text) + rf" {{\scriptsize {detail}}}" * bool(detail)
 
     columns = len(table.header)
-    lines = [r"% Needs \usepackage{booktabs}.", *(f"% {_latex(note)}" for note in table.notes)]
+    lines = [r"% Needs \usepackage{booktabs}.", r"% Names beyond ASCII may need \usepackage[T2A,T1]{fontenc}."]
+    lines += [f"% {_latex(note)}" for note in table.notes]
     lines += [rf"\begin{{tabular}}{{l{'r' * (columns - 1)}}}", r"\toprule", line(map(_latex, table.header))]
     for title, rows in table.sections:
         lines += [r"\midrule", *[line([rf"\multicolumn{{{columns}}}{{l}}{{\emph{{{_latex(title)}}}}}"])] * bool(title)]
