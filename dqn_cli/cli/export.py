@@ -7,30 +7,67 @@ from typing import Annotated
 
 import typer
 
-from dqn_cli.cli.shared import Checkpoint, TrustCode
+from dqn_cli.cli.shared import Checkpoint, TrustCode, draw_off_screen, program, quoted
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_overrides
+from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.actions import Actions, ContinuousActions, DiscreteActions
-from dqn_cli.core.errors import missing_extra
+from dqn_cli.core.errors import InputError, missing_extra
 from dqn_cli.core.messages import say, show, table
 from dqn_cli.core.outputs import Kind, Output
 
 # A model's first two fields are the format's version and the producer's name.
 ONNX_MODEL = Kind("an ONNX model", rb"\A\x08[\x01-\x7f]\x12")
+BUNDLE = Kind("a bundle", None, is_folder=True)
 MAX_LISTED = 20
 
 
 def command(
-    onnx: Annotated[Path, typer.Option(metavar="FILE", help="The model to write.")],
     checkpoint: Checkpoint = None,
+    onnx: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an ONNX model, and check it.")] = None,
+    bundle: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a new folder with the policy, its score and a model card.")
+    ] = None,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes for a bundle's score.")] = 30,
     overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="network.torso=FILE:CLASS", help="Say where your torso is now.")
+        list[str] | None, typer.Option("--set", metavar="KEY=FILE:CLASS", help="Say where your code is now.")
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:
-    """Write a policy as an ONNX model that takes the environment's observations, and check it."""
+    """Write a policy as an ONNX model to deploy, or as a bundle to share."""
+    changes = read_overrides(overrides or ())
+    if onnx and not bundle:
+        _export_onnx(checkpoint, onnx, changes, trust_code)
+    elif bundle and not onnx:
+        _export_bundle(checkpoint, bundle, episodes, changes, trust_code)
+    else:
+        raise InputError("Give either --onnx FILE, for a model to deploy, or --bundle DIR, for a folder to share.")
+
+
+def _export_bundle(
+    checkpoint: Path | None, folder: Path, episodes: int, changes: Sequence[Layer], trust_code: bool
+) -> None:
+    output = Output(folder, "--bundle", BUNDLE)
+    if folder.resolve() == Path.cwd().resolve():
+        raise InputError(f"--bundle {folder}: it is the working folder. Name a new folder.")
+    draw_off_screen()
+
+    from dqn_cli.cli.evaluate import _describe
+    from dqn_cli.reporting.bundling.writing import write_bundle
+
+    with results_only():
+        bundle = write_bundle(checkpoint, output, episodes, changes, trust_code, lambda each: table(_describe(each)))
+    show(bundle.score or "The policy has no environment and no verdict, so the bundle has no score.")
+    show(f"\nWrote {folder}, with {', '.join(bundle.files)}.")
+    needs = "" if find_spec("huggingface_hub") else " with the hub extra"
+    show(
+        f"Nothing was sent. To publish it as hf:USER/REPO{needs}:\n  {program('hf')} upload USER/REPO {quoted(folder)} ."
+    )
+
+
+def _export_onnx(checkpoint: Path | None, onnx: Path, changes: Sequence[Layer], trust_code: bool) -> None:
     if not all(map(find_spec, ("onnx", "onnxruntime", "onnxscript"))):
-        raise missing_extra("dqn export", "onnx")
+        raise missing_extra("dqn export --onnx", "onnx")
     output = Output(onnx, "--onnx", ONNX_MODEL)
 
     from dqn_cli.evaluation.export import export_onnx
@@ -38,7 +75,7 @@ def command(
     from dqn_cli.evaluation.range_check import describe_coverage
 
     with results_only():
-        policy = open_policy(checkpoint, read_overrides(overrides or ()), "cpu", trust_code, with_env=False)
+        policy = open_policy(checkpoint, changes, "cpu", trust_code, with_env=False)
         say(f"Exporting {policy}.")
         difference = export_onnx(policy.network, policy.ranges, output)
     spec, network = policy.network.spec, policy.config.network

@@ -20,14 +20,16 @@ Checkpoint = Annotated[
     Path | None,
     typer.Option(
         metavar="PATH",
-        help="A policy file, a checkpoint folder, a run directory or zoo:NAME. Left out: the newest run under ./runs.",
+        help="A policy file, a checkpoint folder, a run directory, a bundle, zoo:NAME or hf:USER/REPO. "
+        "Left out: the newest run under ./runs.",
     ),
 ]
 PolicyOrFunction = Annotated[
     Path | None,
     typer.Option(
         metavar="PATH",
-        help="A policy file, a checkpoint folder, a run directory, zoo:NAME or ./file.py:function. "
+        help="A policy file, a checkpoint folder, a run directory, a bundle, zoo:NAME, hf:USER/REPO or "
+        "./file.py:function. "
         "Left out: the newest run under ./runs.",
     ),
 ]

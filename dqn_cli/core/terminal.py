@@ -9,7 +9,7 @@ from typing import TextIO
 _LEAD = re.compile(r" *- |\S+(?: \S+)*  +| *")
 # It runs to the end of its line.
 _COMMAND = re.compile(
-    r"(?:^ +|(?<=: ))(?=(?:& )?(?:\S*|['\"][^'\"]*)\b(?:dqn|tensorboard|python[\d.]*)(?:\.\w+)?['\"]? )"
+    r"(?:^ +|(?<=: ))(?=(?:& )?(?:\S*|['\"][^'\"]*)\b(?:dqn|hf|tensorboard|python[\d.]*)(?:\.\w+)?['\"]? )"
 )
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+ *""")
 

@@ -6,6 +6,7 @@ from dqn_cli.core.messages import figure
 from dqn_cli.evaluation.intervals import score_interval
 from dqn_cli.runs.levels import Levels, Score
 from dqn_cli.runs.reader import StoredRun
+from dqn_cli.runs.record import Verdict
 
 
 def describe_score(run: StoredRun) -> str:
@@ -36,19 +37,23 @@ def describe_ending(run: StoredRun) -> str:
     return f"a score of {score:,.6g}"
 
 
+def describe_verdict(verdict: Verdict) -> Iterator[str]:
+    yield f"Verdict on the held-out part of the log: {verdict.verdict}."
+    if verdict.estimate is None or not verdict.covered:
+        yield f"The log earned {figure(verdict.logged)} {verdict.unit}."
+    else:
+        ends = f" (95% interval {' to '.join(map(figure, verdict.ci95))})" if verdict.ci95 else ""
+        yield (
+            f"The policy would earn about {figure(verdict.estimate)} {verdict.unit}, where the log earned "
+            f"{figure(verdict.logged)}: a gain of {figure(verdict.estimate - verdict.logged)}{ends}."
+        )
+    if verdict.reason:
+        yield verdict.reason
+
+
 def _offline_sentences(run: StoredRun) -> Iterator[str]:
     if verdict := run.record.verdict:
-        yield f"Verdict on the held-out part of the log: {verdict.verdict}."
-        if verdict.estimate is None or not verdict.covered:
-            yield f"The log earned {figure(verdict.logged)} {verdict.unit}."
-        else:
-            ends = f" (95% interval {' to '.join(map(figure, verdict.ci95))})" if verdict.ci95 else ""
-            yield (
-                f"The policy would earn about {figure(verdict.estimate)} {verdict.unit}, where the log earned "
-                f"{figure(verdict.logged)}: a gain of {figure(verdict.estimate - verdict.logged)}{ends}."
-            )
-        if verdict.reason:
-            yield verdict.reason
+        yield from describe_verdict(verdict)
     elif run.is_over:
         yield "The run has no verdict. To get one from a log, use dqn eval --data."
     if held_out := run.held_out:

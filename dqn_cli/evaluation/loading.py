@@ -24,8 +24,7 @@ from dqn_cli.envs.ids import rom_name
 from dqn_cli.evaluation.action_words import in_env_order
 from dqn_cli.networks.network import QNetwork, build_network, weight_shapes
 from dqn_cli.runs import zoo
-from dqn_cli.runs.directory import RunDirectory
-from dqn_cli.runs.finding import find_policy
+from dqn_cli.runs.finding import find_policy, record_of
 from dqn_cli.runs.policy_file import StoredPolicy, read_policy
 from dqn_cli.runs.private_settings import require_private
 from dqn_cli.runs.record import RunRecord
@@ -50,9 +49,7 @@ class OpenPolicy:
         return self.network.spec
 
     def run_record(self) -> RunRecord | None:
-        """A policy lies in its run's directory, or two folders down in one of its checkpoints, or else by itself."""
-        records = (RunDirectory(folder).read_record() for folder in self.path.absolute().parents[:3])
-        return next(filter(None, records), None)
+        return record_of(self.path)
 
     def greedy(self, observations: Array) -> Array:
         """With memory, each observation counts as the first of an episode."""

@@ -18,6 +18,7 @@ from dqn_cli.core.experience import Array
 from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.core.logs import Log
 from dqn_cli.core.messages import say
+from dqn_cli.core.redaction import redacted_keys
 from dqn_cli.data.log import read_log, spec_of_log, with_names_of_log
 from dqn_cli.data.opening import files_of, is_there, open_source
 from dqn_cli.envs.factory import probe_spec
@@ -149,7 +150,7 @@ def _unknown(verdict: Verdict, reason: str) -> Verdict:
 def _shares_a_file(trained: Config, data: Data, is_in_its_run: bool) -> bool:
     """Outside its run, a policy has only the names of its files."""
     asked = _asked(trained, data)
-    if not is_in_its_run:
+    if not is_in_its_run or redacted_keys(trained.data.paths):
         return bool({Path(name).name for name in trained.data.paths} & {Path(name).name for name in asked.paths})
     try:
         ours, theirs = ({os.path.realpath(file) for file in files_of(each)} for each in (trained.data, asked))

@@ -12,6 +12,7 @@ from dqn_cli.runs.events import Curve
 from dqn_cli.runs.reader import StoredRun
 
 MAX_POINTS = 100
+WIDE = (6.4, 3.2)
 _TITLES = {
     "train/loss": "Loss",
     "train/q_mean": "Mean Q-value",
@@ -35,6 +36,24 @@ def charts(run: StoredRun) -> Iterator[tuple[str, bytes]]:
                 if tag == "train/loss" and 0 < 100 * min(values) < max(values):
                     axes.set_yscale("log")
                 yield title, _svg(axes)
+
+
+def main_chart(run: StoredRun) -> bytes | None:
+    """The scores or, with no environment, the loss. It is shown with no caption, so its axis says which."""
+    with chart_style():
+        axes = _axes(WIDE)
+        if run.episodes or run.evaluations:
+            _draw_scores(axes, run)
+        elif loss := run.curves.get("train/loss"):
+            _draw(axes, loss)
+        else:
+            return None
+        axes.set_ylabel(_measure(run))
+        return _svg(axes)
+
+
+def _measure(run: StoredRun) -> str:
+    return "score" if run.episodes or run.evaluations else "loss"
 
 
 def _draw_scores(axes: Axes, run: StoredRun) -> None:
@@ -62,8 +81,8 @@ def _draw(axes: Axes, curve: Curve, label: str | None = None) -> None:
     axes.plot(*means, color=BLUE, marker="." if len(means[0]) < 3 else None, label=label)
 
 
-def _axes() -> Axes:
-    axes = Figure(figsize=(4.6, 2.8), layout="constrained").subplots()
+def _axes(size: tuple[float, float] = (4.6, 2.8)) -> Axes:
+    axes = Figure(figsize=size, layout="constrained").subplots()
     axes.set_xlabel("steps")
     axes.xaxis.set(major_locator=MaxNLocator(5), major_formatter=EngFormatter(sep=""))
     axes.grid(alpha=0.25)

@@ -1,14 +1,11 @@
 """What `dqn report` writes: one page that needs no network."""
 
-import itertools
 import re
-import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from dqn_cli.config.schema import Config
 from dqn_cli.core.actions import DiscreteActions
-from dqn_cli.core.errors import DqnError
 from dqn_cli.core.messages import describe_protocol
 from dqn_cli.core.redaction import public_path, redact, redact_message
 from dqn_cli.core.shell import quote
@@ -16,16 +13,13 @@ from dqn_cli.core.spec import EnvSpec
 from dqn_cli.diagnosis.findings import Finding, diagnose
 from dqn_cli.diagnosis.summary import describe_levels, describe_score
 from dqn_cli.evaluation.loading import open_policy
-from dqn_cli.evaluation.video import video_output
-from dqn_cli.evaluation.watching import watch
 from dqn_cli.reporting.charts import charts
+from dqn_cli.reporting.clip import CLIP_FRAMES, describe_failure, film
 from dqn_cli.reporting.page import data_url, render
 from dqn_cli.reporting.recipe import differing_settings, redacted_settings
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.runs.reader import StoredRun
-
-CLIP_FRAMES, CLIP_EPISODES = 300, 10
 
 
 @dataclass(frozen=True)
@@ -84,28 +78,11 @@ def _clip(directory: RunDirectory, config: Config, trust_code: bool) -> tuple[by
     """The video, and what it shows or why there is none. An environment that cannot be drawn costs only that."""
     if not config.env.exists:
         return None, "The report has no clip, as the run has no environment."
-    frames = itertools.count(1)
     try:
         policy = open_policy(directory.path, device="cpu", trust_code=trust_code)
-        with tempfile.TemporaryDirectory() as folder:
-            video = Path(folder, "clip.mp4")
-            watch(
-                policy,
-                episodes=CLIP_EPISODES,
-                seed=0,
-                render=False,
-                video=video_output(video),
-                fps=None,
-                on_episode=lambda *_: None,
-                cancelled=lambda: next(frames) >= CLIP_FRAMES,
-            )
-            return video.read_bytes(), f"{policy.path.name}, from step {policy.step:,}, for up to {CLIP_FRAMES} steps."
+        return film(policy), f"{policy.path.name}, from step {policy.step:,}, for up to {CLIP_FRAMES} steps."
     except Exception as error:
-        return None, f"The report has no clip. {_cause(error)}"
-
-
-def _cause(error: Exception) -> str:
-    return str(error) if isinstance(error, DqnError) else f"The environment raised {error!r}."
+        return None, f"The report has no clip. {describe_failure(error)}"
 
 
 def _command(run: StoredRun, settings: dict[str, str] | None) -> str:

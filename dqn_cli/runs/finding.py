@@ -5,9 +5,11 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from dqn_cli.core.errors import InputError
-from dqn_cli.runs import zoo
+from dqn_cli.runs import hub, zoo
+from dqn_cli.runs.bundle import BUNDLE_FILE, bundled_policy, manifest_of
 from dqn_cli.runs.checkpoints import MANIFEST_FILE, POLICY_FILE, damage_in
 from dqn_cli.runs.directory import RECORD_FILE, RUNS_FOLDER, RunDirectory
+from dqn_cli.runs.record import RunRecord
 
 
 def find_runs(folder: Path, skipped: Collection[str] = ()) -> list[RunDirectory]:
@@ -39,11 +41,24 @@ def newest_run() -> RunDirectory:
 
 
 def find_policy(checkpoint: Path | None) -> Path:
-    """The policy that `--checkpoint` means: that file, a checkpoint's, a run's best or else last, or a shipped one."""
+    """The policy that `--checkpoint` means: that file, a checkpoint's or a bundle's, or a run's best or else last."""
     try:
         return _newest_policy() if checkpoint is None else _policy_at(checkpoint)
     except OSError as error:
         raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from None
+
+
+def run_of(policy: Path) -> RunDirectory | None:
+    """A policy lies in its run's directory, or two folders down in one of its checkpoints, or else by itself."""
+    runs = map(RunDirectory, policy.absolute().parents[:3])
+    return next((run for run in runs if run.read_record()), None)
+
+
+def record_of(policy: Path) -> RunRecord | None:
+    """Of the run that trained it. A bundle has a copy, and may lie in another run's directory."""
+    if manifest := manifest_of(policy):
+        return manifest.run
+    return run.read_record() if (run := run_of(policy)) else None
 
 
 def _runs_newest_first() -> list[RunDirectory]:
@@ -60,17 +75,21 @@ def _newest_policy() -> Path:
 
 def _policy_at(path: Path) -> Path:
     if not path.exists():
+        if hub.has_prefix(path):
+            return bundled_policy(hub.fetch(path))
         if zoo.has_prefix(path):
             return zoo.shipped_policy(str(path))
         if (shipped := zoo.PREFIX + str(path).lower()) in (agent.path for agent in zoo.shipped_agents()):
             raise InputError(f"{path} does not exist. For the agent that ships with dqn, write {shipped}.")
-        raise InputError(f"{path} does not exist. Give a run directory or a .safetensors policy file.")
+        raise InputError(f"{path} does not exist. Give a run directory, a bundle or a .safetensors policy file.")
     if not path.is_dir():
         return path
+    if (path / BUNDLE_FILE).exists():
+        return bundled_policy(path)
     if (path / MANIFEST_FILE).exists():
         if damage := damage_in(path):
             raise InputError(f"The checkpoint {path} is damaged: {damage}. Give another, or the run directory.")
         return path / POLICY_FILE
     if policy := RunDirectory(path).policy():
         return policy
-    raise InputError(f"{path} holds no policy. Give one run's directory, or a .safetensors policy file.")
+    raise InputError(f"{path} holds no policy. Give one run's directory, a bundle or a .safetensors policy file.")

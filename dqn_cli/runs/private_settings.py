@@ -8,6 +8,7 @@ from typing import Any
 
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.redaction import could_be, redact, redacted_keys
+from dqn_cli.runs.bundle import manifest_of
 from dqn_cli.runs.config_file import read_config
 from dqn_cli.user_code import file_of, references_in, rewrite_references
 
@@ -18,13 +19,16 @@ _ARGUMENTS = ("kwargs", "eval_kwargs")
 
 def restore_private(policy: Path, values: dict[str, Any], code_hashes: dict[str, str]) -> dict[str, str]:
     """Completes `values` in place, as far as it can. Returns the hashes under the names that the code then has."""
-    if redacted_keys(values) or any(map(_is_bare_file, references_in(values))):
+    bundle = manifest_of(policy)
+    if not bundle and (redacted_keys(values) or any(map(_is_bare_file, references_in(values)))):
         values |= _completed(values, _settings_of_run(policy))
     references: list[str] = []
 
     def located(reference: str) -> str:
-        if _is_bare_file(reference):
-            name, _, attribute = reference.rpartition(":")
+        name, _, attribute = reference.rpartition(":")
+        if bundle and reference in bundle.code:
+            reference = f"{policy.absolute().parent / bundle.code[reference]}:{attribute}"
+        elif _is_bare_file(reference):
             reference = f"{_find_file(name, policy.absolute().parent, code_hashes.get(reference))}:{attribute}"
         references.append(reference)
         return reference
@@ -40,11 +44,11 @@ def require_private(values: dict[str, Any], source: Path | str) -> None:
     if keys := redacted_keys(values):
         raise InputError(
             f"{source} lacks the value of {', '.join(keys)}: keys, passwords and paths are kept only in the run's "
-            f"{CONFIG_FILE}. Use the run's directory, or give {' '.join(f'--set {_settable(key)}=...' for key in keys)}"
+            f"{CONFIG_FILE}. Use the run's directory, or give {' '.join(f'--set {settable(key)}=...' for key in keys)}"
         )
 
 
-def _settable(key: str) -> str:
+def settable(key: str) -> str:
     """`--set` takes an argument whole."""
     names = key.split(".")
     last = next((index + 1 for index, name in enumerate(names) if name in _ARGUMENTS), len(names))

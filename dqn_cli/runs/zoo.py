@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from dqn_cli.core.errors import InputError
+from dqn_cli.runs import hub
 
 PREFIX = "zoo:"
 FOLDER = Path(__file__).resolve().parents[1] / "zoo"
@@ -39,7 +40,7 @@ def shipped_policy(reference: str) -> Path:
 
 def name_of(policy: Path) -> str:
     """As the user would write it."""
-    return PREFIX + policy.stem if policy.parent == FOLDER else str(policy)
+    return PREFIX + policy.stem if policy.parent == FOLDER else hub.name_of(policy) or str(policy)
 
 
 def lasting_name(policy: Path) -> str:

@@ -5,9 +5,11 @@ the files as they are now. `load` then imports from that snapshot, whatever is e
 """
 
 from dqn_cli.config.references import file_of, references_in, rewrite_references, source_of
+from dqn_cli.user_code.copying import Copies, copy_code
 from dqn_cli.user_code.dict_config import layer_of
 from dqn_cli.user_code.hashes import changed_files, code_hashes, warn_of_changes, with_earlier_code
 from dqn_cli.user_code.importing import import_source, load, reload_if_changed
+from dqn_cli.user_code.in_memory import names_object
 from dqn_cli.user_code.plugins import (
     LoadedPlugin,
     as_input_error,
@@ -21,6 +23,7 @@ from dqn_cli.user_code.transfer import PackedCode, pack
 from dqn_cli.user_code.trust import all_code, env_code, network_code, not_named_in, playing_code, require_trust
 
 __all__ = [
+    "Copies",
     "LoadedPlugin",
     "PackedCode",
     "all_code",
@@ -28,6 +31,7 @@ __all__ = [
     "changed_files",
     "code_hashes",
     "construct",
+    "copy_code",
     "distinct_names",
     "env_code",
     "file_of",
@@ -35,6 +39,7 @@ __all__ = [
     "layer_of",
     "load",
     "load_plugin",
+    "names_object",
     "network_code",
     "not_named_in",
     "pack",
