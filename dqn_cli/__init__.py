@@ -1,7 +1,7 @@
 """Deep Q-learning from a YAML file. The names in `__all__` are the Python API, and everything else is internal."""
 
 from dqn_cli.agent.plugins.views import ExplorationView, LossView, SamplerView
-from dqn_cli.api import evaluate, load_config, load_policy, record, train
+from dqn_cli.api import evaluate, load_config, load_policy, play, plot, record, train
 from dqn_cli.core.errors import DqnError, InputError, RunError
 from dqn_cli.training.callbacks import Callback
 
@@ -16,6 +16,8 @@ __all__ = [
     "evaluate",
     "load_config",
     "load_policy",
+    "play",
+    "plot",
     "record",
     "train",
 ]

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -11,7 +11,9 @@ from dqn_cli.config.loading import Sources, read_overrides, read_sources, stack
 from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
+from dqn_cli.core.messages import say
 from dqn_cli.core.signals import stop_signals
+from dqn_cli.core.terminal import in_notebook
 from dqn_cli.training.callbacks import Callback
 from dqn_cli.user_code import env_code, layer_of, not_named_in, require_trust
 
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
     from dqn_cli.evaluation.policy import Policy
     from dqn_cli.evaluation.recording import Recording
     from dqn_cli.evaluation.scoring import Evaluation
+    from dqn_cli.reporting.inline import Plot, Video
     from dqn_cli.training.job import TrainResult
 
 PathLike = str | os.PathLike[str]
@@ -52,7 +55,7 @@ def train(
     In the main thread, Ctrl-C or another stop signal saves the run and then takes its usual course.
     """
     from dqn_cli.runs.directory import RunDirectory
-    from dqn_cli.training import run
+    from dqn_cli.training import interrupted, run
     from dqn_cli.training.job import define_job
 
     if not isinstance(callbacks, Sequence) or not all(isinstance(callback, Callback) for callback in callbacks):
@@ -73,8 +76,14 @@ def train(
     with stop_signals(owns_process=False) as stop:
         directory = None if run_dir is None else RunDirectory(Path(run_dir))
         job = define_job(sources, directory, _path(init_from), trust_code=trust_code)
+        if directory is None and in_notebook():
+            if directory := interrupted.interrupted_run(request := interrupted.request_of(job)):
+                job = define_job(sources, directory, _path(init_from), trust_code=trust_code, prober=job.prober)
+            interrupted.remember(request, job.directory)
         result = job.prepare() or run.train(job, stop, callbacks)
     if stop.signal is not None:
+        if in_notebook() and result.status == "interrupted":
+            say(f"The run is saved at step {result.steps:,}, in {result.run_dir}. Run the cell again to go on.")
         signal.raise_signal(stop.signal)
     return result
 
@@ -138,6 +147,41 @@ def record(
     _check_arguments((checkpoint,), episodes, seed, epsilon)
     with player_of(open_player(checkpoint, _changes(env, overrides), "cpu", trust_code), epsilon) as player:
         return recording.record(player, Path(out), episodes, seed)
+
+
+def play(
+    checkpoint: PathLike | Callable[..., Any] | None = None,
+    episodes: int = 1,
+    *,
+    env: str | Callable[..., Any] | Settings | EnvConfig | None = None,
+    seed: int = 0,
+    fps: float | None = None,
+    max_frames: int = 1_000,
+    overrides: Sequence[str] = (),
+    trust_code: bool = False,
+) -> "Video":
+    """The video of `dqn play`, which a notebook shows. It takes a function as `evaluate` does."""
+    from dqn_cli.evaluation.opening import open_player
+    from dqn_cli.reporting.clip import film
+    from dqn_cli.reporting.inline import Video
+
+    _check_arguments((checkpoint,), episodes, seed, None)
+    if not (isinstance(max_frames, Integral) and max_frames >= 1 and (fps is None or 0.1 <= fps <= 10_000)):
+        raise InputError("max_frames should be a whole number from 1, and fps between 0.1 and 10,000.")
+    policy, returns = open_player(checkpoint, _changes(env, overrides), "cpu", trust_code), []
+    mp4 = film(policy, episodes, max_frames, seed, fps, lambda _, episode: returns.append(episode.score))
+    return Video(tuple(returns), len(returns) < episodes, mp4)
+
+
+def plot(run_dirs: PathLike | Iterable[PathLike]) -> "Plot":
+    """The learning curves of a run, of several, or of a folder of runs, which a notebook shows."""
+    from dqn_cli.reporting.inline import plot_runs
+
+    paths = list(run_dirs) if isinstance(run_dirs, Iterable) and not isinstance(run_dirs, str) else [run_dirs]
+    folders = [Path(path) for path in paths if isinstance(path, str | os.PathLike)]
+    if not paths or len(folders) < len(paths):
+        raise InputError("run_dirs should be a run's directory, such as result.run_dir, or a list of them.")
+    return plot_runs(folders)
 
 
 def _check_arguments(policies: Sequence[object], episodes: int, seed: int, epsilon: float | None) -> None:

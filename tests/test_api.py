@@ -40,7 +40,7 @@ class Recorder(Callback):
 
 def test_the_public_names():
     functions, classes = (
-        {"load_config", "train", "record", "evaluate", "load_policy"},
+        {"load_config", "train", "play", "plot", "record", "evaluate", "load_policy"},
         {"Callback", "DqnError", "InputError", "RunError", "ExplorationView", "LossView", "SamplerView"},
     )
     assert set(dqn_cli.__all__) == functions | classes

@@ -60,9 +60,8 @@ def _export_bundle(
     show(bundle.score or "The policy has no environment and no verdict, so the bundle has no score.")
     show(f"\nWrote {folder}, with {', '.join(bundle.files)}.")
     needs = "" if find_spec("huggingface_hub") else " with the hub extra"
-    show(
-        f"Nothing was sent. To publish it as hf:USER/REPO{needs}:\n  {program('hf')} upload USER/REPO {quoted(folder)} ."
-    )
+    show(f"Nothing was sent. To publish it as hf:USER/REPO{needs}:")
+    show(f"  {program('hf')} upload USER/REPO {quoted(folder)} .")
 
 
 def _export_onnx(checkpoint: Path | None, onnx: Path, changes: Sequence[Layer], trust_code: bool) -> None:

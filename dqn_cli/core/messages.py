@@ -10,7 +10,7 @@ from typing import Any
 from tqdm import tqdm
 
 from dqn_cli.core.redaction import redact
-from dqn_cli.core.terminal import fitted, width_of
+from dqn_cli.core.terminal import fitted, in_notebook, width_of
 
 # Control characters, line separators, the marks that reorder text, and what is no character at all.
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -48,9 +48,11 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
+    # A notebook shows standard error in red, as if something had failed.
+    stream = sys.stdout if in_notebook() else sys.stderr
     # A terminal that has gone away must not take the run with it.
     with suppress(OSError):
-        Bar.write(fitted(_printable_lines(message), width_of(sys.stderr)), file=sys.stderr)
+        Bar.write(fitted(_printable_lines(message), width_of(stream)), file=stream)
 
 
 def show(result: str) -> None:

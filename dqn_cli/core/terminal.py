@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 import textwrap
 from typing import TextIO
 
@@ -12,6 +13,12 @@ _COMMAND = re.compile(
     r"(?:^ +|(?<=: ))(?=(?:& )?(?:\S*|['\"][^'\"]*)\b(?:dqn|hf|tensorboard|python[\d.]*)(?:\.\w+)?['\"]? )"
 )
 _SHELL_WORD = re.compile(r"""(?:'[^']*'|"[^"]*"|\S)+ *""")
+
+
+def in_notebook() -> bool:
+    """IPython in a terminal has no kernel."""
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def width_of(stream: TextIO | None) -> int | None:

@@ -18,6 +18,7 @@ from dqn_cli.core.experience import Array
 from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.core.logs import Log
 from dqn_cli.core.messages import say
+from dqn_cli.core.notebook import ShownAsTable
 from dqn_cli.core.redaction import redacted_keys
 from dqn_cli.data.log import read_log, spec_of_log, with_names_of_log
 from dqn_cli.data.opening import files_of, is_there, open_source
@@ -38,7 +39,7 @@ TRAINED_ON = "The policy was trained on this log, or on a part of it, which flat
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(ShownAsTable):
     """Its fields are those of `dqn eval --data --json`. From `verdict` on they are a run's `Verdict`."""
 
     checkpoint: str

@@ -11,6 +11,7 @@ from dqn_cli import user_code
 from dqn_cli.agent.memory import Actor
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.logs import Trajectory
+from dqn_cli.core.notebook import ShownAsTable
 from dqn_cli.core.outputs import Kind, Output
 from dqn_cli.core.seeding import Stream
 from dqn_cli.data.arrays.writing import write_npz
@@ -29,7 +30,7 @@ MINARI = Kind("a Minari dataset", None, is_folder=True)
 
 
 @dataclass(frozen=True)
-class Recording:
+class Recording(ShownAsTable):
     """Its fields are those of `dqn record --json`."""
 
     path: str

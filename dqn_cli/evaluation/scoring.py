@@ -10,6 +10,7 @@ from dqn_cli.backends.choice import BACKENDS, choose_compute
 from dqn_cli.backends.compute import restoring_torch_threads
 from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.experience import Episode
+from dqn_cli.core.notebook import ShownAsTable
 from dqn_cli.core.redaction import redact
 from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import protocol
@@ -41,7 +42,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Evaluation:
+class Evaluation(ShownAsTable):
     """Its fields are those of `dqn eval --json`."""
 
     checkpoint: str

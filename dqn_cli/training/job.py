@@ -14,6 +14,7 @@ from dqn_cli.config.stored import fixed_differences, for_continuing, written_in
 from dqn_cli.config.yaml_io import Layer, single_setting
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import say
+from dqn_cli.core.notebook import ShownAsTable
 from dqn_cli.data.opening import is_there
 from dqn_cli.diagnosis.findings import Finding, diagnose
 from dqn_cli.envs.vector import require_autoreset_mode
@@ -31,7 +32,7 @@ from dqn_cli.user_code import all_code, changed_files, not_named_in, reload_if_c
 
 
 @dataclass(frozen=True)
-class TrainResult:
+class TrainResult(ShownAsTable):
     """Its fields are those of `dqn train --json`."""
 
     run_dir: str

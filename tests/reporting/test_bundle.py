@@ -109,6 +109,7 @@ def test_a_moved_bundle_is_a_checkpoint_for_every_command(dqn, cartpole_run, tmp
         ("mint:Coin-v0", {"mint/coin.py": "from .stakes import STAKE", "mint/stakes.py": None}),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*Overriding environment")
 def test_the_users_code_is_copied_and_needs_trust(dqn, monkeypatch, tmp_path, env, files):
     for name, imports in files.items():
         write(f"alice/{name}", ENV.format(imports=imports) if imports else "STAKE = 3")
