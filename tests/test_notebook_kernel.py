@@ -1,6 +1,7 @@
 """The example notebook in a real kernel, and what `play`, `plot` and the results show."""
 
 import base64
+import os
 import re
 import shutil
 from pathlib import Path
@@ -115,9 +116,11 @@ def test_plot_names_each_run_as_text_and_refuses_what_it_cannot_draw(cartpole_ru
             dqn_cli.plot(wrong)
 
 
-def test_play_films_a_function_and_says_when_it_is_cut_short():
+def test_play_films_a_function_and_says_when_it_is_cut_short(monkeypatch):
+    monkeypatch.delenv("SDL_VIDEODRIVER")
     video = dqn_cli.play(lambda observation: 0, env="CartPole-v1", max_frames=2)
     assert (video.returns, video.is_cut_short) == ((), True) and "max_frames" in video._repr_html_()
+    assert "SDL_VIDEODRIVER" not in os.environ
     video.save("a.mp4")
     assert imageio_ffmpeg.count_frames_and_secs("a.mp4")[0] == 2
     with pytest.raises(dqn_cli.InputError, match="max_frames"):

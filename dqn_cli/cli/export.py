@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from dqn_cli.cli.shared import Checkpoint, TrustCode, draw_off_screen, program, quoted
+from dqn_cli.cli.shared import Checkpoint, TrustCode, program, quoted
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_overrides
 from dqn_cli.config.yaml_io import Layer
@@ -50,7 +50,6 @@ def _export_bundle(
     output = Output(folder, "--bundle", BUNDLE)
     if folder.resolve() == Path.cwd().resolve():
         raise InputError(f"--bundle {folder}: it is the working folder. Name a new folder.")
-    draw_off_screen()
 
     from dqn_cli.cli.evaluate import _describe
     from dqn_cli.reporting.bundling.writing import write_bundle

@@ -62,7 +62,8 @@ def _described(name: str, value: Any) -> str:
         return ", ".join(f"{key} {text}" for key, inner in value.items() if (text := _described(str(key), inner)))
     if isinstance(value, tuple | list):
         if len(value) > MAX_LISTED and all(isinstance(each, int | float) for each in value):
-            return f"{len(value):,} values, from {figure(min(value))} to {figure(max(value))}"
+            low, high = figure(min(value)), figure(max(value))
+            return f"{len(value):,} values, " + (f"all {low}" if low == high else f"from {low} to {high}")
         return (" to " if name.endswith("ci95") else ", ").join(_described("", each) for each in value)
     if isinstance(value, float):
         return figure(value)

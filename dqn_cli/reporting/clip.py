@@ -1,8 +1,11 @@
 """A short video of a policy, for a page, a bundle or a notebook."""
 
 import itertools
+import os
+import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from dqn_cli.core.errors import DqnError
@@ -24,7 +27,7 @@ def film(
 ) -> bytes:
     """As an MP4 file."""
     frames = itertools.count(1)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _off_screen():
         video = Path(folder, "clip.mp4")
         watch(
             policy,
@@ -37,6 +40,19 @@ def film(
             cancelled=lambda: next(frames) >= max_frames,
         )
         return video.read_bytes()
+
+
+@contextmanager
+def _off_screen() -> Iterator[None]:
+    """SDL would complain where there is no display or sound card. The caller's own windows must open afterwards."""
+    drivers = {"SDL_AUDIODRIVER": "dummy"} | ({"SDL_VIDEODRIVER": "offscreen"} if sys.platform == "linux" else {})
+    added = {name: driver for name, driver in drivers.items() if name not in os.environ}
+    os.environ.update(added)
+    try:
+        yield
+    finally:
+        for name in added:
+            os.environ.pop(name, None)
 
 
 def describe_failure(error: Exception) -> str:
