@@ -7,6 +7,7 @@ import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
+import gymnasium
 import imageio_ffmpeg
 import nbformat
 import pytest
@@ -14,6 +15,7 @@ from helpers import EXAMPLES
 from nbclient import NotebookClient
 
 import dqn_cli
+from dqn_cli import api
 from dqn_cli.diagnosis.findings import Finding
 from dqn_cli.reporting.charts import MAX_RUNS
 from dqn_cli.training.job import TrainResult
@@ -82,6 +84,24 @@ def test_the_example_runs_in_a_kernel_and_an_interrupted_cell_goes_on(monkeypatc
     Path("a.mp4").write_bytes(embedded(*html_of(play)))
     assert imageio_ffmpeg.count_frames_and_secs("a.mp4")[0] == 7
     assert not [each for cell in notebook.cells for each in cell.outputs if each.get("name") == "stderr"]
+
+
+def test_only_the_same_cell_goes_on_and_only_in_a_notebook(monkeypatch):
+    class Stop(dqn_cli.Callback):
+        def on_episode_end(self, view):
+            view.stop()
+
+    def run_dir(length, seed=0):
+        def corridor():
+            return gymnasium.make("CartPole-v1", max_episode_steps=length)
+
+        settings = {"env": corridor, "seed": seed, "steps": 1_000, "backend": "eager", "eval": {"every": 0}}
+        return dqn_cli.train(settings, callbacks=[Stop()]).run_dir
+
+    assert run_dir(2) != run_dir(2)
+    monkeypatch.setattr(api, "in_notebook", lambda: True)
+    first, other_code, other_seed, again = run_dir(2), run_dir(3), run_dir(2, seed=1), run_dir(2)
+    assert again == first and first not in (other_code, other_seed)
 
 
 def test_a_result_is_a_table_in_which_names_stay_text():

@@ -22,7 +22,8 @@ def command(
     as_json: AsJson = False,
 ) -> None:
     """Write one page about a run: its score, what went wrong, its curves, a clip, and how to repeat it."""
-    from dqn_cli.runs import zoo
+    from dqn_cli.runs import hub, zoo
+    from dqn_cli.runs.bundle import BUNDLE_FILE
     from dqn_cli.runs.directory import RunDirectory
     from dqn_cli.runs.finding import find_runs, newest_run
     from dqn_cli.runs.reader import StoredRun
@@ -31,6 +32,8 @@ def command(
     if (record := directory.read_record()) is None:
         if run and zoo.has_prefix(run):
             raise InputError("A shipped agent has no logs to report on. `dqn eval` scores it.")
+        if run and (hub.has_prefix(run) or (run / BUNDLE_FILE).exists()):
+            raise InputError("A bundle has no logs to report on. Its README.md has its score, and `dqn eval` plays it.")
         if not directory.record.exists() and find_runs(directory.path):
             raise InputError(f"{directory.path} is a folder of runs. Name one of them; `dqn list` shows them.")
         raise InputError(f"{directory.path} holds no run, or its run.json is damaged. `dqn list` shows the runs.")

@@ -96,6 +96,7 @@ def test_a_moved_bundle_is_a_checkpoint_for_every_command(dqn, cartpole_run, tmp
     assert dqn("play", "--checkpoint", moved, "--video", "a.mp4", *sets("env.max_episode_steps=2")).status == 0
     again = ("--config", moved / "config.yaml", "--init-from", moved, "--steps", 8, *sets("eval.every=0"))
     assert dqn("train", *again).status == 0
+    assert "README.md" in dqn("report", moved).refusal
     export(dqn, moved)
     assert all(Path("bundle", name).read_bytes() == (moved / name).read_bytes() for name in files.split()[:-1])
 
