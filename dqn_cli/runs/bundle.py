@@ -11,7 +11,7 @@ from dqn_cli.runs.record import RunRecord, Verdict
 from dqn_cli.runs.versions import FORMAT_VERSION, Versioned, parse_stored
 
 BUNDLE_FILE, POLICY_FILE, CURVE_FILE = "bundle.json", "policy.safetensors", "curve.svg"
-CODE_FOLDER = "code"
+CARD_FILE, CODE_FOLDER = "README.md", "code"
 _LFS_POINTER = b"version https://git-lfs"
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from dqn_cli.core.errors import InputError, missing_extra
 from dqn_cli.core.redaction import hide_secrets
 from dqn_cli.core.telemetry import turn_off_telemetry
-from dqn_cli.runs.bundle import BUNDLE_FILE, CODE_FOLDER, CURVE_FILE, POLICY_FILE
+from dqn_cli.runs.bundle import BUNDLE_FILE, CARD_FILE, CODE_FOLDER, CURVE_FILE, POLICY_FILE
 
 PREFIX = "hf:"
 _REFERENCE = re.compile(rf"(?i:{PREFIX})/?(?P<repository>[\w.-]+/[\w.-]+)(?:@(?P<revision>\w[\w./-]*))?")
@@ -30,12 +30,13 @@ def fetch(reference: Path) -> Path:
     turn_off_telemetry()
 
     from httpx2 import HTTPError
-    from huggingface_hub import errors, snapshot_download
+    from huggingface_hub import errors, snapshot_download, utils
 
     # Any other file may be gigabytes of another kind of model.
-    wanted = [BUNDLE_FILE, POLICY_FILE, CURVE_FILE, f"{CODE_FOLDER}/*.py", f"{CODE_FOLDER}-*/*.py"]
+    wanted = [BUNDLE_FILE, POLICY_FILE, CARD_FILE, CURVE_FILE, f"{CODE_FOLDER}/*.py", f"{CODE_FOLDER}-*/*.py"]
     try:
-        folder = Path(snapshot_download(parts["repository"], revision=parts["revision"], allow_patterns=wanted))
+        with utils.disable_progress_bars():
+            folder = Path(snapshot_download(parts["repository"], revision=parts["revision"], allow_patterns=wanted))
     except errors.RepositoryNotFoundError:
         raise InputError(
             f"The repository {written} does not exist, or is private or gated. Check its name, or run: hf auth login"

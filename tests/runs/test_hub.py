@@ -116,8 +116,9 @@ def test_what_cannot_be_fetched_is_refused_with_the_cause(dqn, server, monkeypat
         ("hf:ada", "hf:USER/REPO"),
         ("hf:ada/a--b", "ada/a--b"),
     ):
-        assert names(dqn("eval", "--checkpoint", reference).refusal, cause), reference
-    assert not [path for _, path, _ in server.requests if "/resolve/" in path]
+        (message,) = dqn("eval", "--checkpoint", reference).refusal.splitlines()
+        assert names(message, cause)
+    assert not [path for _, path, _ in server.requests if "model.safetensors" in path]
     server.shutdown()
     server.server_close()
     assert names(dqn("eval", "--checkpoint", "hf:ada/pole").refusal, "reach ada/pole network")

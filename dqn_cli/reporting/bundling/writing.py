@@ -20,7 +20,7 @@ from dqn_cli.reporting.bundling.card import model_card
 from dqn_cli.reporting.bundling.contents import Contents, contents_of, moved_code
 from dqn_cli.reporting.charts import main_chart
 from dqn_cli.reporting.clip import describe_failure, film
-from dqn_cli.runs.bundle import BUNDLE_FILE, CURVE_FILE, POLICY_FILE, Manifest, manifest_of
+from dqn_cli.runs.bundle import BUNDLE_FILE, CARD_FILE, CURVE_FILE, POLICY_FILE, Manifest, manifest_of
 from dqn_cli.runs.finding import find_policy, record_of, run_of
 from dqn_cli.runs.policy_file import policy_bytes, read_policy
 from dqn_cli.runs.private_settings import CONFIG_FILE
@@ -28,7 +28,7 @@ from dqn_cli.runs.reader import StoredRun
 from dqn_cli.runs.record import RunRecord
 from dqn_cli.user_code import names_object, playing_code
 
-CARD_FILE, VIDEO_FILE = "README.md", "replay.mp4"
+VIDEO_FILE = "replay.mp4"
 
 
 @dataclass(frozen=True)
