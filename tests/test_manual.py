@@ -13,6 +13,7 @@ ROOT = EXAMPLES.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # tests/cli/test_check.py follows your-environment.md at its full budget.
 GUIDES = ("first-agent", "how-dqn-works", "findings", "harder-environments", "logged-data", "cluster")
+GUIDES += ("table-to-decision",)
 BLOCK = re.compile(r"(?:^`([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SHORT_EPISODES = "env.max_episode_steps=30"
 SMALL = sets("steps=96", "learner.learning_starts=64", "eval.episodes=1", "eval.confirm_episodes=0")
@@ -63,6 +64,9 @@ def test_every_key_that_the_manual_names_exists():
 def test_the_commands_of_a_guide_run(dqn, monkeypatch, guide):
     shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
     monkeypatch.syspath_prepend(Path.cwd())
+    for table in Path().glob("*.csv"):
+        table.write_text("\n".join(table.read_text().splitlines()[:400]))
+    monkeypatch.setattr("dqn_cli.evaluation.estimation.fitting.MAX_UPDATES", 30)
     commands = 0
     for name, language, text in BLOCK.findall((ROOT / f"docs/{guide}.md").read_text(encoding="utf-8")):
         if name:
@@ -73,7 +77,7 @@ def test_the_commands_of_a_guide_run(dqn, monkeypatch, guide):
             for line in text.replace("\\\n", "").splitlines():
                 _, command, *arguments = shlex.split(line, comments=True)
                 smaller = SMALLER.get(command, ())
-                if "data.path" in line:
+                if re.search("data.path|filters.yaml|--data", line):
                     smaller = ("--steps", 96) if command == "train" else ()
                 elif "shop.yaml" in line:
                     smaller = ("--steps", 96, *sets("data.first_updates=10"))

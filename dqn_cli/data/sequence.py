@@ -136,6 +136,13 @@ def standardized(values: Array) -> Array:
     return np.asarray((values - values.mean(axis=0)) / values.std(axis=0))
 
 
+def unexplained_shares(inputs: Array, targets: Array) -> Array:
+    """Of the variance of each column of `targets` that varies: what neither a line nor the nearest row predicts."""
+    rows = _spread(np.arange(len(inputs)), MAX_PAIRS)
+    inputs, targets = standardized(inputs[rows]), standardized(targets[rows])
+    return np.asarray(np.minimum(_errors(inputs, targets), _errors_by_neighbours(inputs, targets)))
+
+
 def _errors(inputs: Array, targets: Array) -> Array:
     """The mean squared error, for each column of `targets`, of the best linear prediction."""
     inputs = np.hstack([inputs, np.ones((len(inputs), 1))])

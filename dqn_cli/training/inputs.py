@@ -8,8 +8,8 @@ from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.logs import Log
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.data.log import capacity_for, read_log, spec_of_log, with_names_of_log
+from dqn_cli.data.offline_defaults import offline_defaults
 from dqn_cli.data.opening import is_there
-from dqn_cli.data.variety import offline_defaults
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.runs import upgrade
 

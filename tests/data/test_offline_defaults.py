@@ -52,3 +52,10 @@ def test_barred_actions_need_not_have_been_tried():
 def test_the_users_own_values_stand():
     config = config_for(exploring, "data.weight=1", "learner.n_step=3")
     assert (config.data.weight, config.learner.n_step) == (1, 3)
+
+
+def test_only_a_small_and_noisy_log_gets_a_narrow_network():
+    turning = np.stack([np.sin(np.arange(10_000) * 0.37), np.cos(np.arange(10_000) * 0.37)], axis=1)
+    configs = [config_for(exploring), config_for(exploring, steps=30_000), config_for(exploring, observations=turning)]
+    assert [each.network.hidden[0] for each in configs] == [32, 64, 128]
+    assert {each.learner.n_step for each in configs} == {1}
