@@ -35,14 +35,16 @@ NO_PRESET = (
     ],
     ids=str,
 )
-def test_restating_any_value_changes_nothing(preset, settings):
+def test_restating_any_value_changes_nothing(monkeypatch, preset, settings):
+    # Reading it anew for each key would take a quarter of the time.
+    monkeypatch.setattr("dqn_cli.core.hardware.total_memory_bytes", lambda: 16_000_000_000)
     sources = read_sources(preset, settings)
     spec = probe_spec(resolve(sources).env)
     config = resolve(sources, lambda _: spec)
-    values = Layer(config.model_dump(mode="json"))
+    values, expected = Layer(config.model_dump(mode="json")), file_values(config)
     for key, _ in declared_keys():
         written = [*sources.written, single_setting(tuple(key.split(".")), values.get(key, None), "restated")]
-        assert file_values(resolve(replace(sources, written=written), lambda _: spec)) == file_values(config), key
+        assert file_values(resolve(replace(sources, written=written), lambda _: spec)) == expected, key
 
 
 def test_each_value_says_which_layer_it_came_from(dqn):

@@ -15,6 +15,7 @@ from dqn_cli.envs.making import make_env
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_every_one_player_game_can_be_played_and_watched():
     games = [name for name in gymnasium.registry if name.startswith("ALE/")]
     refused = []

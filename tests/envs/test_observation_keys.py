@@ -46,6 +46,7 @@ gymnasium.register("Errand-v0", Errand)
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_chosen_keys_work_from_check_to_export(dqn):
     env = "env={id: Errand-v0, observation_keys: [view, body.heading], frame_stack: 2, image_size: 6, workers: 1}"
     assert dqn("check", *sets(env)).status == 0

@@ -46,6 +46,7 @@ def items(entries):
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_wandb_gets_the_config_every_scalar_and_the_score_and_a_resume_keeps_its_id():
     for steps in (200, 400):
         # Its service lives as long as the process that started it.
