@@ -104,6 +104,36 @@ class PersistentEpsilonGreedy(EpsilonGreedy):
         self._held[:], self._steps_left[:] = state["held"], state["steps_left"]
 
 
+class RandomOpenings:
+    """Takes each episode's first actions at random, and leaves the rest to another explorer."""
+
+    def __init__(self, inner: Explorer, config: Config, spec: EnvSpec, rng: np.random.Generator) -> None:
+        self._inner, self._share, self._spec, self._rng = inner, config.exploration.random_opening, spec, rng
+        self._lengths, self._openings = np.zeros((2, config.env.num_envs), np.int64)
+
+    def act(self, greedy: Greedy, observations: Array, step: int) -> Array:
+        actions, is_opening = self._inner.act(greedy, observations, step), self._lengths < self._openings
+        actions[is_opening] = self._spec.random_actions(observations, self._rng)[is_opening]
+        self._lengths += 1
+        return actions
+
+    def end_episodes(self, ended: NDArray[np.bool_]) -> None:
+        self._inner.end_episodes(ended)
+        self._openings[ended] = self._rng.integers((self._share * self._lengths[ended]).astype(int) + 1)
+        self._lengths[ended] = 0
+
+    def scalars(self, step: int) -> dict[str, float]:
+        return self._inner.scalars(step)
+
+    def state_dict(self) -> State:
+        """The generator is the inner explorer's, which saves it."""
+        return self._inner.state_dict() | {"lengths": self._lengths, "openings": self._openings}
+
+    def load_state_dict(self, state: State) -> None:
+        self._inner.load_state_dict(state)
+        self._lengths[:], self._openings[:] = state["lengths"], state["openings"]
+
+
 class ActionNoise:
     """Adds Ornstein-Uhlenbeck noise to continuous actions. With a theta of 1 that is plain Gaussian noise.
 
@@ -151,9 +181,9 @@ def make_explorer(config: Config, spec: EnvSpec, rng: np.random.Generator) -> Ex
     epsilon: Schedule = Jump(1, 0, config.learner.learning_starts)
     if config.uses_epsilon:
         epsilon = decay(config, settings.epsilon_start, settings.epsilon_end)
-    if settings.max_repeat > 1 or not isinstance(spec.actions, DiscreteActions):
-        return PersistentEpsilonGreedy(epsilon, spec, rng, config)
-    return EpsilonGreedy(epsilon, spec, rng)
+    persists = settings.max_repeat > 1 or not isinstance(spec.actions, DiscreteActions)
+    explorer = PersistentEpsilonGreedy(epsilon, spec, rng, config) if persists else EpsilonGreedy(epsilon, spec, rng)
+    return RandomOpenings(explorer, config, spec, rng) if settings.random_opening else explorer
 
 
 def decay(config: Config, start: float, end: float) -> Schedule:

@@ -56,7 +56,9 @@ def command(
     if plot:
         from dqn_cli.experiments.output.plots import draw
 
-        usual = "effects" if screen else "profile" if comparison.verdicts() else "training"
+        has_game = any(run.is_game for runs in comparison.groups.values() for run in runs)
+        of_scores = "evaluation" if has_game else "training"
+        usual = "effects" if screen else "profile" if comparison.verdicts() else of_scores
         draw(comparison, outputs["--plot"], curve or usual, against == Against.time)
     if table:
         write = markup.as_latex if table.suffix.lower() == ".tex" else markup.as_markdown

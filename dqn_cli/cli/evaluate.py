@@ -12,6 +12,7 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.core.messages import describe_protocol, figure, say, show, table
 
 if TYPE_CHECKING:
+    from dqn_cli.evaluation.games.results import MatchResult
     from dqn_cli.evaluation.on_log import Estimate
     from dqn_cli.evaluation.scoring import Evaluation
 
@@ -21,7 +22,10 @@ def command(
     env: PlayedEnv = None,
     against: Annotated[
         str | None,
-        typer.Option(metavar="OTHER", help="Also play random, a checkpoint or a function, on the same episodes."),
+        typer.Option(
+            metavar="OTHER",
+            help="Also play random, a checkpoint or a function. In a game, it is the opponent.",
+        ),
     ] = None,
     data: Annotated[
         list[str] | None,
@@ -73,6 +77,8 @@ def _describe_estimate(result: "Estimate") -> dict[str, str]:
 
 
 def _describe(result: "Evaluation") -> dict[str, str]:
+    from dqn_cli.evaluation.games.results import MatchResult
+
     count, interval = len(result.returns), _interval(result.ci95, result.no_interval)
     mean_length = sum(result.lengths) / count
     rows = {
@@ -81,7 +87,9 @@ def _describe(result: "Evaluation") -> dict[str, str]:
         "Spread": f"std {result.std:,.2f}, from {min(result.returns):,.6g} to {max(result.returns):,.6g}",
         "Episodes": f"{count}, {mean_length:,.0f} steps on average, {result.capped} capped by the step limit",
     }
-    if other := result.against:
+    if isinstance(other := result.against, MatchResult):
+        rows |= _describe_match(other, count)
+    elif other:
         rows["Against"] = f"{other.checkpoint}, which scores {other.mean:,.2f} on the same episodes"
         rows["Difference"] = f"{other.difference:+,.2f} ({_interval(other.ci95, other.no_interval)})"
     if result.human_normalized is not None:
@@ -89,6 +97,19 @@ def _describe(result: "Evaluation") -> dict[str, str]:
     for key, mean in result.info.items():
         rows[f"Mean of {key}"] = "never reported" if mean is None else f"{mean:,.4g}"
     return rows | {"Protocol": describe_protocol(result.protocol)}
+
+
+def _describe_match(match: "MatchResult", count: int) -> dict[str, str]:
+    low, high = match.ci95
+    games = f"{match.distinct_games:,} of the {count:,} are distinct"
+    if match.opening_moves:
+        games += f". Neither player varies, so each pair began with its own {match.opening_moves} random move(s)"
+    return {
+        "Against": f"{match.checkpoint}, with sides alternating",
+        "Result": f"{match.wins:,} wins, {match.draws:,} draws, {match.losses:,} losses",
+        "Points": f"{match.points:.1%} (95% interval {low:.1%} to {high:.1%}), with a draw as half a win",
+        "Games": games,
+    }
 
 
 def _interval(ends: tuple[float, float] | None, why_none: str | None) -> str:

@@ -34,6 +34,8 @@ def default_layers(config: Config, spec: EnvSpec | None) -> list[Layer]:
     if is_atari(config.env.id):
         recipe = fitted(_atari_recipe(), config, spec).values
         layers += [{"env": STANDARD_PREPROCESSING}, recipe, _for_atari_budget(config), _for_atari(config, spec, recipe)]
+    elif spec and spec.is_game:
+        layers += [_for_budget(config), _for_game(config, spec)]
     elif spec:
         by_observations = _for_images(config, spec) if spec.images else _for_vectors(config)
         layers += [_for_budget(config), by_observations, _for_actions(config, spec)]
@@ -194,6 +196,45 @@ def _for_images(config: Config, spec: EnvSpec) -> Values:
             "prioritized": True,
             "compress": spec.frame_bytes > 10_000,
         },
+    }
+
+
+def _for_game(config: Config, spec: EnvSpec) -> Values:
+    """One-step returns are right whatever moves were made, so the games can be far more random than good play is."""
+    has_board = bool(spec.images)
+    network, can_explore = config.network, not config.exploration.rule
+    has_places = spec.move_places is not None and network.torso == "board" and not network.pool_to
+    is_per_move = network.head == "per_move"
+    return {
+        "env": {"self_play": True, "num_envs": 32},
+        "network": {
+            "torso": "board" if has_board else "mlp",
+            "head": "per_move" if has_places else "scalar",
+            "move_places": spec.move_places if is_per_move else None,
+            "hidden": [64] if is_per_move else [128] if has_board else [128, 128],
+            "dueling": not is_per_move,
+            "layer_norm": True,
+            "normalize": True,
+            "scale_values": True,
+            "output_scale": 0.2 if network.head in ("scalar", "per_move") else 1,
+        },
+        "learner": {
+            "gamma": 0.95,
+            "n_step": 1,
+            "double": False,
+            "batch_size": 128,
+            "update_every": 32 if has_board else 16,
+            "target_every": 500,
+        },
+        "optimizer": {"name": "soap", **_decaying(config, 3e-3)},
+        "exploration": {
+            "epsilon_end": 0.2,
+            "decay_steps": config.steps // 10,
+            # A small game can be learnt in all its positions, however unlikely.
+            "random_opening": (0.5 if has_board else 1.0) * can_explore,
+        },
+        "replay": {"capacity": _within(config.steps, 50_000, 500_000), "prioritized": True},
+        "eval": {"episodes": 100},
     }
 
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidatorFunctionWr
 
 # Below 2**53, so a count stays exact as a float.
 MAX_COUNT = 10**15
-TORSOS = ("mlp", "nature", "compact", "pooled", "data_efficient", "impala", "grid")
+TORSOS = ("mlp", "nature", "compact", "pooled", "data_efficient", "impala", "grid", "board")
 # JSON has no tuples, so a config holds `!tuple [1, 2]` as `{"!tuple": [1, 2]}`.
 TUPLE_TAG = "!tuple"
 NO_COMMA = "should be a number with no comma, such as 0.99 or 100_000"

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from dqn_cli.config.schema import PETTINGZOO
+
 PLUGIN_PATHS = (
     ("network", "head"),
     ("learner", "extra_losses"),
@@ -21,7 +23,7 @@ _CODE_PATHS = (("env",), ("env", "wrappers"), ("network", "torso"), *PLUGIN_PATH
 
 def source_of(reference: str) -> str:
     """The package or file; empty if it names none."""
-    return reference.rpartition(":")[0]
+    return "" if reference.startswith(PETTINGZOO) else reference.rpartition(":")[0]
 
 
 def file_of(reference: str) -> Path | None:

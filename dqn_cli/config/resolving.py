@@ -7,6 +7,7 @@ from typing import Any
 from dqn_cli.config.atari import ATARI_ONLY, STANDARD_PREPROCESSING, VARIATION_KWARGS, atari_defaults, is_atari
 from dqn_cli.config.schema import Config, EnvConfig
 from dqn_cli.core.actions import MAX_COMBINATIONS, Actions, ContinuousActions, DiscreteActions, FactoredActions
+from dqn_cli.core.boards import move_maps
 from dqn_cli.core.spec import EnvSpec
 
 Conflicts = Iterator[tuple[str, str]]
@@ -19,7 +20,7 @@ HORIZONS = (
     "learner.decay_steps",
     "data.decay_steps",
 )
-MIN_SIDES = {"nature": 36, "compact": 28, "pooled": 28, "data_efficient": 25, "grid": 1, "impala": 1}
+MIN_SIDES = {"nature": 36, "compact": 28, "pooled": 28, "data_efficient": 25, "grid": 1, "board": 1, "impala": 1}
 # The keys of its own section whose job a plug-in takes over, with the values that turn them off.
 REPLACED_BY_PLUGINS: dict[str, dict[str, Any]] = {
     "network.head": {
@@ -109,6 +110,9 @@ def conflicts(config: Config) -> Conflicts:
     yield from env_conflicts(env)
     yield from _network_conflicts(config)
     yield from _data_conflicts(config)
+    yield from _game_conflicts(config) if env.self_play else ()
+    if exploration.random_opening and (exploration.rule or config.network.head == "naf"):
+        yield "exploration.random_opening", "is a part of epsilon-greedy, which this run does not use. Set it to 0."
     for plugin_key, plugin in config.plugins():
         section = plugin_key.partition(".")[0]
         for key, off in REPLACED_BY_PLUGINS.get(plugin_key, {}).items():
@@ -129,6 +133,22 @@ def conflicts(config: Config) -> Conflicts:
         for key in ("noise_start", "noise_end") if config.network.head == "naf" else ("epsilon_start", "epsilon_end"):
             if getattr(exploration, key) == 0:
                 yield f"exploration.{key}", "an exponential decay never reaches 0. Raise it, or use `decay: linear`."
+
+
+def _game_conflicts(config: Config) -> Conflicts:
+    env, mixes = config.env, "would show each player what the other has seen, as they take turns in one game."
+    if config.network.memory:
+        yield "network.memory", f"{mixes} Remove it, and put what matters in the observation."
+    if env.frame_stack > 1:
+        yield "env.frame_stack", f"{mixes} Set it to 1, and put what matters in the observation."
+    if env.last_action_and_reward:
+        yield "env.last_action_and_reward", "would show the other player's in a game for two. Set it to false."
+    if (env.frame_skip or 1) > 1:
+        yield "env.frame_skip", "would repeat a move for the other player in a game for two. Remove it."
+    if config.data.path:
+        yield "data.path", "a log does not say whose turn it was, so a game for two cannot learn from one. Remove it."
+    if config.eval.at_win_rate is not None:
+        yield "eval.at_win_rate", "goes by the training games, in which the agent plays itself. Remove it."
 
 
 def _data_conflicts(config: Config) -> Conflicts:
@@ -170,6 +190,12 @@ def _network_conflicts(config: Config) -> Conflicts:
         yield "network.memory", "starts each sequence from a stored state, and a log (data.path) has none. Remove one."
     if network.memory and learner.extra_losses:
         yield "network.memory", "learns from sequences, and learner.extra_losses are given single steps. Remove one."
+    if (network.head == "per_move") != (network.move_places is not None):
+        yield "network.move_places", "goes with the per_move head, which needs it. Set both, or neither."
+    if network.head == "per_move" and (network.torso != "board" or network.pool_to or network.memory):
+        yield "network.head", "per_move needs the board torso's whole maps, with no pool_to and no memory. Use scalar."
+    if network.head == "per_move" and network.dueling:
+        yield "network.dueling", "the per_move head shares its weights among the moves already. Set it to false."
     if network.spectral_norm and network.torso != "impala":
         yield "network.spectral_norm", "is for the impala torso only. Set it to false."
     if network.torso not in MIN_SIDES:
@@ -181,6 +207,8 @@ def _network_conflicts(config: Config) -> Conflicts:
 def space_conflicts(config: Config, spec: EnvSpec) -> Conflicts:
     network, has = config.network, f"{config.env.id} has {spec.describe()}"
     yield from _action_conflicts(config, spec.actions, has)
+    if config.env.self_play != spec.is_game:
+        yield "env.self_play", f"must be true for a game for two, and only for one, but {has}. Remove it."
     if side := MIN_SIDES.get(network.torso):
         if not spec.images:
             yield "network.torso", f"{network.torso} needs images, but {has}. Use mlp, or see env.layout."
@@ -189,6 +217,10 @@ def space_conflicts(config: Config, spec: EnvSpec) -> Conflicts:
                 "network.torso",
                 f"{network.torso} needs images of {side}×{side} or more, but {has}. Use a smaller torso.",
             )
+    if network.move_places and not (
+        len(spec.images) == 1 and network.move_places in move_maps(spec.images[0].sides, spec.actions.count)
+    ):
+        yield "network.move_places", f"needs one board, and a move for each of its {network.move_places}, but {has}."
     if network.center_pixels and not (spec.images and all(image.scale == 1 / 255 for image in spec.images)):
         yield "network.center_pixels", f"needs images with values up to 255, but {has}. Set it to false."
     if config.learner.shift_pixels and not spec.images:

@@ -38,9 +38,12 @@ from dqn_cli.config.fields import (
     listed,
     one_or_more,
 )
+from dqn_cli.core.boards import MovePlaces
 
 NO_ENV = "<data>"
 """The `env.id` of a run that has only a log."""
+PETTINGZOO = "pettingzoo:"
+"""An id that starts with this is looked up in PettingZoo's registry, and names no code."""
 
 
 class Section(BaseModel):
@@ -72,7 +75,7 @@ class Plugin(Section):
 
 NamedPlugin = Annotated[Plugin, BeforeValidator(id_shorthand)]
 Plugins = Annotated[tuple[NamedPlugin, ...], BeforeValidator(listed)]
-HeadName = Annotated[Literal["scalar", "categorical", "quantile", "implicit", "naf", "factored"], AnyCase]
+HeadName = Annotated[Literal["scalar", "categorical", "quantile", "implicit", "naf", "factored", "per_move"], AnyCase]
 
 
 def _head(value: Any) -> Any:
@@ -87,7 +90,10 @@ class EnvConfig(Section):
     id: Annotated[str, Field(min_length=1)]
     """A registered Gymnasium id, `package:Id-v0` to import the package that registers it, or a class, as
     `./file.py:Class` or `package.module:Class`. It may be a
-    [vector environment](harder-environments.md#vectorised-simulators)."""
+    [vector environment](harder-environments.md#vectorised-simulators), or a [game for two](games.md), such as
+    `pettingzoo:classic/connect_four_v3`."""
+    self_play: bool = False
+    """Whether it is a [game for two](games.md), in which one network plays both sides. A new run finds that out."""
     num_envs: PositiveCount = 4
     """Copies that step together. It changes the speed, and no schedule."""
     kwargs: dict[str, JsonValue] = Field(default={})
@@ -152,7 +158,7 @@ class NetworkConfig(Section):
 
     torso: Torso = "mlp"
     """`mlp` flattens the observation. For images: `nature`, the much cheaper `compact` and `pooled`,
-    `data_efficient`, `impala`, or `grid` for small ones. `./file.py:Class` is your own."""
+    `data_efficient`, `impala`, `grid` for small ones, or `board` for a game's. `./file.py:Class` is your own."""
     width: Annotated[Positive, Field(le=64)] = 1
     """Multiplies the channels of the torso's convolutions."""
     spectral_norm: bool = False
@@ -169,8 +175,11 @@ class NetworkConfig(Section):
     """With `memory`: the width of its state."""
     head: Annotated[HeadName | Plugin, BeforeValidator(_head)] = "scalar"
     """`scalar` is DQN, `categorical` C51, `quantile` QR-DQN and `implicit` IQN. `naf` is for continuous actions.
-    `factored` gives each entry of an action its own values (Seyde et al., 2023). `./file.py:Class` is
-    [your own](plugins.md#a-head)."""
+    `factored` gives each entry of an action its own values (Seyde et al., 2023). `per_move` values each move of a
+    game from its place on the board. `./file.py:Class` is [your own](plugins.md#a-head)."""
+    move_places: Annotated[MovePlaces | None, AnyCase] = None
+    """`per_move`: what the moves are, in order: `cells` row by row, `cells_by_column`, `columns` or `rows`. One more
+    move may be a pass. A new run finds that out from random games."""
     bins: Annotated[Count, Field(ge=2, le=1_000)] | None = None
     """`factored` with continuous actions: the evenly spaced levels of each entry, from one bound to the other."""
     atoms: Annotated[PositiveCount, Field(le=10_000)] | None = None
@@ -321,6 +330,9 @@ class ExplorationConfig(Section):
     max_repeat: Annotated[PositiveCount, Field(le=10_000)] = 1
     """A random action is held for n steps, up to this, with a chance proportional to 1/n² (Dabney et al., 2021).
     That reaches places which dithering does not."""
+    random_opening: Share = 0
+    """Each episode begins with random actions. Their number is drawn evenly, up to this share of the length of the
+    episode before. In a game it leads to positions that good players avoid, and other opponents do not."""
     with_noisy_layers: bool = False
     """Keep epsilon-greedy on beside `network.noisy`."""
     noise: Annotated[Literal["ornstein_uhlenbeck", "gaussian"], AnyCase] = "ornstein_uhlenbeck"

@@ -33,6 +33,8 @@ class Step:
     new episode's first observation. Until then, `observations` held its last episode's final one."""
     lacks_mask: NDArray[np.bool_] | None = None
     """With masks: where the episode ended and none was given. `next_observations` then allows every action."""
+    passes: NDArray[np.bool_] | None = None
+    """In a game for two: where `next_observations` is the other player's. A reward is the mover's."""
 
     @property
     def ended(self) -> NDArray[np.bool_]:

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from dqn_cli.core.actions import Actions, ContinuousActions
+from dqn_cli.core.boards import MovePlaces
 from dqn_cli.core.experience import Array
 
 
@@ -111,6 +112,10 @@ class EnvSpec:
     parts: tuple[Part, ...]
     frame_stack: int
     actions: Actions
+    is_game: bool = False
+    """Whether two players take turns, each seeing the observations from before its own moves."""
+    move_places: MovePlaces | None = field(default=None, compare=False)
+    """What a probe has found a game's moves to be, on its one board. The network goes by its config."""
 
     @property
     def frame_shape(self) -> tuple[int, ...]:
@@ -200,7 +205,7 @@ class EnvSpec:
     def describe(self) -> str:
         parts = ", ".join(part.describe() for part in self.observed_parts)
         stack = f", {self.frame_stack} stacked" if self.frame_stack > 1 else ""
-        return f"{parts}{stack}; {self.actions.describe()}{', masked' * self.is_masked}"
+        return f"{parts}{stack}; {self.actions.describe()}{', masked' * self.is_masked}{'; two players' * self.is_game}"
 
     @cached_property
     def _byte_ranges(self) -> list[slice]:

@@ -20,6 +20,9 @@ USUAL_SHARE, MAX_SHARE = 0.01, 0.05
 
 def measure_levels(config: Config, cancelled: Callable[[], bool] = lambda: False) -> Levels | None:
     """None if it was cancelled. It plays only where there is no published score of random play."""
+    if config.env.self_play:
+        # Against itself, with sides alternating.
+        return Levels(random=Score(mean=0))
     env = for_scoring(config.env)
     if _is_standard_game(env) and (published := random_and_human_scores(rom_name(env.id))):
         return Levels(random=Score(mean=published[0]), human=published[1])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from dqn_cli.core.messages import figure
 from dqn_cli.runs.levels import Score
-from dqn_cli.runs.reader import StoredRun
+from dqn_cli.runs.reader import AGAINST_BEST, StoredRun
 
 # Logged values vary, so a rule asks for this many in a row.
 POINTS_IN_A_ROW = 3
@@ -228,6 +228,9 @@ def _one_action(run: StoredRun, key: str, advice: str) -> Finding | None:
 
 
 def _unended_exploration(run: StoredRun) -> Finding | None:
+    if run.is_game:
+        # There, random moves stand for the opponents that it will meet.
+        return None
     # Episodes that earn half of what the policy has gained do meet its states, however noisy their actions are.
     random, training = run.levels.random, run.training_score(0.8, 1)
     if random and training and run.scores and training.exceeds(random, (run.scores[-1].mean - random.mean) / 2):
@@ -259,6 +262,8 @@ def _learning_rate_at_floor(run: StoredRun) -> Finding | None:
 def _still_improving(run: StoredRun) -> Finding | None:
     if run.record.status != "finished":
         return None
+    if run.is_game:
+        return _still_beating_itself(run)
     first, before, last = (run.training_score(start, start + 0.2) for start in (0, 0.6, 0.8))
     if not (first and before and last and last.exceeds(first) and last.exceeds(before, (last.mean - first.mean) / 5)):
         return None
@@ -268,6 +273,21 @@ def _still_improving(run: StoredRun) -> Finding | None:
         False,
         f"Training scores were still rising when the budget ran out, from {figure(before.mean)} to "
         f"{figure(last.mean)} over its last two fifths. Raise steps from {run.config.steps:,}, in a new run.",
+    )
+
+
+def _still_beating_itself(run: StoredRun) -> Finding | None:
+    leads = run.values(AGAINST_BEST)[-POINTS_IN_A_ROW:]
+    # Against random play, the scores show how large a win is.
+    win = max((abs(score.mean) for score in run.scores), default=0)
+    if len(leads) < POINTS_IN_A_ROW or min(leads) <= 0 or Score.of(leads).mean < win / 10:
+        return None
+    return Finding(
+        "still_improving",
+        "steps",
+        False,
+        f"Each of the last {len(leads)} policies beat the best before it, by {Score.of(leads).mean:.2g} on average. "
+        f"Raise steps from {run.config.steps:,}, in a new run.",
     )
 
 

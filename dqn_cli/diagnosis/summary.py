@@ -14,7 +14,7 @@ def describe_score(run: StoredRun) -> str:
         return " ".join(_offline_sentences(run)) or "There is no verdict yet."
     if not (result := run.result):
         return "There is no score, as eval.every is 0." if not run.config.eval.every else "There is no score yet."
-    score = _with_interval(result.score, run)
+    score = _with_interval(result.score, run) + " against random play" * run.is_game
     if not run.record.result:
         name = "Final score" if run.is_over and result.step == run.record.step else f"Score at step {result.step:,}"
         return f"{name}: {score}."

@@ -100,7 +100,7 @@ def _noting_problems(report: Report) -> Iterator[None]:
 
 def _play(envs: Envs, config: EnvConfig, report: Report) -> tuple[list[float], list[tuple[Array, Step]]]:
     """Returns every reward, and the first steps with their actions."""
-    rng, scorekeeper = np.random.default_rng(0), Scorekeeper(report.copies, config.log_info)
+    rng, scorekeeper = np.random.default_rng(0), Scorekeeper(report.copies, config.log_info, envs.spec.is_game)
     rewards: list[float] = []
     opening: list[tuple[Array, Step]] = []
     envs.reset([0])

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import closing
+from dataclasses import replace
 from typing import Any
 
 from dqn_cli.config.atari import atari_defaults, is_atari, shows_ram, variation
@@ -12,6 +13,7 @@ from dqn_cli.core.global_generators import seeded_globals
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.envs.atari import AtariEnvs
 from dqn_cli.envs.base import Envs
+from dqn_cli.envs.games.trial import try_game
 from dqn_cli.envs.gym import GymEnvs
 from dqn_cli.envs.ids import find_registration, is_vector
 from dqn_cli.envs.making import make_copies, make_env, reload_if_changed
@@ -23,6 +25,8 @@ from dqn_cli.envs.workers import WorkerEnvs
 # Evaluation has to end even where episodes do not. With no time limit, one that lasts the first number of steps is
 # taken to be endless, and is scored on the second. They are a year of minutes, rounded up, and the Atari cap.
 LONGEST_EPISODE, ENDLESS_SCORED_STEPS = 600_000, 27_000
+# Two deterministic players can go round in a circle for ever.
+LONGEST_GAME = 1_000
 
 
 def is_native_atari(config: EnvConfig) -> bool:
@@ -72,7 +76,9 @@ def probe_spec(config: EnvConfig) -> EnvSpec:
         return probe_spec(masked)
     with closing(make_env(config if config.action_mask is False else masked)) as env:
         spec = spec_of(env, config)
-        return spec_of(env, masked) if _is_undecided(config, spec) and offers_mask(env) else spec
+        if _is_undecided(config, spec) and offers_mask(env):
+            config, spec = masked, spec_of(env, masked)
+        return replace(spec, move_places=try_game(env, config)) if spec.is_game else spec
 
 
 def _is_undecided(config: EnvConfig, spec: EnvSpec) -> bool:
@@ -80,7 +86,7 @@ def _is_undecided(config: EnvConfig, spec: EnvSpec) -> bool:
 
 
 def step_limit(config: EnvConfig) -> int | None:
-    own_limit = find_registration(config.id).max_episode_steps
+    own_limit = LONGEST_GAME if config.self_play else find_registration(config.id).max_episode_steps
     return config.max_episode_steps or (own_limit and math.ceil(own_limit / (config.frame_skip or 1)))
 
 
@@ -105,7 +111,7 @@ def protocol(config: EnvConfig) -> dict[str, Any]:
     if is_atari(config.id):
         keys |= atari_defaults(config.id).keys() - {"terminal_on_life_loss"}
     optional: tuple[str, ...] = ("wrappers", "observation_keys", "action_mask", "frame_skip", "image_size", "grayscale")
-    optional += ("last_action_and_reward",)
+    optional += ("last_action_and_reward", "self_play")
     keys |= {key for key in optional if getattr(config, key)}
     # Where the other layout fits, it is how masks have always been read.
     keys |= {"mask_layout"} if config.action_mask and config.mask_layout == "per_entry" else set()

@@ -18,6 +18,7 @@ from dqn_cli.core.global_generators import GlobalStates, preserving_globals
 from dqn_cli.envs.action_log import ActionLog
 from dqn_cli.envs.earlier_episodes import MAX_REPLAY_SECONDS, EarlierEpisodes
 from dqn_cli.envs.faults import reset_env, step_env
+from dqn_cli.envs.games.turns import PASSES, Turns
 from dqn_cli.envs.mask_reader import MaskReader
 from dqn_cli.envs.masks import KEY, late_mask, mask_in
 from dqn_cli.envs.preprocessing import Env
@@ -83,7 +84,8 @@ class GymEnvs:
         self.observations = next_observations.copy()
         self._restart(terminated | truncated)
         outcome = rewards, terminated, truncated, life_lost, infos
-        return Step(next_observations, self.observations, *outcome, lacks_mask=lacks_mask)
+        passes = np.array([each.info[PASSES] for each in outcomes]) if self.spec.is_game else None
+        return Step(next_observations, self.observations, *outcome, lacks_mask=lacks_mask, passes=passes)
 
     def state_dict(self) -> State:
         logs = [log.state_dict() for log in self._logs]
@@ -195,6 +197,8 @@ class GymEnvs:
 
 
 def _is_built_in(env: Env) -> bool:
-    """Gymnasium's and ALE's own keep nothing over a seeded reset, and draw from no global generator."""
+    """The libraries' own keep nothing over a seeded reset, and draw from no global generator."""
+    if isinstance(env, Turns):
+        return env.is_built_in
     is_known = type(env).__module__.partition(".")[0] in ("gymnasium", "ale_py", "dqn_cli")
     return is_known and (not isinstance(env, gymnasium.Wrapper) or _is_built_in(env.env))

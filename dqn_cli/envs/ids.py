@@ -14,8 +14,9 @@ from gymnasium.envs.registration import EnvSpec as Registration
 
 from dqn_cli import user_code
 from dqn_cli.config.atari import is_atari
-from dqn_cli.config.schema import EnvConfig
+from dqn_cli.config.schema import PETTINGZOO, EnvConfig
 from dqn_cli.core.errors import InputError
+from dqn_cli.envs.games.registering import GameMaker, may_make_a_game, pettingzoo_registration
 
 gymnasium.register_envs(ale_py)
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -31,6 +32,8 @@ _registered_by: WeakKeyDictionary[ModuleType, dict[str, Registration]] = WeakKey
 
 def find_registration(env_id: str) -> Registration:
     source, _, name = env_id.rpartition(":")
+    if env_id.startswith(PETTINGZOO):
+        return pettingzoo_registration(env_id)
     if env_id.endswith(".py"):
         raise InputError(f"Name the class too: {env_id}:MyEnv.")
     if source:
@@ -65,7 +68,7 @@ def _of_class(env_id: str) -> Registration:
     creator = user_code.load(env_id)
     if isinstance(creator, type) and issubclass(creator, gymnasium.vector.VectorEnv):
         return Registration("Custom-v0", vector_entry_point=user_code.load(env_id))
-    return Registration("Custom-v0", creator)
+    return Registration("Custom-v0", GameMaker(creator, env_id) if may_make_a_game(creator) else creator)
 
 
 def _import(env_id: str) -> tuple[ModuleType, dict[str, Registration]]:
@@ -113,6 +116,8 @@ def _cause(name: str) -> str | None:
     old_ids = getattr(old, "env_specs", old)
     if name in old_ids and not str(old_ids[name].entry_point).startswith(("gym.", "ale_py")):
         return f"It is registered only with {_OLD_GYM}"
+    if name.startswith("classic/"):
+        return f"For a game of PettingZoo's, write {PETTINGZOO}{name}."
     if _stem(name) in map(_stem, MULTIPLAYER_ROMS):
         return "That game is for two players or more, and ALE has no one-player mode of it. Choose another game."
     return None

@@ -9,7 +9,10 @@ from dqn_cli.core.experience import Episode, State, Step
 
 
 class Scorekeeper:
-    def __init__(self, num_envs: int, info_keys: Sequence[str] = ()) -> None:
+    """The score of a game for two is that of the player who began it."""
+
+    def __init__(self, num_envs: int, info_keys: Sequence[str] = (), is_game: bool = False) -> None:
+        self._signs = np.ones(num_envs) if is_game else None
         self.scores = np.zeros(num_envs)
         self.lengths = np.zeros(num_envs, np.int64)
         self._info_keys = info_keys
@@ -17,7 +20,11 @@ class Scorekeeper:
 
     def add(self, step: Step) -> list[Episode]:
         """Counts the step, and returns the episodes that it ended."""
-        self.scores += step.rewards
+        if self._signs is None:
+            self.scores += step.rewards
+        else:
+            self.scores += self._signs * step.rewards
+            self._signs[step.passes] *= -1
         self.lengths += 1 if step.idle is None else ~step.idle
         if step.infos is not None:
             np.copyto(self._infos, step.infos, where=~np.isnan(step.infos))
@@ -34,11 +41,16 @@ class Scorekeeper:
     def forget(self, envs: NDArray[np.bool_]) -> None:
         self.scores[envs] = self.lengths[envs] = 0
         self._infos[envs] = np.nan
+        if self._signs is not None:
+            self._signs[envs] = 1
 
     def state_dict(self) -> State:
-        return {"scores": self.scores, "lengths": self.lengths, "infos": self._infos}
+        signs = {} if self._signs is None else {"signs": self._signs}
+        return {"scores": self.scores, "lengths": self.lengths, "infos": self._infos, **signs}
 
     def load_state_dict(self, state: State) -> None:
         self.scores[:] = state["scores"]
         self.lengths[:] = state["lengths"]
         self._infos[:] = state["infos"]
+        if self._signs is not None:
+            self._signs[:] = state["signs"]

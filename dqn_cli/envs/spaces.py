@@ -13,6 +13,7 @@ from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.actions import MAX_COMBINATIONS, Actions, ContinuousActions, DiscreteActions, FactoredActions
 from dqn_cli.core.errors import InputError
 from dqn_cli.core.spec import EnvSpec, Part
+from dqn_cli.envs.games.turns import Turns
 
 Path = tuple[str | int, ...]
 NUMERIC_SPACES = (Box, MultiBinary, Discrete, MultiDiscrete)
@@ -38,7 +39,8 @@ _ACTION_NAMES = {
 
 def spec_of(env: gymnasium.Env[Any, Any], config: EnvConfig) -> EnvSpec:
     actions = _actions(env, config.id)
-    parts = tuple(observation_parts(env.observation_space, config))
+    is_game = isinstance(env.unwrapped, Turns)
+    parts = tuple(observation_parts(env.observation_space, config, is_game))
     if config.action_mask:
         additive = [path for path, leaf in leaves(env.observation_space) if _is_additive_mask(path, leaf)]
         parts = tuple(part for part in parts if part.path not in additive) or parts
@@ -46,7 +48,7 @@ def spec_of(env: gymnasium.Env[Any, Any], config: EnvConfig) -> EnvSpec:
         raise InputError(f"{config.id} has nothing in its observations. Give it an observation_space with values.")
     if config.action_mask and isinstance(actions, ContinuousActions):
         raise InputError(f"env.action_mask is for discrete actions, and those of {config.id} are continuous.")
-    spec = EnvSpec(parts, config.frame_stack, actions)
+    spec = EnvSpec(parts, config.frame_stack, actions, is_game)
     return spec.with_mask() if config.action_mask else spec
 
 
@@ -72,7 +74,7 @@ def leaves(space: Space[Any], path: Path = ()) -> Iterator[tuple[Path, Space[Any
         yield path, space
 
 
-def observation_parts(space: Space[Any], config: EnvConfig) -> Iterator[Part]:
+def observation_parts(space: Space[Any], config: EnvConfig, is_game: bool = False) -> Iterator[Part]:
     for path, leaf in leaves(space):
         where = "observation" + "".join(f"[{key!r}]" for key in path)
         if not isinstance(leaf, NUMERIC_SPACES):
@@ -87,7 +89,7 @@ def observation_parts(space: Space[Any], config: EnvConfig) -> Iterator[Part]:
                 raise InputError(f"{config.id}: {where} has too many values for a one-hot encoding. Use a Box.")
             part = Part("categories", shape, "int32", str(leaf.dtype), path, sizes=sizes, starts=starts)
         else:
-            part = _array_part(leaf, path, config.layout)
+            part = _array_part(leaf, path, config.layout, is_game)
         if part.size:
             yield part
 
@@ -100,18 +102,18 @@ def _how_to_drop(space: Space[Any]) -> str:
     return f'To leave it out, pass --set "env.observation_keys=[{keys}]"'
 
 
-def _array_part(space: Box | MultiBinary, path: Path, layout: str) -> Part:
+def _array_part(space: Box | MultiBinary, path: Path, layout: str, is_game: bool) -> Part:
     shape = tuple(map(int, space.shape))
     is_bytes = isinstance(space, MultiBinary) or space.dtype in (np.uint8, np.bool_)
     largest = float(np.abs(np.array([space.low, space.high], float)).max(initial=0)) if isinstance(space, Box) else 1
     scale = 1 / largest if 1 < largest < UNBOUNDED else 1.0
     channels_first = len(shape) == 3 and (
-        _looks_channels_first(shape) if layout == "auto" else layout == "channels_first"
+        looks_channels_first(shape) if layout == "auto" else layout == "channels_first"
     )
     if len(shape) not in (2, 3) or layout == "vector":
         is_image = False
     else:
-        smallest = MIN_GRID if is_bytes or len(shape) == 3 else SMALLEST_FLOAT_PLANE
+        smallest = MIN_GRID if is_bytes or is_game or len(shape) == 3 else SMALLEST_FLOAT_PLANE
         is_image = layout != "auto" or min(shape[1:] if channels_first else shape[:2]) >= smallest
     dtype: Literal["uint8", "float32"] = "uint8" if is_bytes else "float32"
     if is_image:
@@ -119,7 +121,7 @@ def _array_part(space: Box | MultiBinary, path: Path, layout: str) -> Part:
     return Part("vector", shape, dtype, str(space.dtype), path, scale if is_bytes else 1.0)
 
 
-def _looks_channels_first(shape: tuple[int, ...]) -> bool:
+def looks_channels_first(shape: tuple[int, ...]) -> bool:
     first, middle, last = shape
     return first != middle and (middle == last or first < last)
 
@@ -166,8 +168,9 @@ def _actions(env: gymnasium.Env[Any, Any], env_id: str) -> Actions:
         return FactoredActions(sizes, starts, shape, str(space.dtype))
     combinations = itertools.product(*(range(start, start + size) for start, size in zip(starts, sizes, strict=True)))
     numbers = tuple(",".join(map(str, combination)) for combination in combinations)
-    if hasattr(env.unwrapped, "get_action_meanings"):
-        names = tuple(map(str, env.unwrapped.get_action_meanings()))
+    own = env.unwrapped.game if isinstance(env.unwrapped, Turns) else env.unwrapped
+    if hasattr(own, "get_action_meanings"):
+        names = tuple(map(str, own.get_action_meanings()))
     else:
         names = _ACTION_NAMES.get(env.spec.name if env.spec else "", ())
     return DiscreteActions(names if len(names) == len(numbers) else numbers, sizes, starts, shape, str(space.dtype))

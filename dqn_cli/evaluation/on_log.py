@@ -68,6 +68,10 @@ def open_on_log(
     assert not callable(checkpoint), "that is a function"
     path, with_env = None if checkpoint is None else Path(checkpoint), bool(stack(changes).env_id)
     policy = open_policy(path, only_sections(changes, lambda key: key != "data"), "cpu", trust_code, with_env)
+    if policy.spec.is_game:
+        raise InputError(
+            f"{policy.name} plays a game for two, and a log cannot say whose turn it was. Leave --data out."
+        )
     columns = policy.config.data.model_dump(mode="json", include={"columns"}, exclude_none=True)
     # Of the rest of its config, only what says how the log's arrays are read.
     env = policy.config.env.model_dump(mode="json", include=None if with_env else {"frame_stack", "mask_layout"})

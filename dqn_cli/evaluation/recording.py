@@ -1,6 +1,6 @@
 """What `dqn record` does: plays episodes, and writes every step to a log."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,11 +9,13 @@ import numpy as np
 
 from dqn_cli import user_code
 from dqn_cli.agent.memory import Actor
-from dqn_cli.core.errors import InputError
+from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core.errors import InputError, RunError
 from dqn_cli.core.logs import Trajectory
 from dqn_cli.core.notebook import ShownAsTable
 from dqn_cli.core.outputs import Kind, Output
 from dqn_cli.core.seeding import Stream
+from dqn_cli.core.spec import EnvSpec
 from dqn_cli.data.arrays.writing import write_npz
 from dqn_cli.data.minari_datasets.source import require_minari
 from dqn_cli.data.minari_datasets.writing import minari_metadata, register_namespace, write_minari
@@ -47,33 +49,57 @@ def check_log_path(path: Path) -> Output:
     return Output(path, "--out", NPZ if path.suffix else MINARI)
 
 
+def require_recordable(config: EnvConfig) -> None:
+    if config.self_play:
+        raise InputError(f"{config.id} is a game for two, and a log cannot say whose turn it was. Try dqn play.")
+    if is_vector(config):
+        raise needs_single_env(config)
+
+
 def record(player: Player, path: Path, count: int, seed: int) -> Recording:
     greedy, config, epsilon = player.greedy, player.env, player.epsilon
     assert greedy, "random play is not recorded"
-    output, returns, lengths = check_log_path(path), [], []
+    require_recordable(config)
 
     def episodes(env: Envs, progress: EvaluationProgress) -> Iterator[Trajectory]:
         for number in range(count):
             # Not the seeds of an evaluation, which a policy must not have learnt from.
             episode = _play(Game(env, epsilon, Seeds(seed, Stream.RECORDING), number), Actor(greedy, 1))
-            returns.append(float(episode.rewards.sum()))
-            lengths.append(len(episode.rewards))
-            progress.advance(lengths[-1], 1, lengths[-1])
+            progress.advance(len(episode.rewards), 1, len(episode.rewards))
             yield episode
 
-    played = for_scoring(config)
-    if is_vector(config):
-        raise needs_single_env(config)
     with user_code.using_snapshot(), closing(EvaluationProgress(config, count, "recording")) as progress:
-        metadata = None if path.suffix else minari_metadata(path, played)
-        with closing(make_one(played)) as env, output.writing() as scratch:
+        write = log_writer(path, config)
+        with closing(make_one(for_scoring(config))) as env:
+            return write(env.spec, episodes(env, progress))
+
+
+def log_writer(path: Path, config: EnvConfig) -> Callable[[EnvSpec, Iterable[Trajectory]], Recording]:
+    """What can be refused is refused now, before anything is played."""
+    output = check_log_path(path)
+    metadata = None if path.suffix else minari_metadata(path, for_scoring(config))
+
+    def write(spec: EnvSpec, episodes: Iterable[Trajectory]) -> Recording:
+        returns, lengths = [], []
+
+        def counted() -> Iterator[Trajectory]:
+            for episode in episodes:
+                returns.append(float(episode.rewards.sum()))
+                lengths.append(len(episode.rewards))
+                yield episode
+            if not returns:
+                raise RunError("No step was played, so no log was written.")
+
+        with output.writing() as scratch:
             if metadata is None:
-                write_npz(scratch, env.spec, episodes(env, progress))
-            elif cause := write_minari(scratch, metadata, env.spec, episodes(env, progress)):
+                write_npz(scratch, spec, counted())
+            elif cause := write_minari(scratch, metadata, spec, counted()):
                 raise output.failure(cause)
-    if metadata:
-        register_namespace(metadata["dataset_id"])
-    return Recording(str(path), sum(lengths), tuple(returns))
+        if metadata:
+            register_namespace(metadata["dataset_id"])
+        return Recording(str(path), sum(lengths), tuple(returns))
+
+    return write
 
 
 def _play(game: Game, actor: Actor) -> Trajectory:

@@ -19,6 +19,7 @@ from dqn_cli.envs.factory import for_scoring, is_native_atari, make_envs, make_o
 from dqn_cli.envs.ids import is_vector
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.envs.workers import WorkerEnvs
+from dqn_cli.evaluation.games.matches import RANDOM, Side, play_games
 from dqn_cli.evaluation.overtime import Overtime, Turn
 from dqn_cli.evaluation.progress import EvaluationProgress
 from dqn_cli.networks.network import QNetwork
@@ -44,7 +45,7 @@ class Game:
         self.env = env
         self.number = number
         env.reset([env_seed(rng, seeds.stream)])
-        self.scorekeeper = Scorekeeper(1, info_keys)
+        self.scorekeeper = Scorekeeper(1, info_keys, env.spec.is_game)
         self._explorer = EpsilonGreedy(Linear(epsilon, epsilon, 0), env.spec, rng) if epsilon else None
 
     @property
@@ -91,7 +92,12 @@ def play_episodes(
     """Yields episodes with their numbers as they end. With no `greedy`, `epsilon` must be 1, and nothing is shown.
 
     Exactly these are begun and all are played out: keeping the first few to end would favour short ones.
+    A game for two is played against random moves.
     """
+    if config.self_play:
+        with closing(play_games(Side(greedy, epsilon), RANDOM, config, numbers, seeds, cancelled)) as games:
+            yield from zip(numbers, (game.episode for game in games), strict=False)
+        return
     count = min(len(numbers), config.num_envs)
     if not count:
         return

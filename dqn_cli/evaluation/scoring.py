@@ -16,6 +16,7 @@ from dqn_cli.core.seeding import Stream
 from dqn_cli.envs.factory import protocol
 from dqn_cli.envs.ids import rom_name
 from dqn_cli.evaluation.function_player import OpenFunction
+from dqn_cli.evaluation.games.results import MatchResult
 from dqn_cli.evaluation.intervals import score_interval
 from dqn_cli.evaluation.loading import OpenPolicy
 from dqn_cli.evaluation.opening import Opened
@@ -60,7 +61,7 @@ class Evaluation(ShownAsTable):
     protocol: dict[str, Any]
     info: dict[str, float | None]
     """For each key of `env.log_info`: its mean over the episodes that reported it."""
-    against: Comparison | None = None
+    against: Comparison | MatchResult | None = None
 
 
 @dataclass(frozen=True)
@@ -105,7 +106,11 @@ def play(player: Player, count: int, seed: int) -> list[Episode]:
 
 
 def score(player: Player, count: int, seed: int) -> Evaluation:
-    env, epsilon, episodes = player.env, player.epsilon, play(player, count, seed)
+    return evaluation_of(player, play(player, count, seed), seed)
+
+
+def evaluation_of(player: Player, episodes: list[Episode], seed: int) -> Evaluation:
+    env, epsilon = player.env, player.epsilon
     scores = tuple(episode.score for episode in episodes)
     is_published = is_scored_as_published(env) and not any(_is_cut_short(episode, env) for episode in episodes)
     summary, game = Score.of(scores), rom_name(env.id) if is_published else None

@@ -18,6 +18,7 @@ from dqn_cli.networks.custom_head import CustomHead
 from dqn_cli.networks.inputs import Pixels, to_device
 from dqn_cli.networks.layers import Hidden
 from dqn_cli.networks.noise import NO_NOISE, Noise, Stochastic
+from dqn_cli.networks.per_move import PerMoveHead
 from dqn_cli.networks.recurrent import Recurrent, Sequences
 from dqn_cli.networks.torsos import Torso
 from dqn_cli.networks.values import ActionValues, QuadraticValues
@@ -44,11 +45,16 @@ class QNetwork(nn.Module):
         widths = (self.torso.features, *config.hidden)
         # The head has the last hidden layer, unless that is shared so as to give it more than the raw observation.
         shared = 1 if config.has_one_layer and config.share_only_layer else max(len(config.hidden) - 1, 0)
+        shared = 0 if config.head == "per_move" else shared
         self.trunk = Hidden(widths[: shared + 1], config.layer_norm)
         self.memory = Recurrent(widths[shared], config.memory_size) if config.memory else None
         self.features = widths[shared] + config.state_size
-        make_head = HEADS[config.head] if isinstance(config.head, str) else CustomHead
-        self.head = make_head(config, (self.features, *widths[shared + 1 :]), spec.actions)
+        self.head: heads.Head
+        if config.head == "per_move":
+            self.head = PerMoveHead(config, spec, self.torso.widths)
+        else:
+            make_head = HEADS[config.head] if isinstance(config.head, str) else CustomHead
+            self.head = make_head(config, (self.features, *widths[shared + 1 :]), spec.actions)
         self._stochastic = {name: module for name, module in self.named_modules() if isinstance(module, Stochastic)}
         for name, module in self._stochastic.items():
             module.noise_key = name

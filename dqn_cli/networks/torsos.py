@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
@@ -32,6 +33,7 @@ CONVOLUTIONS = {
 }
 IMPALA_CHANNELS = (16, 32, 32)
 GRID_CHANNELS = (16, 32)
+BOARD_CHANNELS = (32, 32, 32)
 POOLED_CHANNELS = (16, 32, 32, 64)
 
 
@@ -83,7 +85,8 @@ def _body(config: NetworkConfig, shape: Shape) -> tuple[nn.Module, int]:
         return _custom(config.torso, shape)
     layers: list[nn.Module] = []
     if config.torso != "mlp":
-        layers, shape = {"impala": _impala, "grid": _grid, "pooled": _pooled}.get(config.torso, _plain)(config, shape)
+        builders = {"impala": _impala, "grid": _grid, "board": _board, "pooled": _pooled}
+        layers, shape = builders.get(config.torso, _plain)(config, shape)
     if config.pool_to:
         layers.append(AdaptiveMaxPool(config.pool_to))
         shape = (shape[0], config.pool_to, config.pool_to)
@@ -117,6 +120,17 @@ def _grid(config: NetworkConfig, shape: Shape) -> tuple[list[nn.Module], Shape]:
     layers = [nn.Conv2d(shape[0], first, 3, padding=1), CellBias((first, *shape[1:])), nn.ReLU(inplace=True)]
     layers += [nn.Conv2d(first, second, 3, padding=1)]
     return _pooled_to_one_cell(config, layers, (second, *shape[1:]))
+
+
+def _board(config: NetworkConfig, shape: Shape) -> tuple[list[nn.Module], Shape]:
+    """Convolutions with no pooling, since a move is tied to a place. Each output sees 7×7 cells."""
+    channels = [_widened(count, config) for count in BOARD_CHANNELS]
+    # What lies beyond the edge must not look like an empty cell.
+    layers = [nn.ConstantPad2d(1, -1), nn.Conv2d(shape[0], channels[0], 3)]
+    layers += [CellBias((channels[0], *shape[1:])), nn.ReLU(inplace=True)]
+    for inputs, outputs in pairwise(channels):
+        layers += [nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU(inplace=True)]
+    return layers, (channels[-1], *shape[1:])
 
 
 def _pooled(config: NetworkConfig, shape: Shape) -> tuple[list[nn.Module], Shape]:

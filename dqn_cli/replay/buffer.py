@@ -53,6 +53,7 @@ class Replay:
         self._rewards = np.zeros(size, np.float32)
         self._closes_window = np.zeros(size, np.bool_)
         self._terminal = np.zeros(size, np.bool_)
+        self._passes = np.zeros(size, np.bool_) if spec.is_game else None
         # For each environment: the slot of the frame being acted on, and how many before it await their window.
         self._heads = np.arange(num_envs)
         self._waiting = np.zeros(num_envs, np.int64)
@@ -76,6 +77,8 @@ class Replay:
         self._rewards[heads] = rewards.clip(-1, 1) if self._clip_rewards else rewards
         self._terminal[heads] = terminal[envs]
         self._closes_window[heads] = closes_window[envs]
+        if self._passes is not None:
+            self._passes[heads] = step.passes
         self._heads[envs] = self._append(heads, step.next_observations[envs, -1], starts_episode=False)
 
         self._waiting[envs] += 1
@@ -130,11 +133,16 @@ class Replay:
         lengths = closes.argmax(axis=1) + 1
         rewards = np.where(self._window < lengths[:, None], self._rewards[window], 0)
         terminal = self._terminal[self._frames.shift(slots, lengths - 1)]
-        actions = self._actions[slots]
+        actions, discounts = self._actions[slots], self._gamma_powers[lengths]
+        if self._passes is not None:
+            # What the other player gains, the mover loses. A sign is that of whoever moves after that step.
+            signs = np.where(self._passes[window], -1, 1).cumprod(axis=1)
+            rewards[:, 1:] *= signs[:, :-1]
+            discounts = discounts * signs[np.arange(len(slots)), lengths - 1]
         return (
             actions if actions.dtype.kind == "f" else actions.astype(np.int64),
             (rewards * self._gamma_powers[:-1]).sum(axis=1).astype(np.float32),
-            np.where(terminal, 0, self._gamma_powers[lengths]).astype(np.float32),
+            np.where(terminal, 0, discounts).astype(np.float32),
             lengths,
         )
 
@@ -158,8 +166,9 @@ class Replay:
         return None
 
     def reward_range(self) -> tuple[float, float]:
-        """As they are learnt from. 0 counts among them."""
-        return float(self._rewards.min(initial=0)), float(self._rewards.max(initial=0))
+        """As they are learnt from. 0 counts among them, and in a game so does what the other player gets."""
+        lowest, highest = float(self._rewards.min(initial=0)), float(self._rewards.max(initial=0))
+        return (lowest, highest) if self._passes is None else (min(lowest, -highest), max(highest, -lowest))
 
     def win_rate(self, steps: int) -> float:
         """The share of positive rewards among those that are not 0, over this many last steps of each environment."""
@@ -195,8 +204,8 @@ class Replay:
         return heads
 
     def _arrays(self) -> dict[str, Array]:
-        names = ("actions", "rewards", "closes_window", "terminal", "heads", "waiting")
-        return {name: getattr(self, f"_{name}") for name in names}
+        names = ("actions", "rewards", "closes_window", "terminal", "heads", "waiting", "passes")
+        return {name: array for name in names if (array := getattr(self, f"_{name}")) is not None}
 
     def state_dict(self) -> State:
         parts = {"frames": self._frames.state_dict(), "sampler": self.sampler.state_dict()}

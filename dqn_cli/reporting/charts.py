@@ -13,13 +13,14 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 from dqn_cli.core.messages import printable
 from dqn_cli.reporting.drawing import BLUE, COLOURS, GREY, ORANGE, chart_style, svg
 from dqn_cli.runs.events import Curve
-from dqn_cli.runs.reader import StoredRun
+from dqn_cli.runs.reader import AGAINST_BEST, StoredRun
 
 MAX_POINTS = 100
 WIDE = (6.4, 3.2)
 _DASHES = ("-", "--", ":")
 MAX_RUNS = len(_DASHES) * len(COLOURS)
 _TITLES = {
+    AGAINST_BEST: "Score against its earlier best",
     "train/loss": "Loss",
     "train/q_mean": "Mean Q-value",
     "train/epsilon": "Exploration (epsilon)",
@@ -33,7 +34,7 @@ def charts(run: StoredRun) -> Iterator[tuple[str, bytes]]:
         if run.episodes or run.evaluations:
             axes = _axes()
             _draw_scores(axes, run)
-            yield "Score", _svg(axes)
+            yield "Score against random play" if run.is_game else "Score", _svg(axes)
         for tag, title in _TITLES.items():
             if curve := run.curves.get(tag):
                 axes = _axes()

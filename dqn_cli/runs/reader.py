@@ -19,6 +19,9 @@ from dqn_cli.user_code import all_code
 if TYPE_CHECKING:
     from dqn_cli.runs.events import Curve
 
+AGAINST_BEST = "eval/against_best"
+"""In a game: the tag of each evaluation's mean score against the best policy before it."""
+
 
 class StoredRun:
     """Each file is read when something first asks for it, and only once."""
@@ -44,6 +47,10 @@ class StoredRun:
     @property
     def has_env(self) -> bool:
         return self.record.env != NO_ENV
+
+    @property
+    def is_game(self) -> bool:
+        return bool(self.record.protocol.get("self_play"))
 
     @property
     def log_name(self) -> str:
@@ -113,7 +120,9 @@ class StoredRun:
 
     @cached_property
     def episodes(self) -> "Curve":
-        """The training scores."""
+        """The training scores. A game has none, as they are those of the agent against itself."""
+        if self.is_game:
+            return []
         return [(int(step), score) for step, score in _sound_rows(self.directory.episodes, "step", "return")]
 
     def training_score(self, start: float, end: float) -> Score | None:
@@ -124,7 +133,7 @@ class StoredRun:
     @cached_property
     def curves(self) -> dict[str, "Curve"]:
         """The learner's scalars. Those of each episode would take far longer to read."""
-        return self.scalars("train/", "diagnosis/")
+        return self.scalars("train/", "diagnosis/", AGAINST_BEST)
 
     def scalars(self, *prefixes: str) -> dict[str, "Curve"]:
         # TensorBoard is slow to import, and `dqn list` has no use for it.

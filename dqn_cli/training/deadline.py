@@ -66,6 +66,9 @@ class Deadline:
 
     def run_off_seconds(self, step: int) -> float:
         """One takes place in about half of the runs that have an earlier evaluation, so it counts half."""
+        if self._config.env.self_play:
+            # An evaluation is two matches, and the last policy seldom loses the second.
+            return self.evaluation_seconds() / 2
         steps = max(2 * full_evaluation(self._config) * self._episode_steps, run_off_steps(step))
         return steps * self._seconds_per_evaluated_step / 2
 

@@ -78,6 +78,7 @@ def _exploration(config: Config) -> str:
         ways.append(f"{settings.noise} noise, from {settings.noise_start:g} to {settings.noise_end:g} {horizon}")
     if config.uses_epsilon:
         ways.append(f"epsilon-greedy, from {settings.epsilon_start:g} to {settings.epsilon_end:g} {horizon}")
+    ways += ["random openings"] if settings.random_opening else []
     return " and ".join(ways)
 
 

@@ -4,13 +4,17 @@ policy is its result. Both play on until luck can no longer explain what they se
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+import torch
+
 from dqn_cli.agent.exploration import Greedy
 from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import Episode
 from dqn_cli.core.seeding import Stream
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
-from dqn_cli.networks.network import QNetwork
+from dqn_cli.networks.network import QNetwork, build_network
 from dqn_cli.runs.levels import Score
+from dqn_cli.runs.policy_file import StoredPolicy
 
 Play = Callable[[range], list[Episode]]
 """Plays the episodes with these numbers, and returns them in that order."""
@@ -41,6 +45,12 @@ def player(policy: Greedy | QNetwork, config: Config, seed_round: int, cancelled
         return [played[number] for number in numbers]
 
     return play
+
+
+def network_of(policy: StoredPolicy) -> QNetwork:
+    network = build_network(policy.config.network, policy.spec, np.random.default_rng(0), torch.device("cpu"))
+    network.load_weights(policy.weights)
+    return network
 
 
 def score_of(episodes: Sequence[Episode]) -> Score:

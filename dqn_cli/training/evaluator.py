@@ -8,6 +8,9 @@ from dqn_cli.core.signals import StopRequest
 from dqn_cli.diagnosis.baselines import measure_levels
 from dqn_cli.diagnosis.findings import beats_random
 from dqn_cli.evaluation.statistics import mean_info
+from dqn_cli.runs.levels import Score
+from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.runs.reader import AGAINST_BEST
 from dqn_cli.runs.record import ChosenPolicy, Status
 from dqn_cli.training.deadline import Deadline
 from dqn_cli.training.evaluating import CancelledError, evaluate, player, score_of
@@ -15,6 +18,7 @@ from dqn_cli.training.hooks import Hooks
 from dqn_cli.training.loop import Loop
 from dqn_cli.training.result import choose_result, held_out_verdict
 from dqn_cli.training.run_files import RunFiles
+from dqn_cli.training.self_play import describe_standing, is_beaten, score_against
 
 
 class Evaluator:
@@ -22,6 +26,8 @@ class Evaluator:
         self._loop, self._files, self._hooks, self._stop, self._deadline = loop, files, hooks, stop, deadline
         self.is_playing = False
         """It stays true if an evaluation raises. The training is then whole, and can still be saved."""
+        self.standing = "no evaluation yet" if files.config.env.self_play else None
+        """In a game: what the latest evaluation found. The training games are against itself, and show nothing."""
 
     def evaluate(self) -> dict[str, float] | None:
         """Returns the scalars to log, or None if a stop request has cut it short."""
@@ -33,6 +39,7 @@ class Evaluator:
         play, started = player(self._loop.agent.policy, config, step, cancelled), time.perf_counter()
         try:
             episodes, has_reached_target = evaluate(play, config, step, levels.random if levels else None)
+            against_best = self._score_against_best()
         except CancelledError:
             self.is_playing = False
             return None
@@ -45,6 +52,8 @@ class Evaluator:
         files.target_met = config.eval.stop_at if has_reached_target else None
         # Of two equal scores, the policy that has learnt longer wins.
         is_best = files.best_mean is None or mean >= files.best_mean
+        if against_best:
+            is_best = not is_beaten(against_best)
         with self._stop.saving(), files.on_disk():
             logged = files.metrics.evaluation(step, mean, std, len(scores), files.seconds(), mean_info(episodes))
             if is_best:
@@ -54,8 +63,20 @@ class Evaluator:
         remark = ", the best so far" if is_best else ""
         if not beats_random(files.history(), score):
             remark = ", not clearly better than random play"
-        say(f"step {step:,}: evaluation {mean:,.1f} (std {std:,.1f}) over {len(scores)} episodes{remark}")
+        found = f"{mean:,.1f} (std {std:,.1f}) over {len(scores)} episodes"
+        if config.env.self_play:
+            self.standing = found = describe_standing(score, against_best)
+            logged |= {AGAINST_BEST: against_best.mean} if against_best else {}
+        say(f"step {step:,}: evaluation {found}{remark}")
         return logged | self._hooks.evaluation(step, scores, mean, std)
+
+    def _score_against_best(self) -> Score | None:
+        """In a game, once there is a best policy. It is read from the disk, where a resume has put it back."""
+        files, config, step = self._files, self._files.config, self._loop.step
+        if not config.env.self_play or files.best_mean is None:
+            return None
+        policy, best = self._loop.agent.policy, read_policy(files.history().directory.best_policy)
+        return score_against(policy, best, config, config.eval.episodes, step, self._stop.is_requested)
 
     def choose_result(self, status: Status) -> Status:
         """After the last checkpoint, which thus keeps the best evaluation's policy for a run that goes on."""

@@ -97,7 +97,7 @@ class Prober:
 
 
 def _env_key(env: EnvConfig) -> str:
-    return env.model_dump_json(exclude={"num_envs"})
+    return env.model_dump_json(exclude={"num_envs", "self_play"})
 
 
 def _log_key(config: Config) -> tuple[str, ...]:

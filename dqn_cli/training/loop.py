@@ -49,7 +49,7 @@ class Loop:
         """Of the last step."""
         self._ranks = ranks
         self._runs_user_code = config.network.has_user_code or any(key != "callbacks" for key, _ in config.plugins())
-        self._scorekeeper = Scorekeeper(config.env.num_envs, config.env.log_info)
+        self._scorekeeper = Scorekeeper(config.env.num_envs, config.env.log_info, config.env.self_play)
         cores = hardware.usable_cores()
         with ExitStack() as stack:
             stack.enter_context(restoring_torch_threads())

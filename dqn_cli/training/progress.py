@@ -43,15 +43,24 @@ class TrainingProgress:
         self._total_steps = config.steps
         self._score = RecentScore(stride, "offline" if config.is_offline else "no episode yet")
         self._bound = "at most " if config.eval.stop_at is not None and config.eval.every else ""
-        self._progress = Progress(first_step, droppable=("training ", r", [\d,]+ steps/s", r"step [\d,]+/[\d,]+, "))
+        self._progress = Progress(
+            first_step,
+            droppable=("training ", r", [\d,]+ steps/s", r"step [\d,]+/[\d,]+, ", r" and \S+ against its earlier best"),
+        )
         self.close = self._progress.close
 
     def advance(
-        self, step: int, mean_reward: float, episodes: Sequence[Episode], total_steps: int | None = None
+        self,
+        step: int,
+        mean_reward: float,
+        episodes: Sequence[Episode],
+        total_steps: int | None = None,
+        standing: str | None = None,
     ) -> None:
-        """`total_steps` is a new estimate of where the run will end."""
+        """`total_steps` is a new estimate of the last step. A game's `standing` replaces the training score."""
         total = self._total_steps = total_steps or self._total_steps
         self._score.add(mean_reward, episodes)
         if self._progress.is_due(is_last=step >= total):
             speed, left = self._progress.speed(step), self._bound + self._progress.time_left(step, total)
-            self._progress.show(step, total, f"step {step:,}/{total:,}, {self._score}, {speed:,.0f} steps/s, {left}")
+            score = standing or self._score
+            self._progress.show(step, total, f"step {step:,}/{total:,}, {score}, {speed:,.0f} steps/s, {left}")

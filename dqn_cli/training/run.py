@@ -197,7 +197,7 @@ class Run:
             for scalars in (*logged, self._hooks.episodes_end(loop.step, episodes)):
                 self._log_scalars(scalars)
         total_steps = self._deadline.expected_steps(loop.step) if self._deadline else None
-        self._progress.advance(loop.step, loop.mean_reward, episodes, total_steps)
+        self._progress.advance(loop.step, loop.mean_reward, episodes, total_steps, self._evaluator.standing)
 
     def _outcome(self) -> Status:
         if has_met_target(self._config, self._files.target_met):

@@ -15,7 +15,7 @@ _OWN_IMPORTS = ("ale_py", "gymnasium")
 
 def env_code(config: Config) -> list[str]:
     """The references that making the environment would import."""
-    source, _, name = config.env.id.rpartition(":")
+    source, name = source_of(config.env.id), config.env.id.rpartition(":")[2]
     # Without a version it may be no id, but any function of the package.
     is_own = not source or (source in _OWN_IMPORTS and "-v" in name)
     env = [] if is_own else [config.env.id]

@@ -1,0 +1,1 @@
+"""Turn-based, zero-sum games for two, which come as PettingZoo environments."""
