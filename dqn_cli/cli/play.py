@@ -22,6 +22,11 @@ def command(
     env: PlayedEnv = None,
     render: Annotated[bool, typer.Option("--render", help="Open a window. Space pauses and Escape quits.")] = False,
     video: Annotated[Path | None, typer.Option(metavar="FILE", help="Write an .mp4, .webm or .gif file.")] = None,
+    human: Annotated[
+        bool, typer.Option("--human", help="Play yourself: against the agent in a game for two, or else by keyboard.")
+    ] = False,
+    values: Annotated[bool, typer.Option("--values", help="Against the agent: show its value of each move.")] = False,
+    agent_first: Annotated[bool, typer.Option("--agent-first", help="Against the agent: let it begin.")] = False,
     episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes to play.")] = 1,
     seed: EpisodeSeed = 0,
     fps: Annotated[
@@ -30,9 +35,19 @@ def command(
     overrides: EnvOverrides = None,
     trust_code: TrustCode = False,
 ) -> None:
-    """Watch a policy play, with its score and Q-values, in a window or as a video."""
+    """Watch a policy play, with its score and Q-values, in a window or as a video. Or play yourself."""
     if fps is not None and not 0.1 <= fps <= 10_000:
         raise InputError(f"--fps should be between 0.1 and 10,000, not {fps:g}.")
+    if (values or agent_first) and not human:
+        raise InputError("--values and --agent-first are for playing against the agent. Add --human.")
+    if human and video:
+        raise InputError("--video films the agent's play, and --human is your own. Give one of them.")
+    if human:
+        from dqn_cli.cli import human as by_hand
+
+        changes = read_sources(None, overrides or (), {"env": env}).written
+        options = by_hand.Options(episodes, seed, fps, render, values, agent_first)
+        raise typer.Exit(by_hand.play(checkpoint, changes, trust_code, options))
 
     from dqn_cli.evaluation.video import video_output
     from dqn_cli.evaluation.window import require_display

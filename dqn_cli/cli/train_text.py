@@ -41,7 +41,9 @@ def _next_commands(job: Job, run: str) -> Iterator[str]:
             yield f"{dqn} export --checkpoint {run} --onnx policy.onnx"
         return
     yield f"{dqn} eval --checkpoint {run}"
-    if _can_be_watched(job):
+    if job.config.env.self_play:
+        yield f"{dqn} play --checkpoint {run} --human"
+    elif _can_be_watched(job):
         watching = "--render" if may_have_display() else "--video policy.mp4"
         yield f"{dqn} play --checkpoint {run} {watching}"
     yield f"{program('tensorboard')} --logdir {quoted(job.directory.tensorboard)}"

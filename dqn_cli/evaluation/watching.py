@@ -45,7 +45,7 @@ def watch(
     """Plays until the episodes are done, the window is closed or `cancelled` says so. The video is kept either way."""
     config = for_scoring(policy.config.env)
     require_pictures(config)
-    camera = _Camera(make_env(config, render=True), config.id)
+    camera = Camera(make_env(config, render=True), config.id)
     fps = fps or camera.metadata.get("render_fps") or DEFAULT_FPS
     with ExitStack() as stack:
         stack.enter_context(restoring_torch_threads())
@@ -69,7 +69,7 @@ def watch(
 
 
 def _moments(
-    game: Game, policy: Opened, camera: "_Camera", on_episode: Callable[[int, Episode], object]
+    game: Game, policy: Opened, camera: "Camera", on_episode: Callable[[int, Episode], object]
 ) -> Iterator[Moment]:
     episode, decide = None, _decider(policy)
     while episode is None:
@@ -97,7 +97,7 @@ def _decider(policy: Opened) -> Callable[[Array], tuple[Array, Array | None]]:
     return decide
 
 
-class _Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
+class Camera(gymnasium.Wrapper[Any, Any, Any, Any]):
     """Keeps an episode's final screen, which the reset that follows at once would wipe."""
 
     final_screen: Array
