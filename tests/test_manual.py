@@ -12,7 +12,7 @@ from helpers import EXAMPLES, config_of, sets
 ROOT = EXAMPLES.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # tests/cli/test_check.py follows your-environment.md at its full budget.
-GUIDES = ("first-agent", "how-dqn-works", "findings", "harder-environments", "logged-data", "cluster")
+GUIDES = ("first-agent", "how-dqn-works", "findings", "harder-environments", "logged-data", "cluster", "games")
 GUIDES += ("table-to-decision",)
 BLOCK = re.compile(r"(?:^`([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SHORT_EPISODES = "env.max_episode_steps=30"
