@@ -88,7 +88,9 @@ def _draw_run(axes: Axes, run: StoredRun, style: dict[str, Any]) -> None:
 
 
 def _measure(run: StoredRun) -> str:
-    return "score" if run.episodes or run.evaluations else "loss"
+    if not (run.episodes or run.evaluations):
+        return "loss"
+    return "score against random play" if run.is_game else "score"
 
 
 def _draw_scores(axes: Axes, run: StoredRun) -> None:

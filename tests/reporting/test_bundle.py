@@ -8,7 +8,7 @@ from pathlib import Path
 
 import gymnasium
 import pytest
-from helpers import QUICK, names, sets
+from helpers import EXAMPLES, QUICK, names, sets
 from ruamel.yaml import YAML
 
 import dqn_cli
@@ -222,6 +222,20 @@ def test_a_policy_from_a_table_has_its_verdict_and_knows_its_log(dqn, tmp_path):
     write("plant.csv", "\n".join(["level,pump,gain", *rows[:500]]))
     assert "trained on" in dqn_cli.evaluate("bundle", data="plant.csv").reason
     assert dqn("explain", "--checkpoint", "bundle", "--data", "plant.csv").status == 0
+
+
+def test_a_games_score_names_its_opponent(dqn):
+    shutil.copy(EXAMPLES / "dots_and_boxes.py", ".")
+    train(dqn, "./dots_and_boxes.py:DotsAndBoxes")
+    expected = score(dqn, "run", "--trust-code")
+    assert "Warning" not in export(dqn, "run", "--trust-code").err
+    Path("dots_and_boxes.py").unlink()
+    assert score(dqn, "bundle", "--trust-code") == expected
+    front, body = card()
+    (metric,) = front["model-index"][0]["results"][0]["metrics"]
+    assert "against random" in metric["name"] and metric["value"] == expected["mean"]
+    assert names(body, f"{expected['against']['wins']} wins")
+    assert b"against random" in Path("bundle/curve.svg").read_bytes()
 
 
 def test_a_policy_of_the_first_format_keeps_its_score(dqn):
