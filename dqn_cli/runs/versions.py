@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from dqn_cli.core.errors import InputError
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Counter = Annotated[int, Field(strict=True, ge=0, lt=2**53)]
 Finite = Annotated[float, Field(strict=True, allow_inf_nan=False)]

@@ -28,7 +28,7 @@ def same_weights(first, second):
 
 def test_the_run_directory_is_whole(cartpole_run):
     record = json.loads((cartpole_run / "run.json").read_text())
-    assert (record["format_version"], record["status"], record["step"], record["updates"]) == (3, "finished", 2000, 975)
+    assert (record["format_version"], record["status"], record["step"], record["updates"]) == (4, "finished", 2000, 975)
     assert (record["device"], record["precision"], record["threads"]) == ("cpu", "fp32", 1)
     config = load_config(cartpole_run / "config.yaml")
     assert (config.precision, config.threads) == ("auto", "auto")
