@@ -58,7 +58,7 @@ def command(
         else:
             policy, other = open_players(checkpoint, against, changes, device, trust_code, with_workers=True)
             say(f"Evaluating {policy}{f', against {other}' if other else ''}.")
-            rows = _describe(result := score_players(policy, other, episodes, seed, epsilon))
+            rows = describe_evaluation(result := score_players(policy, other, episodes, seed, epsilon))
     if as_json:
         shared.print_json(asdict(result))
     else:
@@ -76,7 +76,7 @@ def _describe_estimate(result: "Estimate") -> dict[str, str]:
     return rows | ({"Why": result.reason} if result.reason else {})
 
 
-def _describe(result: "Evaluation") -> dict[str, str]:
+def describe_evaluation(result: "Evaluation") -> dict[str, str]:
     from dqn_cli.evaluation.games.results import MatchResult
 
     count, interval = len(result.returns), _interval(result.ci95, result.no_interval)

@@ -51,11 +51,13 @@ def _export_bundle(
     if folder.resolve() == Path.cwd().resolve():
         raise InputError(f"--bundle {folder}: it is the working folder. Name a new folder.")
 
-    from dqn_cli.cli.evaluate import _describe
+    from dqn_cli.cli.evaluate import describe_evaluation
     from dqn_cli.reporting.bundling.writing import write_bundle
 
     with results_only():
-        bundle = write_bundle(checkpoint, output, episodes, changes, trust_code, lambda each: table(_describe(each)))
+        bundle = write_bundle(
+            checkpoint, output, episodes, changes, trust_code, lambda each: table(describe_evaluation(each))
+        )
     show(bundle.score or "The policy has no environment and no verdict, so the bundle has no score.")
     show(f"\nWrote {folder}, with {', '.join(bundle.files)}.")
     needs = "" if find_spec("huggingface_hub") else " with the hub extra"
