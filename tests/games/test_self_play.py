@@ -1,6 +1,7 @@
 """Training on a game for two."""
 
 import signal
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,6 +72,7 @@ def test_a_game_that_self_play_cannot_learn_is_refused_with_the_cause(dqn, env, 
         "env.frame_stack=2",
         "env.last_action_and_reward=true",
         "env.self_play=false",
+        "env.action_mask=false",
         "eval.at_win_rate=0.5",
         "data.path=log.npz",
     ],
@@ -128,6 +130,7 @@ def test_openings_are_random_for_up_to_their_share_of_the_last_episode():
     assert (np.diff(is_random.astype(int), axis=0) <= 0).all()
 
 
+@pytest.mark.slow
 def test_a_run_goes_by_opponents_and_needs_no_trust_for_pettingzoos_games(dqn, tmp_path):
     trained = dqn("train", "--env", "pettingzoo:classic/tictactoe_v3", "--steps", 240, "--run-dir", "run", *SHORT)
     assert names(trained.err, "against random play earlier best")
@@ -136,6 +139,7 @@ def test_a_run_goes_by_opponents_and_needs_no_trust_for_pettingzoos_games(dqn, t
     assert dqn("report", "run").status == 0
     assert "Score against its earlier best" in (tmp_path / "run/report.html").read_text()
     assert names(dqn("record", "--checkpoint", "run", "--out", "log.npz").refusal, "game for two")
+    np.savez("log.npz")
     assert names(dqn("eval", "--checkpoint", "run", "--data", "log.npz").refusal, "game for two")
 
 
@@ -160,6 +164,15 @@ def test_an_exported_board_policy_gives_the_same_move(dqn):
     given = {"mask": seen["action_mask"], **{f"observation.{key}": value for key, value in seen.items()}}
     [action] = model.run(["action"], {each.name: given[each.name][None] for each in model.get_inputs()})
     assert action.tolist() == [policy.act(seen)] != [3]
+
+
+@pytest.mark.slow
+def test_a_sweep_of_a_game_is_compared_by_its_evaluations(dqn):
+    settings = (*SHORT, *sets("env=toy_games:Stones", "steps=80"))
+    swept = dqn("sweep", "--out", "sweep", "--seeds", 0, "--jobs", 1, "--grid", "learner.n_step=1,2", *settings)
+    assert swept.status == 0, swept.err
+    assert dqn("compare", "sweep", "--plot", "curves.svg").status == 0
+    assert "Evaluation score" in Path("curves.svg").read_text(encoding="utf-8")
 
 
 @pytest.mark.posix

@@ -14,7 +14,7 @@ from dqn_cli.envs.games.boards import find_move_places, planes_of
 from dqn_cli.envs.games.registering import simultaneous
 from dqn_cli.envs.games.turns import Turns
 from dqn_cli.envs.gym import GymEnvs
-from dqn_cli.envs.masks import KEY
+from dqn_cli.envs.masks import KEY, mask_in
 from dqn_cli.envs.preprocessing import Env
 
 MOVES = 600
@@ -41,6 +41,8 @@ def try_game(env: Env, config: EnvConfig) -> MovePlaces | None:
     # By this key, PettingZoo says that a game changes only once every player has moved.
     if game.metadata.get("is_parallelizable"):
         raise InputError(f"{simultaneous(config.id)} If they do, set its metadata['is_parallelizable'] to False.")
+    if config.action_mask is False and mask_in(*env.reset(seed=0)) is not None:
+        raise InputError(f"{config.id} has illegal moves, and a game cannot go on after one. Remove env.action_mask.")
     try:
         moves = list(_random_moves(envs, game))
     except RunError as error:

@@ -42,7 +42,7 @@ class Turns(gymnasium.Env[Any, Any]):
         return self.players[self.mover == self.players[0]]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
-        self.game.reset(seed=seed, options=options)
+        self.game.reset(seed=seed)
         self.mover, self._totals = self.game.agent_selection, np.zeros(2)
         return self.game.observe(self.mover), dict(self.game.infos.get(self.mover, {}))
 
