@@ -16,7 +16,7 @@ class Trial:
     """Nothing is played until it is asked for. The seed is fixed, so a log is read the same way each time."""
 
     def __init__(self, env: EnvConfig) -> None:
-        self._env = env
+        self._env, self.has_env = env, env.exists
         self.step_limit = step_limit(env) if env.exists else None
 
     @cached_property

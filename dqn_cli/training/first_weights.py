@@ -14,6 +14,7 @@ from dqn_cli.core.experience import Array
 from dqn_cli.core.messages import say
 from dqn_cli.core.seeding import Stream, generator
 from dqn_cli.core.spec import EnvSpec, Part
+from dqn_cli.data.tables.table import refuse_other_order
 from dqn_cli.evaluation.action_words import in_env_order
 from dqn_cli.evaluation.loading import check_fit
 from dqn_cli.networks.network import QNetwork, build_network
@@ -25,6 +26,7 @@ Weights = dict[str, Array]
 def first_weights(path: Path, config: Config, spec: EnvSpec) -> Weights:
     """Those of a new part of the observation are left out. Its inputs to the next layer are 0, so no Q-value moves."""
     stored = in_env_order(read_policy(path), config.env, spec)
+    refuse_other_order(stored.spec.parts[0].names, spec.parts[0].names)
     parts, outputs = _places_of_parts(stored.spec, spec), _places_of_outputs(stored, config, spec.actions)
     new_parts = [part.name for index, part in enumerate(spec.observed_parts) if index not in (parts or ())]
     if isinstance(stored.spec.actions, DiscreteActions) and isinstance(spec.actions, FactoredActions):

@@ -170,7 +170,7 @@ def _records(path: str, separator: str) -> Generator[tuple[int, list[str]], None
     with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
         number = 0
         try:
-            for number, row in enumerate(csv.reader(file, delimiter=separator), 1):
+            for number, row in enumerate(csv.reader(file, delimiter=separator, skipinitialspace=True), 1):
                 if row:
                     yield number, row
         except csv.Error:

@@ -19,12 +19,13 @@ from dqn_cli.data.rows import BOUND_TOLERANCE, as_frames, listed
 from dqn_cli.data.source import Reading, Source
 from dqn_cli.data.tables.cutting import Cuts, cut
 from dqn_cli.data.tables.loading import names_in
-from dqn_cli.data.tables.table import Table, word_key
+from dqn_cli.data.tables.table import Table, refuse_other_order, word_key
 from dqn_cli.data.tables.untimed import check_untimed
 from dqn_cli.data.tables.words import effects_of, in_order_of
 from dqn_cli.data.trial import Trial
 
 MAX_LOST_SHARE = 0.2
+_OTHER_ACTION = "Mend it, or remove the rows that have it."
 
 
 class TableLog(Source):
@@ -77,12 +78,27 @@ class TableLog(Source):
                 f"{lost:,} of the {self.steps:,} rows of {self.name} are not learnt from, as a gap or the end of their "
                 "episode's rows follows them. Check data.columns.time and data.columns.episode."
             )
+        if reading.holds_to_actions and not reading.trial.has_env:
+            warnings += self._skipped_numbers(reading.spec)
         return warnings
+
+    def _skipped_numbers(self, spec: EnvSpec) -> list[str]:
+        table = self._table
+        if (
+            isinstance(spec.actions, ContinuousActions)
+            or (logged := len(np.unique(table.actions))) == spec.actions.count
+        ):
+            return []
+        return [
+            f"The column {listed([table.columns.action])} has {logged} of the {spec.actions.count:,} whole numbers "
+            "in its range, and all count as actions. If the others do not exist, write the actions as words, such as "
+            "`50 kW`."
+        ]
 
     def pieces(self, reading: Reading) -> Iterator[Pieces]:
         table, spec, cuts = self._table, reading.spec, self._cut(reading)
         self._require_fit(spec)
-        actions = self._actions(spec)
+        actions = self._actions(spec, reading.trial.has_env)
         self._refuse_other_observations(spec)
         if not len(cuts.starts):
             raise InputError(
@@ -113,12 +129,12 @@ class TableLog(Source):
         low, high = float(table.actions.min()), float(table.actions.max())
         if (table.actions % 1 != 0).any():
             return Box(np.array([low], np.float32), np.array([high], np.float32))
-        if (count := int(high - min(low, 0)) + 1) > MAX_COMBINATIONS:
+        if (count := int(high - low) + 1) > MAX_COMBINATIONS:
             raise InputError(
                 f"The column {listed([table.columns.action])} of {self.name} has only whole numbers, from {low:g} to "
                 f"{high:g}, which are too many to be choices. Write choices as words, or amounts in a larger unit."
             )
-        return Discrete(count, start=int(min(low, 0)))
+        return Discrete(count, start=int(low))
 
     def _require_fit(self, spec: EnvSpec) -> None:
         """With an environment's spaces, or a stored policy's."""
@@ -129,6 +145,7 @@ class TableLog(Source):
                 f"data.columns.observations has {len(columns.observations)} column(s) of {self.name}, which do not fit "
                 f"the observations ({', '.join(part.describe() for part in parts)}). {fix}."
             )
+        refuse_other_order(parts[0].names, columns.observations)
         if math.prod(actions.shape) > 1:
             raise InputError(f"A table has one column of actions, and these have {math.prod(actions.shape)} entries.")
         if self._table.words and not isinstance(actions, DiscreteActions):
@@ -137,9 +154,12 @@ class TableLog(Source):
             problem = f"but the policy's actions are words: {listed(actions.names)}. Write those."
             self._table.refuse(np.ones(self.steps, np.bool_), columns.action, problem)
 
-    def _actions(self, spec: EnvSpec) -> Array:
+    def _actions(self, spec: EnvSpec, has_env: bool) -> Array:
         table, space, column = self._table, spec.actions, self._table.columns.action
         if isinstance(space, ContinuousActions):
+            if not has_env:
+                # The range is only that of the policy's own log, and a new log will often go a little beyond it.
+                return np.asarray(table.actions[:, None], np.float32)
             (low,), (high,) = space.low, space.high
             is_outside = np.abs(table.actions - table.actions.clip(low, high)) > BOUND_TOLERANCE * (high - low)
             table.refuse(is_outside, column, f"which is outside the actions' range, from {low:g} to {high:g}.")
@@ -148,11 +168,13 @@ class TableLog(Source):
         if table.words:
             known = {word_key(name): number for number, name in enumerate(space.names)}
             numbers = np.array([known.get(word_key(word), -1) for word in table.words], np.int32)[table.actions]
-            table.refuse(numbers < 0, column, f"which is none of the actions: {listed(space.names)}.")
+            table.refuse(numbers < 0, column, f"which is none of the actions: {listed(space.names)}. {_OTHER_ACTION}")
             return np.asarray(numbers)
         first, last = space.starts[0], space.starts[0] + space.count - 1
         is_outside = (table.actions % 1 != 0) | (table.actions < first) | (table.actions > last)
-        table.refuse(is_outside, column, f"but the actions are the whole numbers from {first} to {last}.")
+        table.refuse(
+            is_outside, column, f"but the actions are the whole numbers from {first} to {last}. {_OTHER_ACTION}"
+        )
         return np.asarray(table.actions - first, np.int32)
 
     def _refuse_other_observations(self, spec: EnvSpec) -> None:

@@ -86,6 +86,17 @@ def _refuse_shared_columns(columns: Columns) -> None:
             )
 
 
+def refuse_other_order(learnt: Sequence[str], listed_now: Sequence[str]) -> None:
+    """A network takes its features by position. A column may have been renamed, but not moved."""
+    before, now = list(map(folded, learnt)), list(map(folded, listed_now))
+    for name, old, new in zip(listed_now, before, now, strict=False):
+        if new != old and new in before:
+            raise InputError(
+                f"data.columns.observations has {listed([name])} in another place than the policy has. List them in "
+                f"its order: {listed(learnt)}."
+            )
+
+
 def _refuse_totals(cells: Cells, columns: Columns) -> None:
     """A row of totals whose label is in a column that is not read has nothing else wrong with it."""
     for start, last in zip(np.append(0, cells.places.stops[:-1]), cells.places.stops - 1, strict=True):

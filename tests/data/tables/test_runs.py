@@ -107,6 +107,17 @@ def test_a_policy_from_a_table_keeps_its_names_and_is_scored_in_an_environment(d
     assert names(scored.err, "effects shut is 0")
 
 
+def test_a_policy_takes_its_features_renamed_but_not_in_another_order(dqn):
+    flags = (*sets(*settings(write(tanks())), *SMALL), "--steps", 40)
+    assert dqn("train", *flags, "--run-dir", "run").status == 0
+    swapped = sets("data.columns.observations=[flow, level]")
+    for command in (("eval", "--checkpoint", "run", "--data", "log.csv"), ("train", *flags, "--init-from", "run")):
+        assert names(dqn(*command, *swapped).refusal, "flow level order")
+    write(tanks(), "renamed.csv", ["time", "site", "depth", "flow", "valve", "gain"])
+    renamed = sets("data.columns.observations=[depth, FLOW]")
+    assert dqn("eval", "--checkpoint", "run", "--data", "renamed.csv", *renamed).status == 0
+
+
 def test_a_run_resumes_exactly_and_only_on_the_same_steps(dqn):
     rows = tanks(60)
     paths = [write(rows[:50], "a.csv"), write(rows[50:], "b.csv")]

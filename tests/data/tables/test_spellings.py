@@ -42,6 +42,12 @@ def zipped():
     return "log.csv.gz"
 
 
+def spaced():
+    lines = (", ".join(f'"{cell}"' for cell in row) for row in [HEADER, *ROWS])
+    Path("log.csv").write_text("\n".join(["A title", "  ", *lines]), encoding="utf-8")
+    return "log.csv"
+
+
 def halves():
     """The second has other columns, in another order, and another spelling."""
     late = [[*row[::-1], "x"] for row in commas(changed(ROWS[20:], TIME, lambda time: f"{time:%d.%m.%Y %H:%M}"))]
@@ -57,6 +63,7 @@ ALIKE = {
     "reversed": lambda: write(ROWS[::-1]),
     "semicolons and decimal commas": lambda: write(commas(ROWS), delimiter=";", encoding="utf-8-sig"),
     "quoted decimal commas": lambda: write(commas(ROWS)),
+    "spaces before quotes": spaced,
     "tabs": lambda: write(ROWS, "log.TSV", delimiter="\t"),
     "thousands": lambda: write(changed(ROWS, FLOW, "{:,}".format)),
     "points for thousands": lambda: write(

@@ -57,6 +57,19 @@ def test_numbers_are_actions_as_they_are():
     assert (amounts.low, amounts.high, amounts.names) == ((-0.5,), (2,), ("valve",))
 
 
+def test_whole_numbers_start_at_the_lowest_and_skipped_ones_are_pointed_out():
+    modes = read(write(changed(tanks(), VALVE, {"open": 1, "shut": 2}.get)))
+    assert (modes.spec.actions.table.tolist(), modes.log.warnings) == ([1, 2], ())
+    (warning,) = read(write(changed(tanks(), VALVE, {"open": 0, "shut": 50}.get), "levels.csv")).log.warnings
+    assert names(warning, "valve 51 words")
+
+
+def test_another_table_may_go_beyond_the_first_ones_amounts():
+    spec = read(write(changed(tanks(), VALVE, {"open": 0.5, "shut": 2}.get))).spec
+    wider = write(changed(tanks(), VALVE, {"open": 0.25, "shut": 2.5}.get), "wider.csv")
+    assert {action for _, (action,), *_ in steps_of(read_log(config_for(wider), spec))} == {0.25, 2.5}
+
+
 def test_a_file_for_each_site_needs_no_column():
     rows = tanks()
     paths = [write([row for row in rows if row[SITE] == site], f"{site}.csv") for site in ("north", "south")]
