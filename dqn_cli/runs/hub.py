@@ -33,7 +33,7 @@ def fetch(reference: Path) -> Path:
     from huggingface_hub import errors, snapshot_download, utils
 
     # Any other file may be gigabytes of another kind of model.
-    wanted = [BUNDLE_FILE, POLICY_FILE, CARD_FILE, CURVE_FILE, f"{CODE_FOLDER}/*.py", f"{CODE_FOLDER}-*/*.py"]
+    wanted = [BUNDLE_FILE, POLICY_FILE, CARD_FILE, CURVE_FILE, f"{CODE_FOLDER}/*", f"{CODE_FOLDER}-[0-9]*/*"]
     try:
         with utils.disable_progress_bars():
             folder = Path(snapshot_download(parts["repository"], revision=parts["revision"], allow_patterns=wanted))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from dqn_cli.config.references import file_of, source_of
 from dqn_cli.core.errors import InputError
-from dqn_cli.core.redaction import has_secrets, hide_credentials, hide_secrets, redact
+from dqn_cli.core.redaction import HIDDEN, has_secrets, hide_credentials, hide_secrets, redact
 from dqn_cli.user_code import snapshot
 from dqn_cli.user_code.importing import own_files
 
@@ -89,8 +89,11 @@ def _secrets_in(values: object, hidden: object) -> Iterator[str]:
     if isinstance(values, list) and isinstance(hidden, list):
         for pair in zip(values, hidden, strict=True):
             yield from _secrets_in(*pair)
-    elif isinstance(values, str) and values != hidden and len(values) >= 8:
-        yield values
+    elif isinstance(values, str) and isinstance(hidden, str) and values != hidden:
+        # Only a part of it may be secret, such as the password in a URL.
+        parts = re.fullmatch("(.*?)".join(map(re.escape, hidden.split(HIDDEN))), values, re.DOTALL)
+        passwords = [part.rpartition(":")[2] for part in parts.groups()] if parts else []
+        yield from (secret for secret in (values, *passwords) if len(secret) >= 8)
 
 
 def _texts(source: bytes) -> Iterator[tuple[int, str, str]]:

@@ -4,6 +4,7 @@ import errno
 import json
 import re
 import shutil
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -187,11 +188,37 @@ def test_code_with_a_secret_or_a_path_is_refused(line, cause):
         copy_code(references, "code", {"api_key": KEY})
 
 
-def test_code_that_reads_a_file_which_was_not_copied_is_reported(dqn):
-    write("coin.py", ENV.format(imports="import pathlib\nSTAKE = int(pathlib.Path('stake.txt').read_text())"))
+def test_code_with_the_password_of_a_url_in_the_settings_is_refused():
+    write("code.py", f"connect('postgres')\nconnect('{KEY}')\n")
+    reload_if_changed(references := [f"{Path('code.py').absolute()}:Env"])
+    with pytest.raises(dqn_cli.InputError, match=r"code\.py:2 .*password"):
+        copy_code(references, "code", {"url": f"https://postgres:{KEY}@example.org/feed"})
+
+
+@pytest.mark.parametrize(
+    ("imports", "cause"),
+    [
+        ("STAKE = int(open('stake.txt').read())", "Warning FileNotFoundError"),
+        ("import os\nSTAKE = 1 + os.path.exists('stake.txt')", "Warning differently"),
+        ("import os, sys\nsys.path.append(os.path.abspath('far'))\nfrom far_stakes import STAKE", "Warning far_stakes"),
+    ],
+)
+def test_code_that_needs_a_file_which_was_not_copied_is_reported(dqn, monkeypatch, imports, cause):
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    write("coin.py", ENV.format(imports="STAKE = 2"))
+    train(dqn, "./coin.py:Coin", f"env.kwargs.api_key={KEY}")
+    write("coin.py", ENV.format(imports=imports))
     write("stake.txt", "2")
-    train(dqn, "./coin.py:Coin")
-    assert names(export(dqn, "run", "--trust-code").err, "Warning FileNotFoundError")
+    write("far/far_stakes.py", "STAKE = 2")
+    assert names(export(dqn, "run", "--trust-code").err.rpartition("with --set.")[2], cause)
+
+
+def test_the_card_names_the_key_that_playing_needs(dqn):
+    write("coin.py", ENV.format(imports="STAKE = 1"))
+    train(dqn, "./coin.py:Coin", f"env.eval_kwargs.api_key={KEY}")
+    assert "Warning" not in export(dqn, "run", "--trust-code").err
+    settings = [f"{key}={KEY}" for key in re.findall(r"--set (\S+)=", card()[1])]
+    assert score(dqn, "bundle", "--trust-code", *sets(*settings)) == score(dqn, "run", "--trust-code")
 
 
 def test_a_class_from_a_notebook_is_bundled_once_it_is_in_a_file(dqn):

@@ -92,12 +92,12 @@ def test_a_published_bundle_scores_as_its_run_and_is_cached(dqn, server, monkeyp
     Path("pole.py").unlink()
     monkeypatch.delenv("HF_HUB_DISABLE_TELEMETRY")
     files = {path.relative_to("b").as_posix(): path.read_bytes() for path in Path("b").rglob("*.*")}
-    server.repositories["ada/pole"] = files | {"other.bin": b"large"}
+    server.repositories["ada/pole"] = files | {"other.bin": b"large", "code/levels.txt": b"1"}
     result = dqn_cli.evaluate("hf:ada/pole", 3, trust_code=True)
     assert (result.returns, result.checkpoint) == (expected, f"hf:ada/pole@{COMMIT}")
     assert "--trust-code" in dqn("eval", "--checkpoint", result.checkpoint).refusal
     methods, paths, agents = map(" ".join, zip(*server.requests, strict=True))
-    assert set(methods.split()) == {"GET", "HEAD"} and "other.bin" not in paths
+    assert set(methods.split()) == {"GET", "HEAD"} and "other.bin" not in paths and "code/levels.txt" in paths
     # With its telemetry on, the library would name the version of torch.
     assert "hf_hub/" in agents and "torch" not in agents
     (card,) = sys.modules["huggingface_hub"].ModelCard(files["README.md"].decode()).data.eval_results

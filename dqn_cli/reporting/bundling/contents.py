@@ -36,8 +36,9 @@ class Contents:
 
     @property
     def hidden_keys(self) -> list[str]:
-        """Of what playing needs."""
-        return redacted_keys(redact(self.policy.config.model_dump(mode="json", include=_PLAYED)))
+        """Of what playing needs, in which `env.eval_kwargs` have become `env.kwargs`."""
+        played = self.policy.config.model_copy(update={"env": self.policy.config.env.for_evaluation()})
+        return redacted_keys(redact(played.model_dump(mode="json", include=_PLAYED)))
 
 
 def moved_code(stored: Config, changes: Sequence[Layer]) -> dict[str, str]:
@@ -59,11 +60,11 @@ def moved_code(stored: Config, changes: Sequence[Layer]) -> dict[str, str]:
 
 
 def contents_of(stored: StoredPolicy, moves: dict[str, str], played: Config) -> Contents:
-    """`played` is the config that the policy was opened with, which has the secrets that no file may hold."""
+    """`played` is the config that the policy was opened with, whose secrets no file may hold either."""
     values = stored.config.model_dump(mode="json")
     rewrite_references(values, lambda reference: moves.get(reference, reference))
     needed = playing_code(Config.model_validate(values))
-    copies = copy_code(needed, CODE_FOLDER, played.model_dump(mode="json"))
+    copies = copy_code(needed, CODE_FOLDER, [values, played.model_dump(mode="json")])
     names = _public_names(copies)
     rewrite_references(values, lambda reference: names.get(reference, reference))
     renamed = copies.hash_names | names

@@ -1,9 +1,8 @@
 """Scoring a policy, and writing its bundle."""
 
 import json
-import tempfile
+import sys
 from collections.abc import Callable, Sequence
-from contextlib import chdir
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from dqn_cli.evaluation.loading import OpenPolicy, open_policy
 from dqn_cli.evaluation.scoring import Evaluation
 from dqn_cli.reporting.bundling.card import model_card
 from dqn_cli.reporting.bundling.contents import Contents, contents_of, moved_code
+from dqn_cli.reporting.bundling.trial import try_elsewhere
 from dqn_cli.reporting.charts import main_chart
 from dqn_cli.reporting.clip import describe_failure, film
 from dqn_cli.runs.bundle import BUNDLE_FILE, CARD_FILE, CURVE_FILE, POLICY_FILE, Manifest, manifest_of
@@ -54,6 +54,7 @@ def write_bundle(
             f"{name} was handed to dqn as a Python object, and a bundle needs it in a file. Put it in one, and say "
             f"where, as in --set env.id=./file.py:{name}."
         )
+    search_path = sys.path.copy()
     policy = open_policy(path, changes, "cpu", trust_code, with_env=has_env)
     contents = contents_of(stored, moves, policy.config)
     say(f"Bundling {policy}.")
@@ -81,8 +82,8 @@ def write_bundle(
             (folder / name).write_bytes(content)
     if contents.hidden_keys:
         say(f"The bundle leaves out {', '.join(contents.hidden_keys)}. Whoever plays it must give that with --set.")
-    elif contents.code:
-        _try_elsewhere(output.path.absolute(), has_env)
+    if contents.code:
+        try_elsewhere(output.path.absolute(), policy, result, search_path)
     return Bundle(score, list(files))
 
 
@@ -108,17 +109,3 @@ def _video(policy: OpenPolicy) -> dict[str, bytes]:
     except Exception as error:
         say(f"The bundle has no video. {describe_failure(error)}")
         return {}
-
-
-def _try_elsewhere(bundle: Path, has_env: bool) -> None:
-    """Only running the code shows whether it reads files that were not copied. Its originals have been trusted."""
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as empty, chdir(empty):
-        try:
-            policy = open_policy(bundle, device="cpu", trust_code=True, with_env=has_env)
-            if has_env:
-                score_players(policy, None, 1, 0, None)
-        except Exception as error:
-            say(
-                f"Warning: The bundle's code fails away from its own folder. {describe_failure(error)}\n"
-                "Only Python files are copied. Put what it reads beside its copy, and open that relative to __file__."
-            )
