@@ -71,7 +71,8 @@ def _describe_estimate(result: "Estimate") -> dict[str, str]:
     if result.estimate is not None:
         doubt = "" if result.covered else ", which is not to be trusted"
         interval = f" (95% interval {' to '.join(map(figure, result.ci95))})" if result.ci95 else ""
-        rows["Estimate"] = f"{figure(result.estimate)} {result.unit}{doubt}"
+        cut = f" of at most {result.max_episode_steps:,} steps, the log's longest" if result.max_episode_steps else ""
+        rows["Estimate"] = f"{figure(result.estimate)} {result.unit}{cut}{doubt}"
         rows["Difference"] = figure(result.estimate - result.logged) + interval
     return rows | ({"Why": result.reason} if result.reason else {})
 

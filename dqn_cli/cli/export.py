@@ -99,7 +99,7 @@ def _export_onnx(checkpoint: Path | None, onnx: Path, changes: Sequence[Layer], 
 def _meanings(actions: Actions) -> Sequence[str]:
     """Of a discrete action's numbers, where they have names, or of a continuous one's entries."""
     if isinstance(actions, DiscreteActions) and len(actions.sizes) == 1:
-        numbered = enumerate(actions.names, actions.starts[0])
+        numbered = zip(actions.table.ravel().tolist(), actions.names, strict=True)
         return [f"{number} is {name}" for number, name in numbered if name != str(number)]
     return actions.names if isinstance(actions, ContinuousActions) else ()
 

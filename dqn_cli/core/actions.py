@@ -26,6 +26,8 @@ class DiscreteActions:
     effects: tuple[tuple[float, ...], ...] = field(default=(), compare=False)
     """Only where the names are a table's words, numbered in alphabetical order: what each does to the next observation
     and the reward. It tells which of an environment's actions a word means."""
+    levels: tuple[int, ...] = ()
+    """Only where a table's actions are numbers that lie apart, such as 0, 50 and 100: those numbers."""
 
     @property
     def count(self) -> int:
@@ -34,15 +36,21 @@ class DiscreteActions:
     @cached_property
     def table(self) -> Array:
         """The environment's action for each of the agent's."""
+        if self.levels:
+            return np.array(self.levels, self.dtype)
         combinations = np.stack(np.unravel_index(np.arange(self.count), self.sizes), axis=1) + self.starts
         table: Array = combinations.reshape(self.count, *self.shape).astype(self.dtype)
         return table
 
     def decode(self, action: Any) -> Any:
+        if self.levels:
+            return self.levels[int(action)]
         return self.table[action].copy() if self.shape else int(action) + self.starts[0]
 
     def encode(self, action: Any) -> Any:
         """Raises ValueError or TypeError unless it is in the space."""
+        if self.levels:
+            return self.levels.index(np.asarray(action).item())
         return np.ravel_multi_index(tuple(_from_zero(action, self.sizes, self.starts)), self.sizes)
 
     def decode_rows(self, actions: Array) -> Array:

@@ -53,10 +53,15 @@ def with_names_of_log(config: Config, spec: EnvSpec) -> EnvSpec:
 def read_log(config: Config, spec: EnvSpec, as_format_2: bool = False) -> Log:
     """Checks every step. The result can be pickled, as rank 0 sends it to the others."""
     with open_source(config.data, as_format_2) as source:
-        if isinstance(spec.actions, DiscreteActions) and spec.actions.effects and not isinstance(source, TableLog):
+        actions = spec.actions
+        if (
+            isinstance(actions, DiscreteActions)
+            and (actions.effects or actions.levels)
+            and not isinstance(source, TableLog)
+        ):
             raise InputError(
-                f"The actions of {source.name} are numbers, and the policy's are words: {listed(spec.actions.names)}. "
-                "Give a table that has those words."
+                f"The actions of {source.name} are numbered in a row, and the policy's are a table's words or levels: "
+                f"{listed(actions.names)}. Give a table that has those."
             )
         frame_bytes = PACKED_OVERHEAD_BYTES if config.replay.compress else spec.frame_bytes
         held = min(source.steps, config.replay.capacity) if config.data.use == "prefill" else source.steps

@@ -43,8 +43,9 @@ def describe_verdict(verdict: Verdict) -> Iterator[str]:
         yield f"The log earned {figure(verdict.logged)} {verdict.unit}."
     else:
         ends = f" (95% interval {' to '.join(map(figure, verdict.ci95))})" if verdict.ci95 else ""
+        cut = f" of at most {verdict.max_episode_steps:,} steps" if verdict.max_episode_steps else ""
         yield (
-            f"The policy would earn about {figure(verdict.estimate)} {verdict.unit}, where the log earned "
+            f"The policy would earn about {figure(verdict.estimate)} {verdict.unit}{cut}, where the log earned "
             f"{figure(verdict.logged)}: a gain of {figure(verdict.estimate - verdict.logged)}{ends}."
         )
     if verdict.reason:

@@ -62,7 +62,8 @@ def probe_spec(config: EnvConfig) -> EnvSpec:
     """
     if not config.exists:
         raise InputError(
-            "This run has only a log, and no environment to be scored or played in. Name one with --set env.id=ID."
+            "This run has only a log, and no environment to be scored or played in. "
+            "Name one with --set env.id=ID, or estimate from a log with dqn eval --data LOG."
         )
     reload_if_changed(config)
     if is_native_atari(config):

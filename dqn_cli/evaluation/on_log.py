@@ -52,6 +52,7 @@ class Estimate(ShownAsTable):
     unit: str
     ci95: tuple[float, float] | None
     covered: bool
+    max_episode_steps: int | None
     reason: str | None
 
 

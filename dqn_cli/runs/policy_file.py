@@ -150,6 +150,8 @@ def _action_invariants(actions: Actions) -> Iterator[bool]:
             yield entries * max(actions.sizes) <= _MAX_CATEGORIES
         else:
             yield math.prod(actions.sizes) == actions.count
+            yield not actions.levels or (len(actions.levels), actions.shape) == (actions.count, ())
+            yield all(abs(level) < 2**53 for level in actions.levels)
 
 
 def _has_weights_for(network: NetworkConfig, weights: dict[str, Array]) -> bool:

@@ -33,6 +33,8 @@ class Verdict(BaseModel, frozen=True):
     """Whether the log shows what the policy does. If not, the estimate cannot be trusted."""
     reason: str | None = None
     """Why it is unknown."""
+    max_episode_steps: Counter | None = None
+    """An estimate per episode is for episodes that are cut at the length of the log's longest."""
 
     @property
     def gain(self) -> float | None:

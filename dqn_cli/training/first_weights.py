@@ -75,6 +75,8 @@ def _places_of_outputs(stored: StoredPolicy, config: Config, new: Actions) -> Se
         assert isinstance(old, DiscreteActions) and isinstance(new, DiscreteActions), "a joystick's are"
         is_same_game = stored.config.env.id == config.env.id and set(old.names) <= set(new.names)
         return [new.names.index(name) for name in old.names] if is_same_game or old.names == new.names else None
+    if any(isinstance(each, DiscreteActions) and each.levels for each in (old, new)):
+        return range(old.count) if old == new else None
     is_factored = config.network.head == "factored"
     if len(old.sizes) > len(new.sizes):
         return None

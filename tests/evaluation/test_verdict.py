@@ -115,6 +115,9 @@ def test_an_episode_gets_its_whole_undiscounted_unclipped_reward(log, action, tr
     result = dqn_cli.evaluate(lambda _: action, data="walks.npz", overrides=["env.clip_rewards=true"])
     assert (result.verdict, result.unit, result.logged) == ("better", "per episode", pytest.approx(logged))
     assert result.estimate == pytest.approx(truth, rel=0.07)
+    with np.load("walks.npz") as walks:
+        ends = np.flatnonzero(walks["terminals"] | walks["timeouts"])
+    assert result.max_episode_steps == np.diff(ends, prepend=-1).max()
 
 
 def test_a_few_episodes_give_no_verdict():

@@ -52,6 +52,8 @@ class TableLog(Source):
             )
             own = DiscreteActions(table.words, (len(table.words),), starts=(0,), effects=effects)
             actions = in_order_of(own, spec, trial, self.name) if trial else own
+        elif not trial and (levels := self._levels()):
+            actions = DiscreteActions(tuple(map(str, levels)), (len(levels),), starts=(0,), levels=levels)
         parts = (replace(spec.parts[0], names=table.columns.observations), *spec.parts[1:])
         return replace(spec, parts=parts, actions=actions)
 
@@ -91,8 +93,7 @@ class TableLog(Source):
             return []
         return [
             f"The column {listed([table.columns.action])} has {logged} of the {spec.actions.count:,} whole numbers "
-            "in its range, and all count as actions. If the others do not exist, write the actions as words, such as "
-            "`50 kW`."
+            "in its range, and all count as actions. If the others do not exist, write the actions as words."
         ]
 
     def pieces(self, reading: Reading) -> Iterator[Pieces]:
@@ -129,12 +130,23 @@ class TableLog(Source):
         low, high = float(table.actions.min()), float(table.actions.max())
         if (table.actions % 1 != 0).any():
             return Box(np.array([low], np.float32), np.array([high], np.float32))
+        if levels := self._levels():
+            return Discrete(len(levels))
         if (count := int(high - low) + 1) > MAX_COMBINATIONS:
             raise InputError(
                 f"The column {listed([table.columns.action])} of {self.name} has only whole numbers, from {low:g} to "
                 f"{high:g}, which are too many to be choices. Write choices as words, or amounts in a larger unit."
             )
         return Discrete(count, start=int(low))
+
+    def _levels(self) -> tuple[int, ...]:
+        """The logged whole numbers, if those between them are taken not to exist. Otherwise nothing."""
+        logged = np.unique(self._table.actions)
+        if not 1 < len(logged) <= MAX_COMBINATIONS or (logged % 1 != 0).any() or np.abs(logged).max() >= 2**53:
+            return ()
+        levels = logged.astype(np.int64)
+        lie_apart = np.gcd.reduce(np.diff(levels)) > 1 or 2 * len(levels) <= levels[-1] - levels[0] + 1
+        return tuple(levels.tolist()) if lie_apart else ()
 
     def _require_fit(self, spec: EnvSpec) -> None:
         """With an environment's spaces, or a stored policy's."""
@@ -170,6 +182,10 @@ class TableLog(Source):
             numbers = np.array([known.get(word_key(word), -1) for word in table.words], np.int32)[table.actions]
             table.refuse(numbers < 0, column, f"which is none of the actions: {listed(space.names)}. {_OTHER_ACTION}")
             return np.asarray(numbers)
+        if space.levels:
+            problem = f"which is none of the actions: {listed(space.names)}. {_OTHER_ACTION}"
+            table.refuse(~np.isin(table.actions, space.levels), column, problem)
+            return np.searchsorted(space.levels, table.actions).astype(np.int32)
         first, last = space.starts[0], space.starts[0] + space.count - 1
         is_outside = (table.actions % 1 != 0) | (table.actions < first) | (table.actions > last)
         table.refuse(

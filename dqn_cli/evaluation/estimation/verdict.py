@@ -67,6 +67,7 @@ def verdict_on(
         estimate=steps.logged + lead.mean,
         logged=steps.logged,
         unit=PER_EPISODE if steps.is_episodic else PER_STEP,
+        max_episode_steps=steps.horizon if steps.is_episodic else None,
         ci95=ci95,
         covered=not reason,
         reason=reason or ("The interval of the difference includes 0." if verdict == "unknown" else None),

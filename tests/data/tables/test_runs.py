@@ -107,6 +107,14 @@ def test_a_policy_from_a_table_keeps_its_names_and_is_scored_in_an_environment(d
     assert names(scored.err, "effects shut is 0")
 
 
+def test_a_policy_of_levels_gives_those_numbers(dqn):
+    rows = changed(tanks(), VALVE, {"open": -20, "shut": 50}.get)
+    assert dqn("train", *sets(*settings(write(rows)), *SMALL), "--steps", 40, "--run-dir", "run").status == 0
+    assert dqn_cli.load_policy("run").act(np.float32([1, 1])) in (-20, 50)
+    assert dqn("eval", "--checkpoint", "run", "--data", "log.csv", "--json").json["unit"] == "per step"
+    assert dqn("explain", "--checkpoint", "run", "--out", "page.html").status == 0
+
+
 def test_a_policy_takes_its_features_renamed_but_not_in_another_order(dqn):
     flags = (*sets(*settings(write(tanks())), *SMALL), "--steps", 40)
     assert dqn("train", *flags, "--run-dir", "run").status == 0

@@ -60,8 +60,23 @@ def test_numbers_are_actions_as_they_are():
 def test_whole_numbers_start_at_the_lowest_and_skipped_ones_are_pointed_out():
     modes = read(write(changed(tanks(), VALVE, {"open": 1, "shut": 2}.get)))
     assert (modes.spec.actions.table.tolist(), modes.log.warnings) == ([1, 2], ())
-    (warning,) = read(write(changed(tanks(), VALVE, {"open": 0, "shut": 50}.get), "levels.csv")).log.warnings
-    assert names(warning, "valve 51 words")
+    rows = changed(tanks(), VALVE, {"open": 0, "shut": 1}.get)
+    rows[-5][VALVE] = 3
+    (warning,) = read(write(rows, "skipping.csv")).log.warnings
+    assert names(warning, "valve 4 words")
+
+
+def test_numbers_that_lie_apart_are_the_only_actions():
+    levels, modes = (
+        read(write(changed(tanks(), VALVE, {"open": low, "shut": high}.get), f"{high}.csv"))
+        for low, high in ((-20, 50), (0, 1))
+    )
+    actions = levels.spec.actions
+    assert ([actions.decode(each) for each in range(actions.count)], actions.encode(50)) == ([-20, 50], 1)
+    assert steps_of(levels.log) == steps_of(modes.log)
+    with pytest.raises(InputError) as refusal:
+        read_log(config_for("1.csv"), levels.spec)
+    assert names(str(refusal.value), "valve -20 50")
 
 
 def test_another_table_may_go_beyond_the_first_ones_amounts():
