@@ -184,6 +184,18 @@ class LoserGetsNothing(Stones):
         self.rewards[self.agent_selection] = 0
 
 
+class EndlessOwnPoints(Circle):
+    def move(self, action):
+        super().move(action)
+        self.rewards = {self.agent_selection: action, self.other: 0}
+
+
+class NoTruncations(Stones):
+    def begin(self):
+        super().begin()
+        del self.truncations
+
+
 class UnequalSpaces(Stones):
     def action_space(self, agent):
         return Discrete(3 if agent == "a" else 4)

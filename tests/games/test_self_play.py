@@ -51,6 +51,8 @@ def test_the_values_are_those_of_a_naive_negamax(switches):
     [
         ("toy_games:ThreePlayers", "3 two players"),
         ("toy_games:LoserGetsNothing", "not zero-sum"),
+        ("toy_games:EndlessOwnPoints", "not zero-sum"),
+        ("toy_games:NoTruncations", "no truncations reset"),
         ("toy_games:UnequalSpaces", "differ action_space"),
         ("toy_games:Pennies", "simultaneous"),
         ("toy_games:AllAtOnce", "simultaneous"),
@@ -80,6 +82,11 @@ def test_a_game_that_self_play_cannot_learn_is_refused_with_the_cause(dqn, env, 
 def test_a_setting_that_assumes_one_player_is_refused(dqn, setting):
     refusal = dqn("train", "--env", "toy_games:Stones", "--set", setting).refusal
     assert setting.partition("=")[0] in refusal
+
+
+def test_a_wrapper_that_would_move_for_both_players_is_refused(dqn):
+    skipping = sets("env.wrappers=[{id: MaxAndSkipObservation, kwargs: {skip: 2}}]")
+    assert names(dqn("train", "--env", "toy_games:Circle", *skipping).refusal, "env.wrappers one move")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from dqn_cli.config.schema import EnvConfig
 from dqn_cli.core.actions import DiscreteActions
 from dqn_cli.core.boards import MovePlaces
 from dqn_cli.core.errors import InputError, RunError
+from dqn_cli.core.experience import Array
 from dqn_cli.envs.games.boards import find_move_places, planes_of
 from dqn_cli.envs.games.registering import simultaneous
 from dqn_cli.envs.games.turns import Turns
@@ -30,6 +31,8 @@ class _Move(NamedTuple):
     """None if a time limit had a part in it."""
     is_noticed: bool
     """Whether the other player could tell that it was made."""
+    paid: Array
+    ends_game: bool
 
 
 def try_game(env: Env, config: EnvConfig) -> MovePlaces | None:
@@ -47,6 +50,16 @@ def try_game(env: Env, config: EnvConfig) -> MovePlaces | None:
         moves = list(_random_moves(envs, game))
     except RunError as error:
         raise InputError(str(error)) from None
+    if game.moves != len(moves):
+        raise InputError(
+            f"A wrapper of {config.id} does not make one move in each step, so it would move for the other player. "
+            "Remove it from env.wrappers."
+        )
+    if _never_cancels(moves):
+        raise InputError(
+            f"{config.id} is not zero-sum: no game ended in {MOVES} random moves, and what they paid the two players "
+            "does not cancel. In self-play one player's gain must be the other's loss."
+        )
     if {move.player for move in moves} != {move.player for move in moves if move.is_noticed}:
         raise simultaneous(config.id)
     if _hides_the_mover(moves):
@@ -72,7 +85,13 @@ def _random_moves(envs: GymEnvs, game: Turns) -> Iterator[_Move]:
         after = None if step.terminated[0] else (step.next_observations.tobytes(), step.passes[0])
         outcome = None if step.truncated[0] else (step.rewards[0], after)
         is_noticed = bool(step.ended[0]) or _view(game, other) != seen
-        yield _Move(player, (before.tobytes(), int(actions[0])), outcome, is_noticed)
+        yield _Move(player, (before.tobytes(), int(actions[0])), outcome, is_noticed, game.paid, step.terminated[0])
+
+
+def _never_cancels(moves: list[_Move]) -> bool:
+    """For a game with no end, whose totals are never due. A loss that is booked a move late leaves only a little."""
+    paid = np.array([move.paid for move in moves])
+    return not any(move.ends_game for move in moves) and bool(abs(paid.sum()) > np.abs(paid).sum() / 2)
 
 
 def _view(game: Turns, player: Any) -> object:

@@ -13,6 +13,7 @@ PASSES = "turn_passes"
 
 # Rewards that are float32 cancel only this well.
 _ROUNDING = 1e-5
+_SET_BY_RESET = ("agents", "agent_selection", "rewards", "terminations", "truncations", "infos")
 
 
 class Turns(gymnasium.Env[Any, Any]):
@@ -31,6 +32,9 @@ class Turns(gymnasium.Env[Any, Any]):
         self.metadata = dict(getattr(game, "metadata", {}))
         self.render_mode = getattr(game.unwrapped, "render_mode", None)
         self.mover = self.players[0]
+        self.moves = 0
+        self.paid = np.zeros(2)
+        """What the last move paid each player."""
         self._totals = np.zeros(2)
 
     @property
@@ -43,6 +47,8 @@ class Turns(gymnasium.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict[str, Any]]:
         self.game.reset(seed=seed)
+        if missing := [name for name in _SET_BY_RESET if not hasattr(self.game, name)]:
+            raise InputError(f"{self._name} has no {' or '.join(missing)}, which an AECEnv must set in reset().")
         self.mover, self._totals = self.game.agent_selection, np.zeros(2)
         return self.game.observe(self.mover), dict(self.game.infos.get(self.mover, {}))
 
@@ -51,6 +57,7 @@ class Turns(gymnasium.Env[Any, Any]):
         game.step(action)
         rewards = np.array([game.rewards.get(player, 0) for player in self.players], float).ravel()
         self._totals += rewards
+        self.moves, self.paid = self.moves + 1, rewards
         is_over = all(map(self._is_out, game.agents))
         if not is_over and self._is_out(game.agent_selection):
             # The other plays on alone.
