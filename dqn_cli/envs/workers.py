@@ -27,6 +27,8 @@ from dqn_cli.envs.ids import find_registration
 from dqn_cli.envs.making import make_copies
 
 SECONDS_TO_CLOSE = 3
+# Python takes any value for true. This one tells our setting from the user's.
+_SAFE_PATH, _OURS = "PYTHONSAFEPATH", "dqn"
 
 
 class WorkerEnvs:
@@ -47,7 +49,7 @@ class WorkerEnvs:
         context = multiprocessing.get_context("spawn")
         atexit.register(self.close)
         try:
-            with _stop_signals_held():
+            with _working_folder_hidden(), _stop_signals_held():
                 for share in shares:
                     ours, theirs = context.Pipe()
                     arguments = (theirs, config, len(share), seed + int(share[0]), code)
@@ -125,6 +127,22 @@ class WorkerEnvs:
 
 
 @contextmanager
+def _working_folder_hidden() -> Iterator[None]:
+    """A new Python would import its first modules from there, and so run a pickle.py in a stranger's bundle."""
+    os.environ[_SAFE_PATH] = os.environ.get(_SAFE_PATH) or _OURS
+    try:
+        yield
+    finally:
+        _unset_safe_path()
+
+
+def _unset_safe_path() -> None:
+    """A script that an environment starts must still find the files beside it."""
+    if os.environ.get(_SAFE_PATH) == _OURS:
+        del os.environ[_SAFE_PATH]
+
+
+@contextmanager
 def _stop_signals_held() -> Iterator[None]:
     """A process started meanwhile has them blocked until it can ignore them. The trainer's own arrive afterwards."""
     if os.name != "posix":
@@ -141,6 +159,7 @@ def _stop_signals_held() -> Iterator[None]:
 
 @user_code.using_snapshot()
 def _serve(pipe: Connection, config: EnvConfig, count: int, seed: int, code: user_code.PackedCode) -> None:
+    _unset_safe_path()
     # Ctrl-C and schedulers signal the whole group, and the trainer needs its workers in order to save.
     for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
