@@ -16,6 +16,8 @@ from dqn_cli.core.signals import stop_signals
 if TYPE_CHECKING:
     from dqn_cli.core.experience import Episode
 
+BOTH_SIDES = " It plays both sides, and a score is that of the one who begins. To play against it, add --human."
+
 
 def command(
     checkpoint: PolicyOrFunction = None,
@@ -76,7 +78,7 @@ def command(
     with results_only():
         changes = read_sources(None, overrides or (), {"env": env}).written
         policy = open_player(checkpoint, changes, "cpu", trust_code)
-        say(f"Playing {policy}.")
+        say(f"Playing {policy}.{BOTH_SIDES * policy.spec.is_game}")
         with stop_signals() as stop:
             stop.defer()
             watch(
