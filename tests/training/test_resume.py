@@ -18,6 +18,7 @@ from dqn_cli.envs import atari
 from dqn_cli.envs.factory import make_envs
 from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import RunDirectory
+from dqn_cli.runs.policy_file import read_policy
 from dqn_cli.training import evaluating
 
 JOB = """
@@ -282,7 +283,10 @@ def test_there_must_be_a_run_to_resume(dqn):
 
 @pytest.mark.parametrize(
     ("version", "name"),
-    [*itertools.product(["v1", "v2", "v3"], ["atari", "naf", "dict"]), ("v2", "plugins"), ("v3", "masked")],
+    [
+        *itertools.product(["v1", "v2", "v3", "v4"], ["atari", "naf", "dict"]),
+        *[("v2", "plugins"), ("v3", "masked"), ("v4", "game")],
+    ],
 )
 def test_a_stored_run_still_acts_as_it_did_evaluates_and_resumes(dqn, monkeypatch, version, name):
     fixtures = Path(__file__).parents[1] / "fixtures" / version
@@ -306,3 +310,22 @@ def test_a_stored_run_still_acts_as_it_did_evaluates_and_resumes(dqn, monkeypatc
     if name == "plugins":
         # The rule has been called once for each of 40 steps of two environments.
         assert outcome_of("run")["loop"]["plugins"]["exploration.rule: TakeTurns"] == {"dict": [["calls", 40]]}
+
+
+def test_a_stored_run_from_a_table_keeps_its_names_and_resumes(dqn):
+    fixtures = shutil.copytree(Path(__file__).parents[1] / "fixtures/v4", Path(), dirs_exist_ok=True)
+    expected = json.loads((fixtures / "q_values.json").read_text())["table"]
+    assert load_policy("table").q_values(np.float32([0.5, 0.25])) == pytest.approx(expected, abs=1e-4)
+    stored = read_policy(fixtures / "table/last.safetensors")
+    assert (stored.spec.parts[0].names, stored.spec.actions.names) == (("level", "flow"), ("open", "shut"))
+    assert list(stored.ranges) == ["observation"]
+    assert dqn("report", "table", "--json").json["verdict"]["verdict"] == "unknown"
+    resumed = dqn("train", "--resume", "table", "--steps", 80, "--json").json
+    assert (resumed["resumed_from_step"], resumed["updates"]) == (48, 20)
+
+
+def test_a_stored_bundle_still_gives_its_score(dqn):
+    bundle = Path(__file__).parents[1] / "fixtures/v4/bundle"
+    stored = json.loads((bundle / "bundle.json").read_text())["evaluation"]
+    scored = dqn("eval", "--checkpoint", bundle, "--episodes", 2, "--json").json
+    assert scored["returns"] == pytest.approx(stored["returns"], rel=1e-4)
