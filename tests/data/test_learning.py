@@ -172,7 +172,7 @@ def test_offline_values_are_the_logs_true_ones():
 @pytest.mark.slow
 def test_with_no_environment_it_learns_says_what_is_known_and_exports(dqn, leaning):
     command = ("train", "--steps", 6_000, "--run-dir", "run", *sets(f"data.path={leaning}", "threads=1"))
-    assert "These are not a score" in dqn(*command).out
+    assert "Verdict on the held-out part" in dqn(*command).out
     assert dqn(*command, "--json").json["held_out"]["agreement"] > 0.75
     assert "--set env.id=ID" in dqn("eval", "--checkpoint", "run").refusal
     assert dqn("eval", "--checkpoint", "run", "--episodes", 3, *sets("env.id=CartPole-v1"), "--json").json["mean"] > 150

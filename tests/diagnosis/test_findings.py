@@ -28,7 +28,7 @@ CARTPOLE = ("train", "--env", "CartPole-v1", *sets(*QUICK), "--run-dir", "run")
 
 def history(scores=(300, 400, 400), *overrides, curves=(), episodes=(), status="finished", step=30_000, **record):
     config = config_of("env=CartPole-v1", "steps=30000", *overrides)
-    record = RunRecord.model_construct(**{"status": status, "step": step, "levels": LEVELS} | record)
+    record = RunRecord.model_construct(**{"status": status, "step": step, "levels": LEVELS, "protocol": {}} | record)
     run = StoredRun(RunDirectory(Path("none")), record, config)
     vars(run).update(
         evaluations={1_000 * index: Score(mean=mean, std=5, episodes=10) for index, mean in enumerate(scores, 1)},

@@ -28,7 +28,8 @@ def numbered_log(episodes, piece_steps, pieces_in_a_block):
             pieces.append(Pieces(some[:, None], np.zeros(len(some) - 1, int), some[:-1], *flags))
     starts = range(0, len(pieces), pieces_in_a_block)
     blocks = [Pieces.joined(pieces[start : start + pieces_in_a_block]) for start in starts]
-    return SimpleNamespace(pieces=lambda: blocks, slots=sum(len(piece.frames) for piece in pieces)), shown
+    slots, grouping = sum(len(piece.frames) for piece in pieces), SimpleNamespace(held_out=np.zeros(len(pieces), bool))
+    return SimpleNamespace(pieces=lambda: blocks, slots=slots, grouping=grouping), shown
 
 
 def transitions(log, capacity, envs, stack, n_step):

@@ -75,8 +75,11 @@ def test_a_run_with_plug_ins_resumes_exactly(dqn, settings):
     assert halves["curves"].get("callback/episodes") == whole["curves"].get("callback/episodes")
 
 
+ENVIRONMENTS = ("dots_and_boxes", "filters", "inventory", "t_maze", "walkers")
+
+
 def test_the_examples_are_short_and_import_nothing_of_dqn():
-    files = set(EXAMPLES.glob("*.py")) - {EXAMPLES / f"{env}.py" for env in ("inventory", "t_maze", "walkers")}
+    files = set(EXAMPLES.glob("*.py")) - {EXAMPLES / f"{env}.py" for env in ENVIRONMENTS}
     assert len(files) == 4
     for file in files:
         text = file.read_text(encoding="utf-8")

@@ -4,6 +4,7 @@ import gzip
 import signal
 import threading
 from datetime import UTC, datetime, timedelta, timezone
+from functools import partial
 from pathlib import Path
 
 import duckdb
@@ -194,11 +195,16 @@ def test_clocks_that_are_put_forward_are_named():
     assert names(log.warnings[0], "row 30 time clocks")
 
 
-def test_ctrl_c_during_a_query_is_a_keyboard_interrupt():
+def test_ctrl_c_during_a_query_is_a_keyboard_interrupt(request):
+    # A shell's background job begins with the signal ignored.
+    request.addfinalizer(
+        partial(signal.signal, signal.SIGINT, signal.signal(signal.SIGINT, signal.default_int_handler))
+    )
+
     def query():
         with database() as connection:
             threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
-            connection.execute("SELECT sum(hash(i)) FROM range(1e12::BIGINT) AS numbers(i)").fetchall()
+            connection.execute("SELECT sum(hash(i)) FROM range(1e10::BIGINT) AS numbers(i)").fetchall()
 
     with pytest.raises(KeyboardInterrupt):
         query()

@@ -51,8 +51,8 @@ def test_only_whole_episodes_have_scores():
 
 def test_numbers_are_actions_as_they_are():
     rows = tanks()
-    choices = read(write(changed(rows, VALVE, {"open": -1, "shut": 2}.get)))
-    assert (choices.spec.actions.starts, choices.log.action_counts[1:3]) == ((-1,), (0, 0))
+    choices = read(write(changed(rows, VALVE, {"open": -1, "shut": 0}.get)))
+    assert choices.spec.actions.table.tolist() == [-1, 0]
     amounts = read(write(changed(rows, VALVE, {"open": -0.5, "shut": 2}.get))).spec.actions
     assert (amounts.low, amounts.high, amounts.names) == ((-0.5,), (2,), ("valve",))
 
