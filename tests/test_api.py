@@ -113,7 +113,7 @@ def test_ctrl_c_saves_the_run_and_then_reaches_the_caller():
 
 @pytest.mark.slow
 def test_train_leaves_no_thread_and_does_not_tune_the_allocator():
-    two_threads = ["env=ALE/Pong-v5", "steps=80", "eval.every=0", "threads=2", "network.torso=impala"]
+    two_threads = ["env=ALE/Pong-v5", "steps=80", "eval.every=0", "threads=2", "network.torso=pooled"]
     script = f"""
 import sys, threading, dqn_cli
 looked_up = []
@@ -124,7 +124,7 @@ print(threading.active_count(), "mallopt" in looked_up)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert result.stdout.split() == ["1", "False"], result.stderr
-    assert "threaded" in result.stderr
+    assert "2 thread" in result.stderr
 
 
 def test_a_callback_that_returns_something_else_is_told_what_to_return():

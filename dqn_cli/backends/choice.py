@@ -8,7 +8,6 @@ from dqn_cli.backends.compiled.backend import CompiledBackend
 from dqn_cli.backends.compute import Compute, choose_device, has_native_bfloat16
 from dqn_cli.backends.cuda_graph import CudaGraphBackend
 from dqn_cli.backends.eager import EagerBackend
-from dqn_cli.backends.threaded import ThreadedBackend
 from dqn_cli.config.schema import Config
 from dqn_cli.core import hardware
 from dqn_cli.core.errors import InputError
@@ -20,14 +19,13 @@ from dqn_cli.networks.network import count_parameters
 BACKENDS: dict[str, type[EagerBackend]] = {
     "cuda_graph": CudaGraphBackend,
     "compiled": CompiledBackend,
-    "threaded": ThreadedBackend,
     "eager": EagerBackend,
 }
 # A batch of a few dozen images cannot keep more threads than this busy.
 MAX_AUTO_THREADS = 8
 # An estimate: below this, a CPU has done the update before a GPU's kernels are launched.
 MIN_PARAMETERS_FOR_GPU = 1_000_000
-# The CPU's faster back ends use private parts of torch. Add a release once tests/backends passes with it.
+# The compiled back end uses private parts of torch. Add a release once tests/backends passes with it.
 TESTED_TORCH = ("2.11", "2.12", "2.13", "2.14")
 
 

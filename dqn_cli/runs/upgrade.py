@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from dqn_cli.config.budget import noting_defaults
+from dqn_cli.config.budget import noting_defaults, with_values
 from dqn_cli.config.resolving import HORIZONS
 from dqn_cli.config.schema import Config, NetworkConfig
 from dqn_cli.config.yaml_io import Layer
@@ -36,6 +36,11 @@ def checkpoint_state(state: State) -> State:
         # Only rank 0 has a setup. Format 1 noted neither its back end nor its callbacks.
         state["setup"].setdefault("backend", "unrecorded")
         state.setdefault("callbacks", {})
+        # See `back_end`. In bfloat16, its second thread rounded differently.
+        if (setup := state["setup"])["backend"] == "threaded" and (
+            setup["precision"] == "fp32" or setup["threads"] == 1
+        ):
+            setup |= {"backend": "eager", "threads": max(setup["threads"] // 2, 1)}
     return state
 
 
@@ -63,10 +68,11 @@ def settings_of_weights(trained: NetworkConfig) -> tuple[Layer, Layer]:
     )
 
 
-def backend(stored: Config, recorded: str | None) -> Config:
-    """Up to format 3, a run with an extra loss could not be compiled. It keeps its back end, and so its rounding."""
-    keeps = recorded == "threaded" and stored.learner.extra_losses and stored.backend in ("auto", "compiled")
-    return stored.model_copy(update={"backend": recorded}) if keeps else stored
+def back_end(wanted: Config, stored: Config, recorded: str | None, threads: int) -> Config:
+    """Up to format 3 there was a `threaded` back end, whose bits are those of `eager` on half as many threads."""
+    if recorded != "threaded" or (wanted.backend, wanted.threads) != (stored.backend, stored.threads):
+        return wanted
+    return with_values(wanted, {"backend": "eager", "threads": max(threads // 2, 1)})
 
 
 def log_as_begun(read: Callable[[bool], Found | None]) -> Found | None:

@@ -74,9 +74,6 @@ class Job:
     def inputs(self) -> Inputs:
         return self.as_begun or self.prober.inputs(self.config)
 
-    def config_for_backend(self) -> Config:
-        return upgrade.backend(self.config, self.record.backend if self.record else None)
-
     def config_for(self, steps: int, eval_every: int | None = None) -> Config:
         """Of a new run with a `time`, had it been given these steps."""
         written = [*self.sources.written, single_setting(("steps",), steps, "time")]
@@ -198,6 +195,8 @@ def _continued(
 ) -> Job:
     record = directory.read_record()
     config = for_continuing(stored, sources, str(directory.path), directory.flag)
+    if record:
+        config = upgrade.back_end(config, stored, record.backend, record.threads)
     time_budget = record.time_budget if record and config.steps == stored.steps else None
     if config.time:
         time_budget = seconds_in(config.time)

@@ -132,14 +132,13 @@ def check_plugins(config: Config, spec: EnvSpec) -> None:
 
 
 def _choose_compute(job: Job, spec: EnvSpec) -> Compute:
-    config = job.config_for_backend()
     try:
-        return choose_compute(config, spec)
+        return choose_compute(job.config, spec)
     except InputError:
         # A device that was chosen for an earlier command may have been on another machine.
         if not job.continues or "device" in job.sources.stacked().values:
             raise
-        return choose_compute(config.model_copy(update={"device": "auto"}), spec)
+        return choose_compute(job.config.model_copy(update={"device": "auto"}), spec)
 
 
 def _find_checkpoint(job: Job, spec: EnvSpec) -> tuple[Checkpoint | None, dict[Checkpoint, str]]:

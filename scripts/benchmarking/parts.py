@@ -61,22 +61,6 @@ def gru(options: Options) -> None:
     race(contestants, [options.against.name], None, options.rounds)
 
 
-def threaded(options: Options) -> None:
-    """The threaded back end against eager, on the Nature and IMPALA torsos."""
-    # Shifted images that are not centred keep the Nature torso off the compiled kernels.
-    nature = ("network={torso: nature, hidden: [512], pool_to: null, center_pixels: false}", "optimizer.name=adam")
-    impala = ("network={torso: impala, hidden: [256]}", "optimizer.name=adam", "learner.update_every=32")
-    for settings in (nature, impala):
-        overrides = [f"env.id={PONG.env}", "learner.learning_starts=512", *settings]
-        contestants = [
-            _on_preset(
-                CHECKOUT, "atari", [*overrides, f"backend={backend}"], options, f", {backend}", STEPS_PER_ROUND // 4
-            )
-            for backend in ("auto", "eager")
-        ]
-        race(contestants, [contestants[1].name], None, options.rounds)
-
-
 def cartpole(options: Options) -> None:
     """Plain DQN on CartPole, beside --peers."""
     work = _sized(CARTPOLE, options)
@@ -113,7 +97,6 @@ PARTS: dict[str, Callable[[Options], None]] = {
     "eval": evaluation,
     "gru": gru,
     "plugin": plugin_loss,
-    "threaded": threaded,
     "cartpole": cartpole,
     "pong": pong,
     "replay": replay,

@@ -163,7 +163,7 @@ def test_the_pooled_torso_on_the_kernels(problem, rows, seed):
     check("compiled", problem, rows, seed)
 
 
-@pytest.mark.parametrize("backend", [name for name in OTHERS if name != "threaded"])
+@pytest.mark.parametrize("backend", OTHERS)
 @settings(max_examples=40)
 @given(problems(["mlp"]), ROWS, SEEDS)
 def test_any_mlp(backend, problem, rows, seed):

@@ -32,11 +32,11 @@ FLOAT_PIXELS = dataclasses.replace(PIXELS, parts=(Part("image", (84, 84), "float
         (VECTOR, ("precision=bf16",), "eager"),
         (PIXELS, ("network={torso: pooled, head: implicit, width: 2}",), "compiled"),
         (PIXELS, ("network.torso=pooled", "backend=eager"), "eager"),
-        (PIXELS, ("network.torso=pooled", "precision=bf16"), "threaded"),
-        (PIXELS, ("network.torso=impala", "backend=compiled"), "threaded"),
-        (PIXELS, ("network.torso=nature",), "threaded"),
+        (PIXELS, ("network.torso=pooled", "precision=bf16"), "eager"),
+        (PIXELS, ("network.torso=impala", "backend=compiled"), "eager"),
+        (PIXELS, ("network.torso=nature",), "eager"),
         (PIXELS, ("network.torso=nature", "env=ALE/Pong-v5", "precision=fp32"), "compiled"),
-        (FLOAT_PIXELS, ("network.torso=pooled",), "threaded"),
+        (FLOAT_PIXELS, ("network.torso=pooled",), "eager"),
     ],
 )
 def test_a_run_gets_the_first_back_end_that_supports_it(spec, settings, backend):
@@ -52,7 +52,7 @@ def test_the_kernels_keep_float32_on_a_processor_with_bfloat16(monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "backend"),
     [
-        (("network.torso=nature",), "threaded"),
+        (("network.torso=nature",), "eager"),
         (("network.torso=nature", "precision=fp32"), "compiled"),
         (("network.torso=nature", "backend=compiled"), "compiled"),
         (("network.torso=grid", "optimizer.name=adam", "threads=2"), "eager"),
@@ -111,7 +111,7 @@ def test_a_nan_in_any_convolution_stops_the_run(layer):
     ("preset", "torso", "backend", "updates"),
     [
         ("pong", "pooled", "compiled", 13),
-        ("pong", "impala", "threaded", 13),
+        ("pong", "impala", "eager", 13),
         ("atari-100k", "pooled", "compiled", 14),
         ("atari", "pooled", "compiled", 14),
     ],

@@ -149,7 +149,7 @@ def test_a_torso_with_such_a_layer_runs_on_pytorch(monkeypatch):
         return [*layers[:-1], nn.GELU()], shape
 
     monkeypatch.setattr(torsos, "_pooled", with_gelu)
-    assert choice.choose_compute(config_of("device=cpu", "network.torso=pooled"), PIXELS).backend == "threaded"
+    assert choice.choose_compute(config_of("device=cpu", "network.torso=pooled"), PIXELS).backend == "eager"
 
 
 @pytest.mark.parametrize("version", ["2.10.0", "2.130.0", "3.0.0+cpu", "2.13.0.dev20260501", "2.13.0a0+git1234567"])

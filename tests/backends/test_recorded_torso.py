@@ -9,7 +9,6 @@ import torch
 from helpers import COMPILED, CPU, choices, image_spec, learner_of, loss_and_gradients, outcome_of, sets
 
 from dqn_cli.agent.self_check import random_batch
-from dqn_cli.backends.compiled.backend import CompiledBackend
 from dqn_cli.core.spec import EnvSpec, Part
 
 LOSSES = """
@@ -77,12 +76,3 @@ def test_such_a_run_resumes_exactly(dqn):
         outcome = dqn("train", "--config", "pong", "--steps", steps, "--run-dir", run, *JOB)
         assert outcome.status == 0 and "compiled" in outcome.err
     np.testing.assert_equal(*(outcome_of(run)["last"] for run in ("whole", "halves")))
-
-
-def test_a_run_that_began_on_the_threaded_back_end_keeps_it(dqn, monkeypatch):
-    job = ("train", "--config", "pong", "--run-dir", "run", *JOB)
-    with monkeypatch.context() as earlier:
-        earlier.setattr(CompiledBackend, "supports", lambda *_: False)
-        assert "threaded" in dqn(*job, "--steps", 20).err
-    resumed = dqn(*job, "--steps", 24)
-    assert resumed.status == 0 and "threaded" in resumed.err and "compiled" not in resumed.err
