@@ -111,8 +111,8 @@ def test_a_nan_in_any_convolution_stops_the_run(layer):
     ("preset", "torso", "backend", "updates"),
     [
         ("pong", "pooled", "compiled", 13),
-        ("pong", "impala", "eager", 13),
-        ("atari-100k", "pooled", "compiled", 14),
+        pytest.param("pong", "impala", "eager", 13, marks=pytest.mark.very_slow),
+        pytest.param("atari-100k", "pooled", "compiled", 14, marks=pytest.mark.very_slow),
         ("atari", "pooled", "compiled", 14),
     ],
 )
@@ -137,6 +137,7 @@ def test_a_whole_atari_run_on_two_threads_resumes_exactly(dqn, monkeypatch, pres
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_processes_that_start_together_on_an_unwritable_install_compile_once(monkeypatch):
     shutil.copytree(Path(dqn_cli.__file__).parent, "site/dqn_cli", ignore=shutil.ignore_patterns("__pycache__"))
     # A file in the folder's place keeps even root out.

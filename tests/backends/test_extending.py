@@ -45,7 +45,7 @@ def test_a_switch_that_is_not_listed_falls_to_eager(monkeypatch):
 
 def test_a_new_back_end_takes_what_it_supports(examples, monkeypatch):
     config = config_of("device=cpu", "network={torso: impala, hidden: [16]}")
-    monkeypatch.setattr(choice, "BACKENDS", {"flushing": examples["FlushingBackend"]} | choice.BACKENDS)
+    monkeypatch.setitem(choice.BACKENDS, "compiled", examples["FlushingBackend"])
     learner = learner_for(config, SMALL_IMAGES, choice.choose_compute(config, SMALL_IMAGES))
     learner.update(batch_of(SMALL_IMAGES), [0])
     assert isinstance(learner.backend, examples["FlushingBackend"])

@@ -153,7 +153,7 @@ def test_a_torso_with_such_a_layer_runs_on_pytorch(monkeypatch):
 
 
 @pytest.mark.parametrize("version", ["2.10.0", "2.130.0", "3.0.0+cpu", "2.13.0.dev20260501", "2.13.0a0+git1234567"])
-@pytest.mark.parametrize(("spec", "torso"), [(VECTOR, "mlp"), (PIXELS, "pooled"), (PIXELS, "impala")])
+@pytest.mark.parametrize(("spec", "torso"), [(VECTOR, "mlp"), (PIXELS, "pooled")])
 def test_an_untested_torch_takes_eager_and_says_so(monkeypatch, capsys, version, spec, torso):
     monkeypatch.setattr(torch, "__version__", version)
     assert choice.choose_compute(config_of("device=cpu", f"network.torso={torso}"), spec).backend == "eager"

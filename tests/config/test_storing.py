@@ -99,6 +99,7 @@ AWKWARD = {
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.slow] * (name == "most values")) for name in AWKWARD]
 )
+@pytest.mark.very_slow
 def test_a_run_with_awkward_arguments_is_resumed(dqn, name):
     Path("job.yaml").write_text(f"env: {{id: AnyArguments-v0, kwargs: {AWKWARD[name]}}}", encoding="utf-8")
     train = ("train", "--config", "job.yaml", "--run-dir", "run", *sets(*QUICK, "backend=eager", "eval.episodes=1"))

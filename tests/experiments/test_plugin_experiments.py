@@ -28,6 +28,7 @@ def test_a_sweep_refuses_a_faulty_plug_in_before_any_run(dqn):
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_sweep_over_a_plug_ins_setting_gives_a_group_for_each_and_edited_code_gives_another(dqn):
     Path("idea.py").write_text(IDEA)
     idea = sets(*SMALL, "learner.extra_losses=[./idea.py:penalty]")

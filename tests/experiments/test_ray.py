@@ -47,6 +47,7 @@ def test_a_sweep_survives_the_death_of_a_node_with_the_weights_of_a_local_one(dq
 
 @pytest.mark.posix
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_local_ray_runs_plug_ins_listens_on_loopback_has_no_api_server_and_saves_on_a_signal():
     settings = sets(*QUICK, *ALL_EXAMPLES, "env=CartPole-v1", "device=cpu", "steps=1e6", "eval.episodes=1")
     sweep = spawn("sweep", "--out", "out", "--seeds", 0, "--ray", "local", *settings)

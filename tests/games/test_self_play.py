@@ -159,6 +159,7 @@ def test_the_best_policy_stays_only_if_it_clearly_beats_the_later_ones(dqn, monk
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_an_exported_board_policy_gives_the_same_move(dqn):
     onnxruntime = pytest.importorskip("onnxruntime")
     train = ("train", "--env", "pettingzoo:classic/connect_four_v3", "--steps", 64, "--run-dir", "run")
@@ -174,6 +175,7 @@ def test_an_exported_board_policy_gives_the_same_move(dqn):
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_sweep_of_a_game_is_compared_by_its_evaluations(dqn):
     settings = (*SHORT, *sets("env=toy_games:Stones", "steps=80"))
     swept = dqn("sweep", "--out", "sweep", "--seeds", 0, "--jobs", 1, "--grid", "learner.n_step=1,2", *settings)

@@ -69,6 +69,7 @@ def test_wandb_gets_the_config_every_scalar_and_the_score_and_a_resume_keeps_its
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_mlflow_gets_them_too_and_a_resume_continues_the_same_run(dqn):
     from mlflow import MlflowClient
 

@@ -207,6 +207,7 @@ def test_a_policy_needs_only_its_head_and_that_needs_trust(dqn):
 
 
 @pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_head_is_exported(dqn):
     assert dqn(*TRAIN, *sets(ALL_EXAMPLES[3]), "--steps", 100, "--run-dir", "run").status == 0
     outcome = dqn("export", "--checkpoint", "run", "--onnx", "policy.onnx", "--trust-code")
