@@ -88,7 +88,11 @@ def test_mlflow_gets_them_too_and_a_resume_continues_the_same_run(dqn):
 def logged_to_mlflow(start=None, between=lambda: None):
     """Drives the tracker as a run does, which is quicker than training."""
     tracker = tracking.Tracker("mlflow", RunDirectory(start or Path("run")))
+    opened, open_record = threading.Event(), tracker._open
+    tracker._open = lambda config: (open_record(config), opened.set())[0]
     tracker.on_start(RunStart(0, print, start or Path("run"), {"label": None, "env": {"kwargs": PRIVATE}}))
+    # Or `between` would race the tracker's thread.
+    assert opened.wait(120)
     between()
     tracker.on_log(Log(1, print, {"loss": 0.5}))
     tracker.on_end(RunEnd(1, print, "finished", 2.0))
