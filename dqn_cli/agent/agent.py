@@ -31,8 +31,7 @@ from dqn_cli.networks.values import ActionValues
 from dqn_cli.replay.buffer import Replay
 from dqn_cli.replay.sequences import SequenceReplay
 
-# Drawing batches together saves NumPy calls, and lets a back end look ahead. More would take memory, and leave the
-# priorities stale for longer.
+# Drawing batches together saves NumPy calls. More would take memory, and leave the priorities stale for longer.
 MAX_BATCHES_AT_ONCE = 8
 
 

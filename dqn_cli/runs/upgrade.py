@@ -36,11 +36,10 @@ def checkpoint_state(state: State) -> State:
         # Only rank 0 has a setup. Format 1 noted neither its back end nor its callbacks.
         state["setup"].setdefault("backend", "unrecorded")
         state.setdefault("callbacks", {})
-        # See `back_end`. In bfloat16, its second thread rounded differently.
-        if (setup := state["setup"])["backend"] == "threaded" and (
-            setup["precision"] == "fp32" or setup["threads"] == 1
-        ):
-            setup |= {"backend": "eager", "threads": max(setup["threads"] // 2, 1)}
+        setup = state["setup"]
+        # In bfloat16, the second thread of `threaded` rounded differently.
+        if setup["backend"] == "threaded" and (setup["precision"] == "fp32" or setup["threads"] == 1):
+            setup |= _in_place_of_threaded(setup["threads"])
     return state
 
 
@@ -69,10 +68,15 @@ def settings_of_weights(trained: NetworkConfig) -> tuple[Layer, Layer]:
 
 
 def back_end(wanted: Config, stored: Config, recorded: str | None, threads: int) -> Config:
-    """Up to format 3 there was a `threaded` back end, whose bits are those of `eager` on half as many threads."""
+    """For a run that goes on, unless the user has chosen another back end or number of threads."""
     if recorded != "threaded" or (wanted.backend, wanted.threads) != (stored.backend, stored.threads):
         return wanted
-    return with_values(wanted, {"backend": "eager", "threads": max(threads // 2, 1)})
+    return with_values(wanted, _in_place_of_threaded(threads))
+
+
+def _in_place_of_threaded(threads: int) -> dict[str, Any]:
+    """Up to format 3 there was a `threaded` back end, whose bits are those of `eager` on half as many threads."""
+    return {"backend": "eager", "threads": max(threads // 2, 1)}
 
 
 def log_as_begun(read: Callable[[bool], Found | None]) -> Found | None:
