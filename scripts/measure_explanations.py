@@ -1,4 +1,9 @@
-"""How often `dqn explain` ranks a feature of pure noise last, and how often `out_of_range` is wrong either way."""
+"""How often `dqn explain` ranks a feature of pure noise last, and how often `out_of_range` is wrong either way.
+
+It trains with the defaults on tasks that have one more feature, of pure noise. In "bets", a strong hint has a
+correlated copy, and a weak hint has a tenth of its weight. The method was chosen on other seeds than 10 to 12, and
+without Acrobot.
+"""
 
 import argparse
 import tempfile

@@ -1,6 +1,9 @@
 """Turning a stop signal into a flag, so that work ends at a point where it can be saved.
 
 A second signal ends work that hangs. It does not act at once, since schedulers and torchrun send two for one stop.
+
+It waits 3 seconds, plus twice the recent slowest step. Work that hangs in Python code is then interrupted, and the run
+is saved. Under torchrun, or in native code, the last checkpoint stands.
 """
 
 import multiprocessing

@@ -1,4 +1,10 @@
-"""Flags observations that are not finite, or lie outside the range that a policy has learnt from."""
+"""Flags observations that are not finite, or lie outside the range that a policy has learnt from.
+
+That range covers every rank's observations, the log apart from its held-out steps, and the range of an `--init-from`
+policy. A long log is sampled. Glitches are left out: at each end, up to one value in 200 that is set apart by a gap
+wider than all the rest. An environment can have up to 127 of those at each end. Beside an otherwise constant feature,
+three values are enough to count as real.
+"""
 
 import numpy as np
 import torch

@@ -1,4 +1,10 @@
-"""Playing a case: its logs, what a policy truly earns, and whether a log truly covers it."""
+"""Playing a case: its logs, what a policy truly earns, and whether a log truly covers it.
+
+A log covers a policy if, in 95% of the policy's own steps, the logging rule takes its action with a chance of 2% or
+more, and the state is no further from the log than 99% of the log's own are from its other half. That uses the
+simulator, and is not the test that a verdict makes. The true figure has noise of its own, so the check of an interval
+against it is strict.
+"""
 
 from collections.abc import Callable
 from typing import Any

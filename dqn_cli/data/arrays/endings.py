@@ -1,4 +1,10 @@
-"""Where a file's episodes end, and whether for good or by a time limit."""
+"""Where a file's episodes end, and whether for good or by a time limit.
+
+Where the log does not mark time limits, an episode is cut at the environment's. If the log calls that very step
+terminal, a few random episodes show whether the environment ends there by itself. Where they do not get so far, it is
+an ending if it pays what no other step does, or if the observation foretells it. With no environment, `terminals` is
+believed, and `dones` that pile up at one length of 25 steps or more are a time limit.
+"""
 
 from dataclasses import dataclass
 

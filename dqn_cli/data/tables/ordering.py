@@ -1,4 +1,8 @@
-"""Puts a table's rows in order, by site and then by time, and finds where a row does not lead to the next."""
+"""Puts a table's rows in order, by site and then by time, and finds where a row does not lead to the next.
+
+The step is the median time between a site's rows. A row that comes half a step late or early cuts the sequence, which
+is not an ending. A table with many early rows, or with a stretch at another step, is refused.
+"""
 
 import re
 from dataclasses import dataclass

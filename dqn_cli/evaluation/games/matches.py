@@ -1,4 +1,9 @@
-"""Games between two players, who take turns to move first."""
+"""Games between two players, who take turns to move first.
+
+If the first 16 games show that both players are deterministic, the match begins again, and each pair of games opens
+with as few random moves as make all the games differ. Such an opening may be lost already, but it is lost once for each
+player.
+"""
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing

@@ -1,4 +1,10 @@
-"""Puts the parts of an explanation together."""
+"""Puts the parts of an explanation together.
+
+Each number or category of a Dict or Tuple is a feature, and so is each image. In a stack, a feature is swapped in every
+frame, and with memory all through each episode; the tree and the screen then know only the present step. A mask is
+obeyed and never swapped, though the tree may ask what it allows. Two continuous actions agree if they are within 5% of
+their range. Of several action entries, the three that vary most each get a map, a tree and their departures.
+"""
 
 from dataclasses import dataclass
 from typing import Any
