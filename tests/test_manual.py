@@ -3,6 +3,7 @@
 import re
 import shlex
 import shutil
+import subprocess
 from functools import reduce
 from pathlib import Path
 
@@ -12,8 +13,8 @@ from helpers import EXAMPLES, config_of, sets
 ROOT = EXAMPLES.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # tests/cli/test_check.py follows your-environment.md at its full budget.
-GUIDES = ("first-agent", "how-dqn-works", "findings", "harder-environments", "logged-data", "cluster", "games")
-GUIDES += ("table-to-decision",)
+GUIDES = ("first-agent", "table-to-decision", "games", "cluster", "agents", "environments", "logged-data")
+LONG_GUIDES = ("idea-to-table", "sharing")
 BLOCK = re.compile(r"(?:^`([\w.]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 SHORT_EPISODES = "env.max_episode_steps=30"
 SMALL = sets("steps=96", "learner.learning_starts=64", "eval.episodes=1", "eval.confirm_episodes=0")
@@ -34,7 +35,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_link_leads_somewhere(page):
     links = re.findall(r"\[([^]]*)]\(([^)]+)\)", prose(page))
     links += [("", source) for source in re.findall(r'<img src="([^"]+)"', prose(page))]
@@ -45,6 +46,12 @@ def test_every_link_leads_somewhere(page):
         assert not anchor or anchor in anchors(target), link
         for word in label.strip("`").split(".") if target.suffix == ".py" else ():
             assert re.search(rf"(def|class) {word}\b", target.read_text(encoding="utf-8")), label
+
+
+@pytest.mark.skipif(not (shutil.which("git") and (ROOT / ".git").exists()), reason="it needs a git checkout")
+def test_no_tracked_file_has_the_markers_of_a_merge_conflict():
+    found = subprocess.run(["git", "grep", "-InE", "^(<{7}|>{7}|={7})( |$)"], cwd=ROOT, capture_output=True, text=True)
+    assert found.returncode == 1, found.stdout + found.stderr
 
 
 def test_the_readme_leads_to_every_page():
@@ -60,7 +67,7 @@ def test_every_key_that_the_manual_names_exists():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("guide", [*GUIDES, pytest.param("idea-to-table", marks=pytest.mark.very_slow)])
+@pytest.mark.parametrize("guide", [*GUIDES, *(pytest.param(each, marks=pytest.mark.very_slow) for each in LONG_GUIDES)])
 def test_the_commands_of_a_guide_run(dqn, monkeypatch, guide):
     shutil.copytree(EXAMPLES, ".", dirs_exist_ok=True)
     monkeypatch.syspath_prepend(Path.cwd())

@@ -90,28 +90,28 @@ class EnvConfig(Section):
     id: Annotated[str, Field(min_length=1)]
     """A registered Gymnasium id, `package:Id-v0` to import the package that registers it, or a class, as
     `./file.py:Class` or `package.module:Class`. It may be a
-    [vector environment](harder-environments.md#vectorised-simulators), or a [game for two](games.md), such as
+    [vector environment](environments.md#vectorised-simulators), or a [game for two](games.md), such as
     `pettingzoo:classic/connect_four_v3`."""
     self_play: bool = False
-    """Whether it is a [game for two](games.md), in which one network plays both sides. A new run finds that out."""
+    """Whether it is a [game for two](games.md), in which one network plays both sides. `dqn` detects this itself."""
     num_envs: PositiveCount = 4
-    """Copies that step together. It changes the speed, and no schedule."""
+    """The number of copies of the environment that step together. It changes no schedule."""
     kwargs: dict[str, JsonValue] = Field(default={})
     """Arguments for the environment's constructor. Write a tuple as `!tuple [128, 64]`. Atari takes only `mode`,
     `difficulty`, `full_action_space` and `obs_type: ram`."""
     eval_kwargs: dict[str, JsonValue] = Field(default={})
-    """Laid over `kwargs` in every evaluation, and in `dqn play`."""
+    """Arguments that override `kwargs` in every evaluation, and in `dqn play`."""
     wrappers: tuple[Annotated[Wrapper, BeforeValidator(id_shorthand)], ...] = ()
-    """Applied in order. Each is a name in `gymnasium.wrappers`, `package.module:Class` or `./file.py:Class`; with
-    arguments, `{id: NAME, kwargs: {...}}`."""
+    """Wrappers to apply, in order. Each is a name in `gymnasium.wrappers`, `package.module:Class` or `./file.py:Class`.
+    To give arguments, write `{id: NAME, kwargs: {...}}`."""
     workers: Annotated[Count, Field(le=1_024)] = 0
-    """Processes that share the environments out, for slow ones, in training and in evaluation. With 0 they step in
-    the trainer's own. It changes no result."""
+    """The number of processes that step slow environments, in training and in evaluation. With 0, the training process
+    steps them. It changes no result."""
     observation_keys: tuple[AnyText, ...] | None = None
     """The keys of a `Dict` observation that the agent sees, with dots for nested ones. `null` means all."""
     last_action_and_reward: bool = False
     """Make the observation a dict of `observation`, `last_action` and `last_reward`. The last two are zeros at an
-    episode's start. It suits `network.memory` where what the agent did or earned tells it something."""
+    episode's start. Use it with `network.memory` if the agent's own actions or rewards are informative."""
     action_mask: bool | None = False
     """Take only the actions that the environment's [mask](environments.md#action-masks) allows. A new run gets `true`
     if one is offered, and otherwise `null`, which stops the run if a mask turns up later. `false` ignores it."""
@@ -119,7 +119,7 @@ class EnvConfig(Section):
     """For actions with several entries: whether a flat mask has a flag for each combination, or each entry's flags
     end to end. `auto` goes by its length, and refuses a length that fits both."""
     log_info: tuple[AnyText, ...] = ()
-    """Keys of `info` to log and to report in `dqn eval`: for each episode, the last number that it gave."""
+    """Keys of `info` whose last value in each episode is logged, and reported by `dqn eval`."""
     layout: Annotated[Literal["auto", "channels_last", "channels_first", "vector"], AnyCase] = "auto"
     """How a Box of two or three axes is read. `auto` goes by its shape and type."""
     image_size: Annotated[PositiveCount, Field(le=512)] | None = None
@@ -136,11 +136,11 @@ class EnvConfig(Section):
     frame_skip: PositiveCount | None = None
     """Repeat each action this often, and add up the rewards. On Atari: emulator frames in a step."""
     max_pool: bool | None = None
-    """Atari only: take each pixel's maximum over a step's last two frames, against flicker."""
+    """Atari only: take each pixel's maximum over a step's last two frames, which removes flicker."""
     noop_max: Annotated[Count, Field(le=10_000)] | None = None
     """Atari only: start each game with a random number of idle frames, up to this."""
     sticky_actions: Share | None = None
-    """Atari only: the chance that a frame repeats the last action. Left out, it follows the id: 0.25 for
+    """Atari only: the chance that a frame repeats the last action. The default is 0.25 for
     `ALE/Pong-v5` and 0 for `PongNoFrameskip-v4`."""
     terminal_on_life_loss: bool | None = None
     """Atari only: for learning, a lost life ends the return. The game goes on, and is scored whole."""
@@ -157,8 +157,9 @@ class NetworkConfig(Section):
     """The Q-network: a torso, hidden layers and a head."""
 
     torso: Torso = "mlp"
-    """`mlp` flattens the observation. For images: `nature`, the much cheaper `compact` and `pooled`,
-    `data_efficient`, `impala`, `grid` for small ones, or `board` for a game's. `./file.py:Class` is your own."""
+    """The layers that turn an observation into features. `mlp` takes vectors. Large images take `nature`, `impala`,
+    `data_efficient`, or the much cheaper `compact` and `pooled`. `grid` is for small images, and `board` for a game's
+    board. `./file.py:Class` is [your own](python.md#a-torso)."""
     width: Annotated[Positive, Field(le=64)] = 1
     """Multiplies the channels of the torso's convolutions."""
     spectral_norm: bool = False
@@ -170,24 +171,24 @@ class NetworkConfig(Section):
     """Widths of the fully connected layers after the torso."""
     memory: Annotated[Literal["gru"] | None, AnyCase] = None
     """`gru` puts a recurrent layer before the last hidden layer, so that the agent can
-    [remember](harder-environments.md#memory) what it saw earlier in the episode."""
+    [remember](agents.md#memory) what it saw earlier in the episode."""
     memory_size: Annotated[PositiveCount, Field(le=4_096)] = 64
     """With `memory`: the width of its state."""
     head: Annotated[HeadName | Plugin, BeforeValidator(_head)] = "scalar"
     """`scalar` is DQN, `categorical` C51, `quantile` QR-DQN and `implicit` IQN. `naf` is for continuous actions.
     `factored` gives each entry of an action its own values (Seyde et al., 2023). `per_move` values each move of a
-    game from its place on the board. `./file.py:Class` is [your own](plugins.md#a-head)."""
+    game from its place on the board. `./file.py:Class` is [your own](python.md#a-head)."""
     move_places: Annotated[MovePlaces | None, AnyCase] = None
     """`per_move`: what the moves are, in order: `cells` row by row, `cells_by_column`, `columns` or `rows`. One more
-    move may be a pass. A new run finds that out from random games."""
+    move may be a pass. `dqn` detects this from random games."""
     bins: Annotated[Count, Field(ge=2, le=1_000)] | None = None
     """`factored` with continuous actions: the evenly spaced levels of each entry, from one bound to the other."""
     atoms: Annotated[PositiveCount, Field(le=10_000)] | None = None
     """Points of a return's distribution. `null` means 51 for `categorical`, 32 for `quantile`, and 8 random fractions
     in each pass for `implicit`."""
     v_min: Number | None = None
-    """`categorical`: the lowest return. `null` means -10 on Atari with clipped rewards. Elsewhere it follows the
-    returns that training meets, and is stored in the policy."""
+    """`categorical`: the lowest return; lower ones are cut off. `null` means -10 on Atari with clipped rewards.
+    Elsewhere it starts at 0, moves outwards when the rewards or returns come near it, and is stored in the policy."""
     v_max: Number | None = None
     """`categorical`: the highest return. `null` means 10 on Atari with clipped rewards, and is otherwise as for
     `v_min`."""
@@ -196,8 +197,8 @@ class NetworkConfig(Section):
     separate_streams: bool = False
     """With `dueling`: value and advantages each have a last hidden layer of their own, as in the paper."""
     share_only_layer: bool = True
-    """`mlp` with one hidden layer: that layer comes before the head, where it is neither noisy nor split into streams.
-    A new run that asks for either gets `false`."""
+    """For an `mlp` with one hidden layer: keep that layer out of the head, so that it is neither noisy nor split into
+    streams. The default is `false` if you ask for `noisy` or `separate_streams`."""
     noisy: bool = False
     """Explore by noise in the last hidden layer and the output (Fortunato et al., 2018), in place of epsilon-greedy.
     Evaluation has no noise."""
@@ -215,9 +216,9 @@ class NetworkConfig(Section):
     """Standardise vector observations by their running mean and variance, which are stored in the policy."""
     scale_values: bool = False
     """Multiply the outputs by three times the warm-up's root-mean-square reward, if that is above 1, so that large
-    returns are reached sooner. Q-values keep the rewards' units. The `categorical` head has no use for it."""
+    returns are reached sooner. Q-values keep the rewards' units. The `categorical` head ignores it."""
     output_scale: Positive = 1
-    """Multiplies the output layer. Below 1, the Q-values start nearer to 0, and an update jolts them less."""
+    """Multiplies the output layer. Below 1, the Q-values start nearer to 0, and each update moves them less."""
 
     @property
     def is_large(self) -> bool:
@@ -251,39 +252,41 @@ class LearnerConfig(Section):
     gamma: Share = 0.99
     """The discount for each step."""
     n_step: Annotated[PositiveCount, Field(le=1_000)] = 3
-    """Rewards summed before the target network's value takes over."""
+    """The number of rewards that a target sums before it adds the target network's value."""
     n_step_end: PositiveCount | None = None
     """`n_step` falls to this, by the same factor at each step (Schwarzer et al., 2023). Long returns spread the first
     rewards quickly, and short ones are less noisy. `null`, or a value above `n_step`, keeps it constant."""
     decay_steps: Count | None = None
     """The step at which `n_step_end` is reached. `null` means `steps`."""
     double: bool = True
-    """The online network picks the next action and the target network scores it (van Hasselt et al., 2016)."""
+    """The online network picks the next action and the target network scores it (van Hasselt et al., 2016). With
+    Munchausen the online network gives the soft policy, and with NAF the next mu."""
     loss: Annotated[Literal["huber", "mse"], AnyCase] = "huber"
     """`huber` is half the squared error up to an error of 1, and linear beyond. `mse` is the squared error.
     Distributional heads have losses of their own."""
     munchausen: bool = False
     """Add the log-policy to the reward, and use a soft next value (Vieillard et al., 2020)."""
     munchausen_tau: Positive = 0.03
-    """The temperature of that policy."""
+    """The temperature of Munchausen's policy."""
     munchausen_alpha: Share = 0.9
-    """The weight of the log-policy."""
+    """The weight of Munchausen's log-policy."""
     munchausen_floor: Annotated[Number, Field(le=0)] = -1
-    """Temperature times log-policy is clipped to this from below."""
+    """The lowest value that Munchausen's temperature times log-policy may take."""
     munchausen_network: Annotated[Literal["target", "online"], AnyCase] = "target"
-    """The network whose policy gives the bonus."""
+    """The network whose policy gives Munchausen's bonus."""
     value_bonus: Number = 0
     """Subtract this multiple of the mean predicted Q from the loss."""
     extra_losses: Plugins = ()
-    """[Your own terms](plugins.md#an-extra-loss), which are added to the loss."""
+    """[Your own terms](python.md#an-extra-loss), which are added to the loss."""
     shift_pixels: Annotated[Count, Field(le=64)] = 0
-    """Shift each sampled image at random by up to this, as augmentation. It comes after `network.center_pixels`."""
+    """Shift each sampled image at random by up to this many pixels, afresh for each pass, as augmentation. It comes
+    after `network.center_pixels`."""
     batch_size: PositiveCount = 64
-    """Transitions in an update. With `network.memory`, sequences."""
+    """The number of transitions in an update, or of sequences with `network.memory`."""
     learning_starts: Count = 1_000
-    """The warm-up: steps that only fill the replay."""
+    """The length of the warm-up, whose steps only fill the replay. Updates begin after it."""
     update_every: Positive = 2
-    """Steps for each update. 0.5 is two updates a step."""
+    """Steps between updates. 0.5 means two updates in each step."""
     target_every: PositiveCount = 250
     """Steps between refreshes of the target network."""
     target_tau: PositiveShare = 1.0
@@ -295,12 +298,12 @@ class OptimizerConfig(Section):
 
     name: Annotated[Literal["adam", "rmsprop", "soap"], AnyCase] = "adam"
     """`rmsprop` is centred, with a decay of 0.95. `soap` (Vyas et al., 2025) is Adam along each layer's principal
-    axes: an update takes longer, and teaches more."""
+    axes, for sides of up to 600. Its updates take longer, but fewer are needed."""
     lr: NonNegative = 5e-4
     """The learning rate at step 0."""
     lr_end: NonNegative | None = None
     """The rate falls linearly to this. `null`, or a value above `lr`, keeps it constant. A new run's default is a
-    share of `lr`."""
+    [share of `lr`](config.md#defaults)."""
     decay_steps: Count | None = None
     """The step at which the rate reaches `lr_end`. `null` means `steps`."""
     eps: Positive = 1e-8
@@ -316,7 +319,7 @@ class ExplorationConfig(Section):
     """Epsilon-greedy, or noise for the `naf` head. Both follow the same schedule."""
 
     rule: NamedPlugin | None = None
-    """[Your own choice of actions](plugins.md#an-exploration-rule), in place of epsilon-greedy."""
+    """[Your own choice of actions](python.md#an-exploration-rule), in place of epsilon-greedy."""
     epsilon_start: Share = 1.0
     """Epsilon at step 0."""
     epsilon_end: Share = 0.02
@@ -329,18 +332,19 @@ class ExplorationConfig(Section):
     """Hold the first value through the warm-up, and count `decay_steps` from its end."""
     max_repeat: Annotated[PositiveCount, Field(le=10_000)] = 1
     """A random action is held for n steps, up to this, with a chance proportional to 1/n² (Dabney et al., 2021).
-    That reaches places which dithering does not."""
+    This explores further than single random actions do."""
     random_opening: Share = 0
-    """Each episode begins with random actions. Their number is drawn evenly, up to this share of the length of the
-    episode before. In a game it leads to positions that good players avoid, and other opponents do not."""
+    """Each episode begins with random actions. Their number is drawn evenly, up to this share of the previous
+    episode's length. In a game, this shows the agent positions that only weaker opponents lead to."""
     with_noisy_layers: bool = False
-    """Keep epsilon-greedy on beside `network.noisy`."""
+    """Use epsilon-greedy together with `network.noisy`."""
     noise: Annotated[Literal["ornstein_uhlenbeck", "gaussian"], AnyCase] = "ornstein_uhlenbeck"
-    """For `naf`. `ornstein_uhlenbeck` drifts, and `gaussian` is fresh at each step."""
+    """The noise that `naf` adds to its action. `ornstein_uhlenbeck` drifts, and `gaussian` is fresh at each step. Both
+    have the same variance."""
     noise_start: NonNegative = 0.5
     """The noise's standard deviation at step 0, as a share of half the action's range."""
     noise_end: NonNegative = 0.1
-    """That share from `decay_steps` on."""
+    """The noise's standard deviation from `decay_steps` on, in the same unit."""
     noise_theta: PositiveShare = 0.15
     """`ornstein_uhlenbeck`: the share of the noise that fades at each step."""
 
@@ -353,28 +357,28 @@ class ReplayConfig(Section):
     prioritized: bool = False
     """Draw transitions by their priority (Schaul et al., 2016), not uniformly."""
     sampler: NamedPlugin | None = None
-    """[Your own choice of transitions](plugins.md#a-sampler), in place of uniform or prioritized draws."""
+    """[Your own choice of transitions](python.md#a-sampler), in place of uniform or prioritized draws."""
     with_replacement: bool = True
     """With `false`, a uniform batch holds no transition twice."""
     priority: Annotated[Literal["td_error", "loss"], AnyCase] = "td_error"
     """A transition's priority: its absolute TD error, or its loss."""
     priority_offset: Positive = 1e-6
-    """Added to each priority, so that a transition with no error stays within reach."""
+    """Added to each priority, so that a transition with no error can still be drawn."""
     alpha: Share = 0.5
-    """A transition's chance follows its priority to this power."""
+    """A transition's chance of being drawn is proportional to its priority raised to this power."""
     beta_start: Share = 0.4
     """The exponent of the importance weights at step 0."""
     beta_end: Share = 1.0
-    """That exponent from `beta_steps` on."""
+    """The exponent of the importance weights from `beta_steps` on."""
     beta_steps: Count | None = None
     """The step at which beta reaches its end. `null` means `steps`."""
     sequence_length: Annotated[PositiveCount, Field(le=2_000)] = 80
     """With `network.memory`: the most steps in a sequence. The agent learns to connect steps up to half this apart,
     and often more."""
     burn_in: Annotated[Count, Field(le=2_000)] = 20
-    """With `network.memory`: the steps before a sequence that only bring its stored state up to date."""
+    """With `network.memory`: the number of earlier steps that are replayed to refresh a sequence's stored state."""
     compress: bool = False
-    """Keep frames in memory as lz4. The samples are the same; Atari needs a small part of the memory."""
+    """Keep frames in memory as lz4. The samples are the same, and Atari needs far less memory."""
 
     @property
     def uses_priorities(self) -> bool:
@@ -412,12 +416,12 @@ class DataConfig(Section):
     share: Annotated[PositiveShare, Field(lt=1)] = 0.25
     """`demonstrations`: their share of each batch."""
     first_updates: Count = 5_000
-    """`demonstrations`: the updates on them alone, before the first step."""
+    """`demonstrations`: the number of updates on them alone, before the first step in the environment."""
     final_share: PositiveShare = 0.1
     """`demonstrations`: `weight` falls to this share of itself, by the same factor at each step, so that the agent
     can leave the shown actions for better ones. With 1 it stays, as in DQfD."""
     decay_steps: Count | None = None
-    """The step at which that is reached. `null` means half of `steps`."""
+    """`demonstrations`: the step at which `final_share` is reached. `null` means half of `steps`."""
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -452,16 +456,17 @@ class EvalConfig(Section):
 
 
 class CheckpointConfig(Section):
-    """Saving what resuming needs. A run also saves when it ends, and on a stop signal."""
+    """How often a run saves its state for a resume. A run also saves when it ends, and on a stop signal."""
 
     every: Count = 100_000
     """Steps between checkpoints. 0 turns this off."""
     every_seconds: NonNegative = 900
     """Also save once this long has passed since the last checkpoint. 0 turns this off."""
     keep: PositiveCount = 2
-    """Checkpoints kept. With 1, there is none to fall back on if it is damaged."""
+    """The number of checkpoints to keep. With 1, there is none to fall back on if it is damaged."""
     keep_replay: bool = True
-    """`false` frees the disk once the run has finished. If it is then continued, it warms up again."""
+    """Keep the saved replay once the run has finished. `false` frees the disk, but a run that is then continued repeats
+    its warm-up."""
 
 
 class Config(Section):
@@ -470,7 +475,7 @@ class Config(Section):
     seed: Seed = 0
     """On the same CPU with the same settings, the same seed gives the same weights."""
     steps: PositiveCount = 100_000
-    """The budget. It rounds up to a multiple of `env.num_envs`."""
+    """The budget in agent steps. It rounds up to a multiple of `env.num_envs`."""
     time: Duration | None = None
     """A [budget in time](config.md#a-budget-in-time), such as `90s`, `30m` or `8h`, from launch to exit. It replaces
     the `steps` of a preset or an earlier file, and a later `steps` replaces it."""
@@ -478,8 +483,8 @@ class Config(Section):
     """The name of this run's group in `dqn compare`, its tables and its plots."""
     backend: Annotated[Literal["auto", "eager", "compiled", "cuda_graph"], AnyCase] = "auto"
     """How the networks are computed. `eager` is plain PyTorch. `auto` and `compiled` take the compiled kernels where
-    they support the run, and otherwise the fastest back end that does. `cuda_graph` replays each update as one CUDA
-    graph, and is taken only when it is asked for."""
+    they support the run, and otherwise the fastest back end that does. `cuda_graph` replays each update as CUDA
+    graphs, and is taken only when it is asked for."""
     device: Device = "auto"
     """`cpu`, `cuda`, `cuda:N` or `mps`. `auto` takes a CUDA GPU only for a network large enough to gain from it."""
     precision: Annotated[Literal["auto", "fp32", "bf16"], AnyCase] = "auto"
@@ -489,7 +494,7 @@ class Config(Section):
     """Threads for the network, never more than the cores that the process may use. `auto` is one for a small
     network. On the compiled back end their number changes no result."""
     callbacks: Plugins = ()
-    """[Your own code](plugins.md#callbacks), which watches the run."""
+    """[Your own classes or functions](python.md#callbacks), which are called as the run goes on."""
     tracking: Annotated[Literal["wandb", "mlflow"] | None, AnyCase] = None
     """Also send the config and every logged scalar to [this tracker](experiments.md#trackers)."""
     env: EnvConfig

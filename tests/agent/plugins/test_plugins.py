@@ -1,6 +1,5 @@
 """Plug-ins as a researcher meets them: what they see, what they change, and how their faults are told."""
 
-import ast
 import shutil
 from pathlib import Path
 
@@ -84,8 +83,7 @@ def test_the_examples_are_short_and_import_nothing_of_dqn():
     for file in files:
         text = file.read_text(encoding="utf-8")
         assert len(text.splitlines()) < 50 and "dqn_cli" not in text
-        code = text.partition(ast.get_docstring(ast.parse(text), clean=False) + '"""')[2].strip()
-        assert code in (EXAMPLES.parent / "docs/plugins.md").read_text(encoding="utf-8")
+        assert f"./examples/{file.name}:" in (EXAMPLES.parent / "docs/python.md").read_text(encoding="utf-8")
 
 
 @pytest.mark.slow
