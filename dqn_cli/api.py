@@ -186,7 +186,7 @@ def plot(run_dirs: PathLike | Iterable[PathLike]) -> "Plot":
 
 def _check_arguments(policies: Sequence[object], episodes: int, seed: int, epsilon: float | None) -> None:
     if not all(callable(policy) or isinstance(policy, str | os.PathLike | None) for policy in policies):
-        raise InputError("Give a path or a function. For a policy, that is its path, or policy.act and env.")
+        raise InputError("Give a path or a function. For a loaded policy, give its path, or policy.act with env.")
     if not isinstance(episodes, Integral):
         raise InputError(f"episodes should be a whole number, not {episodes!r}. Give an environment as env=...")
     if episodes < 1 or seed < 0 or not 0 <= (epsilon or 0) <= 1:

@@ -25,20 +25,20 @@ def command(
     ],
     table: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a table for a paper: .md or .tex.")] = None,
     scores: Annotated[Path | None, typer.Option(metavar="FILE", help="Write each run's score as CSV.")] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Draw the --curve: .png, .pdf or .svg.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a plot: .png, .pdf or .svg.")] = None,
     curve: Annotated[
         str | None,
         typer.Option(
             metavar="NAME",
             help="What the plot shows: training, evaluation, profile, effects, or a logged scalar such as loss. "
-            "Left out: a screen's effects, the profile of offline runs, or else training.",
+            "Default: a screen's effects, the profile of offline runs, or else training.",
         ),
     ] = None,
     against: Annotated[Against, typer.Option(help="The plot's x-axis.")] = Against.steps,
     csv_file: Annotated[Path | None, typer.Option("--csv", metavar="FILE", help="Write the aggregates as CSV.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Group runs by their labels and by what differs in their configs, and sum up their closing evaluations."""
+    """Compare runs by their closing scores, in groups that share a label and a config."""
     given = {"--plot": plot, "--table": table, "--scores": scores, "--csv": csv_file}
     outputs = _checked({flag: path for flag, path in given.items() if path})
 
@@ -52,7 +52,9 @@ def command(
     if not summaries and (table or scores):
         raise InputError("No run has a score, so there is no table. Leave out --table and --scores.")
     if not (summaries or plot or comparison.verdicts()):
-        raise InputError("No run has finished with an evaluation, so there is no table. --plot draws unfinished ones.")
+        raise InputError(
+            "No run has finished with an evaluation, so there is no table. --plot can draw unfinished runs."
+        )
     if plot:
         from dqn_cli.experiments.output.plots import draw
 

@@ -24,20 +24,20 @@ def command(
         str | None,
         typer.Option(
             metavar="OTHER",
-            help="Also play random, a checkpoint or a function. In a game, it is the opponent.",
+            help="Compare with random, a checkpoint or a function on the same episodes. In a game, it is the opponent.",
         ),
     ] = None,
     data: Annotated[
         list[str] | None,
-        typer.Option(metavar="LOG", help="Estimate from this log or pattern, and play nothing. It may be repeated."),
+        typer.Option(metavar="LOG", help="Estimate the reward from this log, without playing. It may be repeated."),
     ] = None,
     config: shared.FunctionConfig = None,
-    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Whole episodes to play.")] = 30,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="The number of episodes to play.")] = 30,
     seed: EpisodeSeed = 0,
     epsilon: Annotated[
-        float | None, typer.Option(metavar="E", help="The chance of a random action. Left out: the run's eval.epsilon.")
+        float | None, typer.Option(metavar="E", help="The chance of a random action. Default: the run's eval.epsilon.")
     ] = None,
-    device: Annotated[str, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")] = "auto",
+    device: Annotated[str, typer.Option(metavar="D", help="The device: auto, cpu, cuda, cuda:N or mps.")] = "auto",
     overrides: EnvOverrides = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
@@ -104,7 +104,9 @@ def _describe_match(match: "MatchResult", count: int) -> dict[str, str]:
     low, high = match.ci95
     games = f"{match.distinct_games:,} of the {count:,} are distinct"
     if match.opening_moves:
-        games += f". Neither player varies, so each pair began with its own {match.opening_moves} random move(s)"
+        games += (
+            f". Both players are deterministic, so each pair began with its own {match.opening_moves} random move(s)"
+        )
     return {
         "Against": f"{match.checkpoint}, with sides alternating",
         "Result": f"{match.wins:,} wins, {match.draws:,} draws, {match.losses:,} losses",

@@ -30,10 +30,14 @@ def command(
     checkpoint: PolicyOrFunction = None,
     data: Annotated[
         list[str] | None,
-        typer.Option(metavar="LOG", help="A log or a pattern; it may be repeated. Left out: its own log, or it plays."),
+        typer.Option(
+            metavar="LOG",
+            help="Use the states of this log or pattern. It may be repeated. "
+            "Default: the run's own log, or else states that the policy plays.",
+        ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.html", help=f"Left out: {DEFAULT_NAME}, in the run if there is one.")
+        Path | None, typer.Option(metavar="FILE.html", help=f"The page to write. Default: {DEFAULT_NAME} in the run.")
     ] = None,
     env: PlayedEnv = None,
     config: FunctionConfig = None,
@@ -41,7 +45,7 @@ def command(
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
-    """Write one page about what a policy does: the features that matter, its choices, and where it leaves the log."""
+    """Write a page about a policy: the features that matter, its choices, and where they differ from the log's."""
     output = Output(out, "--out", EXPLANATION) if out else None
 
     from dqn_cli.reporting.explanation.explaining import explain

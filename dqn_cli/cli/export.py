@@ -28,9 +28,10 @@ def command(
     bundle: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Write a new folder with the policy, its score and a model card.")
     ] = None,
-    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes for a bundle's score.")] = 30,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="The episodes to score a bundle on.")] = 30,
     overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=FILE:CLASS", help="Say where your code is now.")
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=FILE:CLASS", help="Give the new path of code that has moved."),
     ] = None,
     trust_code: TrustCode = False,
 ) -> None:

@@ -20,7 +20,7 @@ _UNITS = (("d", 86_400), ("h", 3_600), ("min", 60))
 
 
 def command(
-    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="Left out: ./runs.")] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="The folder to list. Default: ./runs.")] = None,
     zoo: Annotated[bool, typer.Option("--zoo", help="List the trained agents that ship with dqn.")] = False,
     as_json: AsJson = False,
 ) -> None:

@@ -16,7 +16,7 @@ from dqn_cli.core.signals import stop_signals
 if TYPE_CHECKING:
     from dqn_cli.core.experience import Episode
 
-BOTH_SIDES = " It plays both sides, and a score is that of the one who begins. To play against it, add --human."
+BOTH_SIDES = " It plays both sides, and each score is that of the first player. To play against it, add --human."
 
 
 def command(
@@ -27,12 +27,14 @@ def command(
     human: Annotated[
         bool, typer.Option("--human", help="Play yourself: against the agent in a game for two, or else by keyboard.")
     ] = False,
-    values: Annotated[bool, typer.Option("--values", help="Against the agent: show its value of each move.")] = False,
-    agent_first: Annotated[bool, typer.Option("--agent-first", help="Against the agent: let it begin.")] = False,
-    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes to play.")] = 1,
+    values: Annotated[
+        bool, typer.Option("--values", help="With --human: show the agent's value of each move.")
+    ] = False,
+    agent_first: Annotated[bool, typer.Option("--agent-first", help="With --human: let the agent move first.")] = False,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="The number of episodes to play.")] = 1,
     seed: EpisodeSeed = 0,
     fps: Annotated[
-        float | None, typer.Option(metavar="N", help="Agent steps shown each second. Left out: the game's speed.")
+        float | None, typer.Option(metavar="N", help="Agent steps shown each second. Default: the game's speed.")
     ] = None,
     overrides: EnvOverrides = None,
     trust_code: TrustCode = False,

@@ -16,16 +16,19 @@ from dqn_cli.core.messages import figure, show
 
 
 def command(
-    out: Annotated[Path, typer.Option(metavar="FILE.npz|DIR", help="A .npz file, or a folder for a Minari dataset.")],
+    out: Annotated[
+        Path,
+        typer.Option(metavar="FILE.npz|DIR", help="The log to write: a .npz file, or a folder for a Minari dataset."),
+    ],
     checkpoint: PolicyOrFunction = None,
     env: PlayedEnv = None,
     human: Annotated[bool, typer.Option("--human", help="Record your own play, from the keyboard.")] = False,
     fps: Annotated[
-        float | None, typer.Option(min=0.1, max=1_000, metavar="N", help="With --human: steps each second.")
+        float | None, typer.Option(min=0.1, max=1_000, metavar="N", help="With --human: the steps per second.")
     ] = None,
-    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="Episodes to record.")] = 100,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="The number of episodes to record.")] = 100,
     epsilon: Annotated[
-        float | None, typer.Option(metavar="E", help="The chance of a random action. Left out: eval.epsilon.")
+        float | None, typer.Option(metavar="E", help="The chance of a random action. Default: the run's eval.epsilon.")
     ] = None,
     seed: EpisodeSeed = 0,
     overrides: EnvOverrides = None,

@@ -16,8 +16,12 @@ REPORT = Kind("a report of dqn's", rb"\A<!doctype html>.*: dqn report</title>", 
 
 
 def command(
-    run: Annotated[Path | None, typer.Argument(metavar="[RUN]", help="Left out: the newest under ./runs.")] = None,
-    out: Annotated[Path | None, typer.Option(metavar="FILE.html", help="Left out: report.html in the run.")] = None,
+    run: Annotated[
+        Path | None, typer.Argument(metavar="[RUN]", help="A run directory. Default: the newest under ./runs.")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="The page to write. Default: report.html in the run.")
+    ] = None,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:

@@ -21,7 +21,7 @@ Checkpoint = Annotated[
     typer.Option(
         metavar="PATH",
         help="A policy file, a checkpoint folder, a run directory, a bundle, zoo:NAME or hf:USER/REPO. "
-        "Left out: the newest run under ./runs.",
+        "Default: the newest run under ./runs.",
     ),
 ]
 PolicyOrFunction = Annotated[
@@ -30,29 +30,33 @@ PolicyOrFunction = Annotated[
         metavar="PATH",
         help="A policy file, a checkpoint folder, a run directory, a bundle, zoo:NAME, hf:USER/REPO or "
         "./file.py:function. "
-        "Left out: the newest run under ./runs.",
+        "Default: the newest run under ./runs.",
     ),
 ]
 PlayedEnv = Annotated[
-    str | None, typer.Option(metavar="ID", help="Where to play: an id, or ./file.py:Class. Left out: the policy's own.")
+    str | None, typer.Option(metavar="ID", help="The environment's id, or ./file.py:Class. Default: the policy's own.")
 ]
 FunctionConfig = Annotated[
-    str | None, typer.Option(metavar="FILE", help="A config whose env and data.columns a function needs.")
+    str | None, typer.Option(metavar="FILE", help="A config that gives a function its env and data.columns.")
 ]
 ConfigName = Annotated[
     str | None, typer.Option("--config", metavar="FILE", help="A YAML file, or a preset that `dqn config` lists.")
 ]
-EnvId = Annotated[str | None, typer.Option(metavar="ID", help="An id, or ./file.py:Class. It is enough by itself.")]
+EnvId = Annotated[
+    str | None, typer.Option(metavar="ID", help="The environment's id, or ./file.py:Class. It needs no config.")
+]
 EnvOverrides = Annotated[
     list[str] | None,
-    typer.Option("--set", metavar="env.KEY=VALUE", help="Change the environment, or say where its file is."),
+    typer.Option("--set", metavar="env.KEY=VALUE", help="Change a key of the environment, such as its file's path."),
 ]
-EpisodeSeed = Annotated[int, typer.Option(min=0, metavar="N", help="Picks the episodes.")]
+EpisodeSeed = Annotated[int, typer.Option(min=0, metavar="N", help="The seed that picks the episodes.")]
 TrustCode = Annotated[
     bool, typer.Option("--trust-code", help="Import the Python code that a stored policy or run names.")
 ]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The folder for all the runs.")]
-Jobs = Annotated[int | None, typer.Option(min=1, metavar="N", help="Runs at a time. Left out: as many as fit.")]
+Jobs = Annotated[
+    int | None, typer.Option(min=1, metavar="N", help="How many runs train at once. Default: as many as fit.")
+]
 RayAddress = Annotated[
     str | None, typer.Option("--ray", metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, auto or local.")
 ]

@@ -26,29 +26,36 @@ def command(
         typer.Option("--suite", metavar="NAME", help=f"A standard set of environments: {', '.join(SUITES)}."),
     ] = None,
     grid: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=A,B", help="Try each value. It may be repeated.")
+        list[str] | None, typer.Option(metavar="KEY=A,B", help="Try each value. Repeat it to try every combination.")
     ] = None,
     ablate: Annotated[
         list[str] | None,
         typer.Option(
             metavar="NAME,NAME",
-            help="Add a variant without each of: double, dueling, prioritized, n_step, noisy, munchausen.",
+            help="Add a variant without each named part: double, dueling, prioritized, n_step, noisy, munchausen "
+            "or a plug-in.",
         ),
     ] = None,
     switches: Annotated[
         list[str] | None,
         typer.Option(
-            "--screen", metavar="KEY=A,B", help="Test this switch beside the others, in a few of their combinations."
+            "--screen",
+            metavar="KEY=A,B",
+            help="Measure the effect of going from A to B. Repeat it to test many switches in a few runs.",
         ),
     ] = None,
-    seeds: Annotated[str, typer.Option(metavar="0-4", help="Numbers and ranges, with commas between.")] = "0-4",
+    seeds: Annotated[
+        str, typer.Option(metavar="0-4", help="The seeds, as numbers and ranges, such as 1,5,10-12.")
+    ] = "0-4",
     time_budget: Annotated[
         str | None, typer.Option("--time", metavar="T", help="Each run's budget in time, such as 90s, 30m or 8h.")
     ] = None,
     overrides: Overrides = None,
     jobs: Jobs = None,
     ray: RayAddress = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs and their cost; write nothing.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the runs and their cost, and write nothing.")
+    ] = False,
     trust_code: TrustCode = False,
 ) -> None:
     """Train every variant on every seed. Running it again skips what is finished and resumes what is not."""

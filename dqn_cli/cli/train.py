@@ -27,7 +27,7 @@ def command(
     env: EnvId = None,
     run_dir: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Where to write; a run in it is continued. Left out: a new one under ./runs."),
+        typer.Option(metavar="DIR", help="The run directory. A run in it is continued. Default: a new one in ./runs."),
     ] = None,
     resume: Annotated[Path | None, typer.Option(metavar="DIR", help="Continue this run. It needs no config.")] = None,
     seed: Annotated[str | None, typer.Option(metavar="N", help="The seed of everything random.")] = None,
@@ -36,19 +36,19 @@ def command(
         str | None,
         typer.Option("--time", metavar="T", help="The budget in time, such as 90s, 30m or 8h, in place of --steps."),
     ] = None,
-    device: Annotated[str | None, typer.Option(metavar="D", help="auto, cpu, cuda, cuda:N or mps.")] = None,
+    device: Annotated[str | None, typer.Option(metavar="D", help="The device: auto, cpu, cuda, cuda:N or mps.")] = None,
     overrides: Overrides = None,
     init_from: Annotated[
         Path | None, typer.Option(metavar="CHECKPOINT", help="Start from the weights of this policy file or run.")
     ] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and its cost; write nothing.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Print the plan and its cost, and write nothing.")] = False,
     trust_code: TrustCode = False,
     as_json: AsJson = False,
 ) -> None:
     """Train an agent, or go on training one. Checkpoints, policies and logs go to a run directory."""
     launched = time.perf_counter()
     if not (config_name or env or overrides or resume or run_dir):
-        raise InputError("Say what to train: --config pong.yaml, say, or --env CartPole-v1.")
+        raise InputError("Say what to train, such as --config pong.yaml or --env CartPole-v1.")
     if resume and run_dir:
         raise InputError("--resume DIR names the run directory already. Leave --run-dir out.")
     with stop_signals() as stop, join_ranks(stop) as ranks:

@@ -21,9 +21,9 @@ if TYPE_CHECKING:
 
 def command(
     out: Out,
-    space: Annotated[Path, typer.Option(metavar="FILE", help="YAML: for each key, its choices or its range.")],
+    space: Annotated[Path, typer.Option(metavar="FILE", help="A YAML file with each key's choices or range.")],
     trials: Annotated[
-        int, typer.Option(min=1, max=100_000, metavar="N", help="Configs to try in all. Raise it to search on.")
+        int, typer.Option(min=1, max=100_000, metavar="N", help="How many configs to try. Raise it to extend a search.")
     ],
     config_name: ConfigName = None,
     env: EnvId = None,
@@ -65,13 +65,13 @@ def command(
     show(table(rows | {"On fresh seeds": _scores(best), "The given config": _scores(given)}))
     if not best[0].has_env:
         show(
-            "Scores are estimated gains over the held-out log. The fresh seeds share it with the search, so judge the "
-            "policy on newer data, with dqn eval --data."
+            "Scores are estimated gains over the held-out log. The fresh seeds use the same steps as the search, so "
+            "judge the policy on newer data, with dqn eval --data."
         )
     if any(run.record.verdict and not run.record.verdict.covered for run in best):
-        show("The fresh seeds do not confirm it: the log does not cover all their policies.")
+        show("The fresh seeds do not confirm the best config: the log does not cover all their policies.")
     elif (rival := _mean(given)) is not None and (_mean(best) or 0.0) <= rival:
-        show("The fresh seeds do not confirm it: the given config did as well or better.")
+        show("The fresh seeds do not confirm the best config: the given config did as well or better.")
     show(f"Next:\n  {program('dqn')} train --config {quoted(out / 'best.yaml')}")
 
 

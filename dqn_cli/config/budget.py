@@ -51,7 +51,9 @@ def take_from_budget(layer: Layer) -> Layer:
     """Moves a file's `from_budget` entry out of its settings."""
     noted = layer.values.get(FROM_BUDGET) or {}
     if noted and not (isinstance(noted, dict) and type(noted.get("steps")) is int and noted["steps"] > 0):
-        raise InputError(f"{layer.origins[FROM_BUDGET,]}: {FROM_BUDGET}: it is not as dqn wrote it. Remove it.")
+        raise InputError(
+            f"{layer.origins[FROM_BUDGET,]}: {FROM_BUDGET}: this note has been edited since dqn wrote it. Remove it."
+        )
     values = {key: value for key, value in layer.values.items() if key != FROM_BUDGET}
     return replace(layer, values=values, from_budget=noted)
 

@@ -259,7 +259,7 @@ def _parse(settings: Layer) -> Config:
     if "extends" in settings.values:
         raise InputError(locate(settings, ("extends",), "only a file can extend another. Use --config."))
     if FROM_BUDGET in settings.values:
-        raise InputError(locate(settings, (FROM_BUDGET,), "is a note that dqn writes, and no setting. Remove it."))
+        raise InputError(locate(settings, (FROM_BUDGET,), "is a note that dqn writes, not a setting. Remove it."))
     try:
         return Config.model_validate(settings.values)
     except ValidationError as error:

@@ -142,13 +142,16 @@ def _game_conflicts(config: Config) -> Conflicts:
     if env.frame_stack > 1:
         yield "env.frame_stack", f"{mixes} Set it to 1, and put what matters in the observation."
     if env.last_action_and_reward:
-        yield "env.last_action_and_reward", "would show the other player's in a game for two. Set it to false."
+        yield (
+            "env.last_action_and_reward",
+            "would show the other player's action and reward in a game for two. Set it to false.",
+        )
     if (env.frame_skip or 1) > 1:
         yield "env.frame_skip", "would repeat a move for the other player in a game for two. Remove it."
     if config.data.path:
         yield "data.path", "a log does not say whose turn it was, so a game for two cannot learn from one. Remove it."
     if config.eval.at_win_rate is not None:
-        yield "eval.at_win_rate", "goes by the training games, in which the agent plays itself. Remove it."
+        yield "eval.at_win_rate", "counts wins in training, where the agent plays against itself. Remove it."
 
 
 def _data_conflicts(config: Config) -> Conflicts:
@@ -164,13 +167,13 @@ def _data_conflicts(config: Config) -> Conflicts:
     if env.exists:
         return
     if not config.is_offline:
-        yield "data.use", f"{data.use} needs an environment to go on in. Pass --env ID, or use offline."
+        yield "data.use", f"{data.use} needs an environment to continue learning in. Pass --env ID, or use offline."
     if config.eval.every:
         yield "eval.every", "there is no environment to evaluate in. Pass --env ID, or set it to 0."
     shaping = ("wrappers", "image_size", "grayscale", "frame_skip", "last_action_and_reward")
     for key in ("kwargs", "eval_kwargs", "log_info", *shaping):
         if getattr(env, key):
-            yield f"env.{key}", "needs an environment. A log is taken as it is. Remove it."
+            yield f"env.{key}", "needs an environment, since a log is not preprocessed. Remove it."
 
 
 def _network_conflicts(config: Config) -> Conflicts:
@@ -191,7 +194,7 @@ def _network_conflicts(config: Config) -> Conflicts:
     if network.memory and learner.extra_losses:
         yield "network.memory", "learns from sequences, and learner.extra_losses are given single steps. Remove one."
     if (network.head == "per_move") != (network.move_places is not None):
-        yield "network.move_places", "goes with the per_move head, which needs it. Set both, or neither."
+        yield "network.move_places", "is for the per_move head only, which needs it. Set both, or neither."
     if network.head == "per_move" and (network.torso != "board" or network.pool_to or network.memory):
         yield "network.head", "per_move needs the board torso's whole maps, with no pool_to and no memory. Use scalar."
     if network.head == "per_move" and network.dueling:

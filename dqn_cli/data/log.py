@@ -60,7 +60,7 @@ def read_log(config: Config, spec: EnvSpec, as_format_2: bool = False) -> Log:
             and not isinstance(source, TableLog)
         ):
             raise InputError(
-                f"The actions of {source.name} are numbered in a row, and the policy's are a table's words or levels: "
+                f"The actions of {source.name} are numbers, but the policy's are a table's words or levels: "
                 f"{listed(actions.names)}. Give a table that has those."
             )
         frame_bytes = PACKED_OVERHEAD_BYTES if config.replay.compress else spec.frame_bytes

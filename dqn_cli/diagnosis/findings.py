@@ -33,7 +33,7 @@ def diagnose(run: StoredRun) -> tuple[Finding, ...]:
     causes = list(filter(None, (no_reward, _impossible_values(run), _values_at_the_edge(run))))
     key, advice = next(_likely_causes(run))
     if key == "steps" and causes:
-        key, advice = causes[0].key, f"See what is said of {causes[0].key}."
+        key, advice = causes[0].key, f"See the finding about {causes[0].key}."
     failure = _collapse(run) or _no_better_than_random(run, key, advice) or _stalled(run, key, advice)
     found = (
         failure,

@@ -22,7 +22,7 @@ def describe_score(run: StoredRun) -> str:
     if result.step == run.record.step:
         return f"{final} last policy, of step {result.step:,}."
     last = run.evaluations.get(run.record.step)
-    ranked = f" dqn compare goes by the last, which scored {figure(last.mean)}." if last else ""
+    ranked = f" dqn compare uses the last policy, which scored {figure(last.mean)}." if last else ""
     return f"{final} policy of step {result.step:,}, which beat the last on fresh episodes.{ranked}"
 
 

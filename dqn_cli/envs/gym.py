@@ -191,7 +191,7 @@ class GymEnvs:
             number = math.nan if info.get(key) is None else float(np.asarray(info[key]).item())
         except (TypeError, ValueError):
             raise RunError(
-                f"{self._config.id} gave an info[{key!r}] that is no number. Remove it from env.log_info."
+                f"{self._config.id} gave an info[{key!r}] that is not a number. Remove it from env.log_info."
             ) from None
         return number if math.isfinite(number) else math.nan
 

@@ -126,7 +126,7 @@ def _make(config: EnvConfig, registration: Registration, render: bool) -> Env:
     if creator is None:
         raise needs_single_env(config)
     if isinstance(creator, type) and not issubclass(creator, gymnasium.Env):
-        raise InputError(f"{config.id} is no gymnasium.Env, or {OLD_API}")
+        raise InputError(f"{config.id} is not a gymnasium.Env, or {OLD_API}")
     try:
         env = gymnasium.make(registration, **kwargs)
     except (gymnasium.error.Error, ImportError) as error:
@@ -137,7 +137,7 @@ def _make(config: EnvConfig, registration: Registration, render: bool) -> Env:
         reason = str(error).partition(" was raised from")[0]
         if "must inherit from" in reason:
             of_vectors = "For a vector environment, name its class, not a function that returns it."
-            raise InputError(f"{config.id} is no gymnasium.Env, or {OLD_API} {of_vectors}") from None
+            raise InputError(f"{config.id} is not a gymnasium.Env, or {OLD_API} {of_vectors}") from None
         if not config.kwargs and not render and "required positional argument" not in reason:
             raise
         fix = f"Check env.kwargs.{_tuple_hint(kwargs)}"

@@ -60,7 +60,7 @@ class MaskReader:
                 raise ValueError
             values = np.asarray(given).reshape(count, -1)
         except (TypeError, ValueError):
-            raise ValueError("that is no array with a row for each copy") from None
+            raise ValueError("that is not an array with a row for each copy") from None
         flags, is_factored = self._flags(values), isinstance(actions, FactoredActions)
         entries = np.split(flags, np.cumsum(actions.sizes[:-1]) if is_factored else 1, axis=1)
         is_empty = ~np.all([entry.any(axis=1) for entry in entries], axis=0)

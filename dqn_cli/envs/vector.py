@@ -218,7 +218,7 @@ class VectorEnvs:
                 column[:] = np.where(info.get(f"_{key}", True), np.asarray(info.get(key), float), np.nan)
             except (TypeError, ValueError):
                 raise RunError(
-                    f"{self._config.id} gave an info[{key!r}] that is no number for each copy. "
+                    f"{self._config.id} gave an info[{key!r}] that is not a number for each copy. "
                     "Remove it from env.log_info."
                 ) from None
         return np.where(np.isfinite(columns), columns, np.nan)

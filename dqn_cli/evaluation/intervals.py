@@ -50,7 +50,9 @@ def difference_interval(differences: Sequence[float]) -> Interval:
     """
     lead = Score.of(differences)
     if lead.episodes > 1 and lead.std <= ROUNDING * abs(lead.mean):
-        return Interval(why_none="the difference was the same in every episode, which does not rule out a rare other")
+        return Interval(
+            why_none="the difference was the same in every episode, which does not rule out a rare exception"
+        )
     reach = max(abs(difference - lead.mean) for difference in differences)
     interval = score_interval(lead.model_copy(update={"lowest": lead.mean - reach, "highest": lead.mean + reach}))
     if not interval.ends:

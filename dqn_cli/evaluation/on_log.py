@@ -100,7 +100,7 @@ def _naming(data: Data) -> Layer:
 
 def refuse_play_options(against: object, epsilon: float | None) -> None:
     if against is not None:
-        raise InputError("--data sets a policy beside the log, and takes no --against. Estimate each policy in turn.")
+        raise InputError("--data compares a policy with the log, and takes no --against. Estimate each policy in turn.")
     if epsilon:
         raise InputError("--data estimates the policy's best actions, and takes no --epsilon.")
 

@@ -43,7 +43,7 @@ def _numbers(rendered: Any) -> Array:
     except (TypeError, ValueError, RuntimeError):
         numbers = np.asarray(None)
     if numbers.dtype.kind not in "biuf":
-        raise ValueError("None" if rendered is None else f"a {type(rendered).__name__} that is no array of numbers")
+        raise ValueError("None" if rendered is None else f"a {type(rendered).__name__} that is not an array of numbers")
     return numbers
 
 

@@ -158,7 +158,7 @@ class RunDirectory:
         """Sees that no write leaves the run, and removes what a killed job was in the middle of writing."""
         for folder in filter(Path.is_symlink, (self.checkpoints.path, self.tensorboard)):
             unshare_folder(folder)
-            say(f"{folder} was a link. What it led to is left as it is, and new files go into the run itself.")
+            say(f"{folder} was a link. Its target is left as it is, and new files go into the run itself.")
         for path in self._leftovers():
             remove(path)
         if self.record.exists() and self.read_record() is None:

@@ -78,7 +78,7 @@ def _require_public(file: Path, source: bytes, settings: object) -> None:
         else:
             continue
         raise InputError(
-            f"{file}:{line} holds what looks like {what}, and the file would be handed on with the policy. "
+            f"{file}:{line} holds what looks like {what}, and the file would be shared with the policy. "
             "Take it out of the code, or read it from an environment variable."
         )
 

@@ -195,7 +195,7 @@ def test_offline_an_environment_is_used_only_to_evaluate(dqn, leaning, monkeypat
         (("env=CartPole-v1", "data.use=offline"), "needs a log"),
         (("data={path: log.npz, use: demonstrations}",), "needs an environment"),
         (("data.path=log.npz", "eval.every=10"), "no environment to evaluate in"),
-        (("data.path=log.npz", "env.frame_skip=2"), "A log is taken as it is"),
+        (("data.path=log.npz", "env.frame_skip=2"), "needs an environment"),
         (("data.path=mine/absent-v0",), "minari list local"),
     ],
 )

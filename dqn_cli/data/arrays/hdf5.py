@@ -85,6 +85,6 @@ def open_hdf5(path: Path) -> Iterator[dict[str, Column]]:
         else:
             file.visititems(note)
     except (OSError, RuntimeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{path} is no HDF5 file, or is damaged: {error}.") from None
+        raise InputError(f"{path} is not an HDF5 file, or is damaged: {error}.") from None
     with file:
         yield columns

@@ -80,8 +80,8 @@ def open_columns(path: Path) -> Iterator[dict[str, Column]]:
             raise InputError(f"Cannot read {path}: {error.strerror or error}.") from None
         except _DAMAGE:
             raise InputError(
-                f"{path} is neither a .npz nor an HDF5 file, or is damaged. Save its arrays with numpy.savez. Of a "
-                "pickled buffer, save the attributes: dqn unpickles nothing."
+                f"{path} is neither a .npz nor an HDF5 file, or is damaged. Save its arrays with numpy.savez. For a "
+                "pickled buffer, save its attributes, as dqn unpickles nothing."
             ) from None
         yield columns
 

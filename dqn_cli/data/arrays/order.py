@@ -50,7 +50,7 @@ def check_sequence(layout: Layout, frames: Array, actions: Array, breaks: Array,
         raise InputError(f"{problem}, though the environment's steps do. Put them in order, or add next_observations.")
     if reading.trial.episodes:
         return []
-    return [f"No row of {layout.name} tells anything about the next. If they were shuffled, add next_observations."]
+    return [f"No row of {layout.name} helps to predict the next. If they were shuffled, add next_observations."]
 
 
 def _sample(frames: Array, actions: Array, breaks: Array, spec: EnvSpec) -> Sample | None:

@@ -233,7 +233,7 @@ class _Fetcher:
         is_absent = np.array([folded(text) in missing or text.startswith("#N/A") for text in labels.texts] + [True])
         if (is_wrong := is_absent[labels.codes]).any():
             self._places.refuse(
-                int(is_wrong.argmax()), name, "which stands for no value. Fill it in, or remove the row."
+                int(is_wrong.argmax()), name, "which marks a missing value. Fill it in, or remove the row."
             )
         return labels
 
@@ -257,13 +257,13 @@ class _Fetcher:
                 self._places.refuse(
                     row,
                     name,
-                    f"which could be {' or '.join(either)}, and no other row tells. Write dates in that form.",
+                    f"which could be {' or '.join(either)}, and no other row shows which. Write dates in that form.",
                 )
             days = possible[0] if possible else min(readings.values(), key=lambda each: np.isnan(each).sum())
             seconds += np.append(days, 0)[dates.codes]
         if (is_wrong := ~np.isfinite(seconds)).any():
             problem = (
-                "which is no date, or is not written as the others are. Write it as 2026-01-31 14:00, or remove it."
+                "which is not a date, or is not written as the others are. Write it as 2026-01-31 14:00, or remove it."
             )
             self._places.refuse(int(is_wrong.argmax()), name, problem)
         return seconds

@@ -39,7 +39,7 @@ def check_untimed(table: Table, name: str) -> list[str]:
             "column of sites as data.columns.episode."
         )
     if sequence.are_unrelated(sample):
-        warnings.append(f"No row of {name} tells anything about the next. If they are shuffled, set data.columns.time.")
+        warnings.append(f"No row of {name} helps to predict the next. If they are shuffled, set data.columns.time.")
     return warnings
 
 

@@ -56,7 +56,7 @@ def why_uncovered(steps: Steps, transitions: Transitions, spec: EnvSpec, lead: L
         rows = heaviness == heaviness.max()
         return (
             f"The policy leads to states that the log hardly shows. {features.where(tree, features.values, rows)}, it "
-            f"mostly takes {_usual(choices[rows], spec.actions)}, and the estimate hangs on the log's "
+            f"mostly takes {_usual(choices[rows], spec.actions)}, and the estimate rests on the log's "
             f"{rows.sum():,} steps there. Log more steps like those."
         )
     return None

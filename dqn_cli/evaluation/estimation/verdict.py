@@ -29,7 +29,7 @@ PER_STEP, PER_EPISODE = "per step", "per episode"
 
 def why_no_estimate(spec: EnvSpec, network: NetworkConfig | None) -> str | None:
     if spec.images:
-        return "A log of images gives no estimate, since nothing tells whether it covers what the policy would see."
+        return "A log of images gives no estimate, since dqn cannot tell whether it covers what the policy would see."
     if network and network.memory:
         return (
             "A policy with network.memory gets no estimate, since it would remember other steps than the logged ones."
@@ -53,7 +53,7 @@ def verdict_on(
     """`chosen` flags the pieces to go by, and None means all. `between_fits` may raise, to give up."""
     steps = steps_of(log, np.ones_like(log.grouping.held_out) if chosen is None else chosen)
     if steps is None:
-        return no_estimate(log, "Episodes end in this log, and the steps to go by hold none from its start to its end.")
+        return no_estimate(log, "Episodes end in this log, but the usable steps include no whole episode.")
     transitions, solutions, reason = transitions_of(steps, spec, greedy), [], _why_too_little(steps)
     for fit in range(1 if reason else FITS):
         between_fits()
@@ -78,9 +78,11 @@ def _why_too_little(steps: Steps) -> str | None:
     if steps.whole_share < MIN_WHOLE_SHARE:
         return f"Only {steps.whole_share:.0%} of the steps are in episodes that are whole and in order."
     if len(steps.rows) < MIN_STEPS:
-        return f"{len(steps.rows):,} step(s) are too few to go by. It takes {MIN_STEPS} or more."
+        return f"{len(steps.rows):,} step(s) are too few. An estimate needs {MIN_STEPS} or more."
     if not steps.has_enough_folds:
-        return f"{steps.fold_count} episode(s) are too few to show how far episodes differ. It takes {MIN_FOLDS}."
+        return (
+            f"{steps.fold_count} episode(s) are too few to show how far episodes differ. An estimate needs {MIN_FOLDS}."
+        )
     return None
 
 

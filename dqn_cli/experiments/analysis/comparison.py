@@ -164,7 +164,7 @@ def compare(folders: Sequence[Path]) -> Comparison:
         return Comparison(grouping.groups, environment_names(runs), normalization, redact(warnings), screen)
     warnings += [*grouping.warnings, *_run_warnings(runs, normalization), *_group_warnings(grouping.groups)]
     if normalization is MIN_MAX and len(grouping.groups) == 1:
-        warnings.append("With one group, min-max normalised aggregates say nothing. Go by each environment's score.")
+        warnings.append("With one group, min-max normalised aggregates mean nothing. Use each environment's score.")
     return Comparison(grouping.groups, environment_names(runs), normalization, redact(warnings))
 
 

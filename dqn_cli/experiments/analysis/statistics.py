@@ -16,10 +16,10 @@ RESAMPLES = 10_000
 ENOUGH_SEEDS = 5
 ENOUGH_RUNS_IN_ALL = 15
 TOO_FEW_RUNS = (
-    f"there are too few seeds. It takes {ENOUGH_SEEDS} in each environment, "
+    f"there are too few seeds. An interval needs {ENOUGH_SEEDS} in each environment, "
     f"or 2 in each and {ENOUGH_RUNS_IN_ALL} runs in all"
 )
-TOO_FEW_FOR_A_MEDIAN = f"there are too few seeds. A median takes {ENOUGH_SEEDS} in each environment"
+TOO_FEW_FOR_A_MEDIAN = f"there are too few seeds. A median needs {ENOUGH_SEEDS} in each environment"
 REPEATED_SEED = "a seed is repeated, so the runs are not independent"
 TIED = "the runs that decide it scored the same, which does not rule out a rare other score"
 

@@ -76,7 +76,7 @@ def _notes(result: ScreenResult) -> list[str]:
         notes += [
             f"These runs could see an effect of about {_number(result, sorted(sizes)[len(sizes) // 2], '')}: one that "
             f"large shows {POWER:.0%} of the time. To halve that takes four times the seeds.",
-            "One idle switch in twenty shows an effect by luck, so confirm a gain on other seeds.",
+            "One useless switch in twenty shows an effect by luck, so confirm a gain on other seeds.",
         ]
     reasons = dict.fromkeys(effect.why_none for effect in result.effects if effect.why_none)
     return notes + [f"A switch has no interval where {why}." for why in reasons]

@@ -111,7 +111,7 @@ class Planner:
             raise InputError("eval.every is 0, so the run would have no score to compare. Set it to steps or less.")
         if config.device.startswith("cuda:"):
             raise InputError(
-                f"The device is {config.device}, but the GPUs are shared out here. Set it to cuda or auto."
+                f"The device is {config.device}, but dqn assigns each run its GPU here. Set it to cuda or auto."
             )
         if (key := repr((config.env, config.data.path))) not in self._packed_bytes:
             self._packed_bytes[key] = budget.packed_frame_bytes(config, job.inputs())

@@ -62,7 +62,9 @@ def _read_switch(assignment: str) -> Axis:
         key = assignment.partition("=")[0]
         raise InputError(f"--screen {key} needs two different values, and has {len(axis)}. Write it as {key}=A,B.")
     if stack(layer for _, layer in axis).env_id:
-        raise InputError("An environment is no switch, as its scores have a scale of their own. Give it with --grid.")
+        raise InputError(
+            "An environment cannot be a switch, as its scores have a scale of their own. Give it with --grid."
+        )
     return axis
 
 

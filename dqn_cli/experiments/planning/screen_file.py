@@ -38,7 +38,7 @@ class Screen(BaseModel, frozen=True):
     @model_validator(mode="after")
     def _rows_fit(self) -> Self:
         if any(len(row) != len(self.switches) for block in self.blocks for row in block.rows):
-            raise ValueError("a row has not one letter for each switch")
+            raise ValueError("a row does not have one letter for each switch")
         return self
 
     def settings(self, row: str) -> str:

@@ -52,7 +52,7 @@ class SearchSpace:
                 self._read(file, value, (*path, name))
                 continue
             if key == "seed":
-                raise InputError(f"{origin}: seed: a lucky seed is no better config. Remove it.")
+                raise InputError(f"{origin}: seed: a seed cannot be tuned, as it only finds luck. Remove it.")
             if key in self.distributions:
                 raise InputError(f"{origin}: {key} is repeated. Keep one.")
             self._origins[key] = origin
