@@ -53,7 +53,7 @@ def problems(draw, torsos):
     else:
         parts = [draw(images(torso)), *one_of([], [], [vector], [draw(images(torso))])]
         network |= flags("center_pixels", "scale_images")
-        network |= {"width": one_of(1, 1, 0.3, 0.7, 1.5), "pool_to": one_of(None, None, 2, 3)}
+        network |= {"width": one_of(1, 1, 0.3, 0.7, 1.5, 2.5), "pool_to": one_of(None, None, 2, 3)}
         network["spectral_norm"] = torso == "impala" and draw(st.booleans())
         learner["shift_pixels"] = one_of(0, 2, 7)
     if head == "naf":

@@ -1,6 +1,5 @@
 """A torso's convolutions on the sparse kernels: from its layers to their jobs, as one step of autograd."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
@@ -198,9 +197,8 @@ class _Convolutions(torch.autograd.Function):
     def forward(ctx: Any, blocks: list[_Block], images: Any, scale: float, keeps: bool, *tensors: Tensor) -> Tensor:
         (count, _, height, width), first = images[0].shape, blocks[0]
         patches = first.conv_sides[0] * first.conv_sides[1] * first.convolution.weight[0].numel()
-        lists = max(max(block.channels, 2 * math.prod(block.sides)) for block in blocks)
         # The kernels write a little past the last patch.
-        floats, ints = _Layout(patches + LANES), _Layout(lists)
+        floats, ints = _Layout(patches + LANES), _Layout()
         gradients = _Layout()
         borders = [block.padding for block in blocks[1:]] + [0]
         stages = [
@@ -260,6 +258,8 @@ def _stage(
         border=border,
         weights=weights,
         weights_by_input=by_input,
+        input_offsets=_table(np.arange(depth) * block.kernel * block.channels),
+        output_offsets=_table(np.arange(block.channels) * block.kernel**2 * depth),
         bias=bias,
         row_reach=_table(block.reach(0)),
         column_reach=_table(block.reach(1)),
@@ -268,7 +268,7 @@ def _stage(
         column_windows=_table(block.windows(1)),
         sums=floats.take(max(conv_cells, rows * columns) * block.channels),
         outputs=floats.take(outputs),
-        winners=floats.take(0 if is_first else max(rows * columns * block.channels, depth)),
+        winners=floats.take(0 if is_first else rows * columns * block.channels),
         is_live=ints.take(conv_cells),
         live_cells=ints.take(1 + 2 * rows * columns),
         of_weights=gradients.take(weights.numel()),

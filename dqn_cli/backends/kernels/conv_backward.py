@@ -4,7 +4,7 @@ Max-pools and ReLUs leave few outputs with a gradient, and only those are visite
 live belongs to the background. It is added up over the images, and passed down once.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from dqn_cli.backends.kernels.compiler import helper, kernel
 from dqn_cli.backends.kernels.conv_forward import (
@@ -18,8 +18,11 @@ from dqn_cli.backends.kernels.conv_forward import (
     record_of,
 )
 from dqn_cli.backends.kernels.matmul import TILE_ROWS, Matrix, corner, multiply_tile
-from dqn_cli.backends.kernels.memory import Floats, Ints, at, read, scratch
-from dqn_cli.backends.kernels.simd import LANES, fma, if_greater, load, splat, store
+from dqn_cli.backends.kernels.memory import Floats, Ints, at, read, scratch, scratch_ints
+from dqn_cli.backends.kernels.simd import LANES, if_greater, load, nonzero_bits, splat, store
+from dqn_cli.backends.kernels.sparse import WORD_BITS, Sparse, add_sparse_product
+
+_TABLE_FLOATS, _TWO_LISTS = WORD_BITS * WORD_BITS, 2 * WORD_BITS
 
 
 class Gradients(NamedTuple):
@@ -56,54 +59,74 @@ def _take_own_gradients(stage: Stage, own: Record, gradients: Floats) -> None:
             store(kept, 0, if_greater(load(own.floats, stage.outputs + cell + channel, LANES), 0, arrived, 0))
 
 
-class _Channel(NamedTuple):
-    """The outputs of one channel that have a gradient."""
+class _Cells(NamedTuple):
+    """Up to a word's worth of a convolution's cells that have a gradient, in up to a word's worth of its channels."""
 
-    length: int
+    first_channel: int
+    channels: int
     gradients: Floats
-    gradient_offsets: Ints
+    """Cells × channels."""
+    bits: Ints
+    """For each cell: the channels whose gradient is not 0."""
     patch_offsets: Ints
 
 
 @helper
-def _pass_run(
-    channel: _Channel, weights: Floats, of_weights: Floats, inputs: Floats, of_inputs: Floats, lanes: Any
+def _pass_cells_down(before: Stage, stage: Stage, own: Record, gradients: Floats, cells: _Cells, count: int) -> None:
+    """The gradients of the inputs and of the weights are both sparse products, in which the sums stay in registers."""
+    run, input_row = stage.kernel * stage.depth, (before.columns + 2 * before.border) * stage.depth
+    channel_offsets = at(stage.output_offsets, cells.first_channel)
+    for y in range(stage.kernel):
+        of_inputs = at(gradients, before.of_outputs + y * input_row)
+        for cell in range(count):
+            by_channel = Sparse(cells.bits[cell], at(cells.gradients, cell * cells.channels), 1, channel_offsets)
+            add_sparse_product(at(of_inputs, cells.patch_offsets[cell]), run, by_channel, at(stage.weights, y * run))
+    for channel in range(cells.channels):
+        bits = 0
+        for cell in range(count):
+            bits |= (cells.bits[cell] >> channel & 1) << cell
+        by_cell = Sparse(bits, at(cells.gradients, channel), cells.channels, cells.patch_offsets)
+        for y in range(stage.kernel if bits else 0):
+            of_weights = at(gradients, stage.of_weights + channel_offsets[channel] + y * run)
+            add_sparse_product(of_weights, run, by_cell, at(own.floats, before.outputs + y * input_row))
+
+
+@helper
+def _take_won_gradients(
+    stage: Stage, own: Record, gradients: Floats, index: int, cell: int, cells: _Cells, place: int
 ) -> None:
-    """Some of the channel's weights, and their gradient, stay in registers while all its outputs go by."""
-    values, sums = load(weights, 0, lanes), load(of_weights, 0, lanes)
-    for index in range(channel.length):
-        patch, gradient = channel.patch_offsets[index], channel.gradients[channel.gradient_offsets[index]]
-        sums = fma(gradient, load(inputs, patch, lanes), sums)
-        store(of_inputs, patch, fma(gradient, values, load(of_inputs, patch, lanes)))
-    store(of_weights, 0, sums)
+    """Of the live output at `index`, from the channels in which this cell won the pool."""
+    live, first, bits = at(own.ints, stage.live_cells), cells.first_channel, 0
+    output = live[1 + 2 * index] * stage.columns + live[2 + 2 * index]
+    arrived = at(own.floats, stage.sums + index * stage.channels + first)
+    winners = at(own.floats, stage.winners + output * stage.channels + first)
+    of_bias = at(gradients, stage.of_bias + cell * stage.channels + first)
+    for lane in range(0, cells.channels, LANES):
+        distances = load(winners, lane, LANES) - cell
+        won = if_greater(distances * distances, 0, 0, load(arrived, lane, LANES))
+        store(cells.gradients, place * cells.channels + lane, won)
+        store(of_bias, lane, load(of_bias, lane, LANES) + won)
+        bits |= nonzero_bits(won) << lane
+    cells.bits[place], cells.patch_offsets[place] = bits, stage.patch_offsets[cell]
 
 
 @helper
 def _pass_down(before: Stage, stage: Stage, own: Record, gradients: Floats) -> None:
-    live, run = at(own.ints, stage.live_cells), stage.kernel * stage.depth
-    arrived, found, patches = at(own.floats, stage.sums), own.ints, at(own.ints, live[0])
-    input_row = (before.columns + 2 * before.border) * stage.depth
-    for channel in range(stage.channels):
+    live, table, words = at(own.ints, stage.live_cells), scratch(_TABLE_FLOATS), scratch_ints(_TWO_LISTS)
+    for first in range(0, stage.channels, WORD_BITS):
+        cells = _Cells(first, min(stage.channels - first, WORD_BITS), table, words, at(words, WORD_BITS))
         count = 0
         for index in range(live[0]):
-            found[count] = index
-            count += arrived[index * stage.channels + channel] != 0
-        for entry in range(count):
-            index = found[entry]
-            output = live[1 + 2 * index] * stage.columns + live[2 + 2 * index]
-            cell = int(own.floats[stage.winners + output * stage.channels + channel])
-            found[entry], patches[entry] = index * stage.channels + channel, stage.patch_offsets[cell]
-            gradients[stage.of_bias + cell * stage.channels + channel] += arrived[found[entry]]
-        outputs = _Channel(count, arrived, found, patches)
-        for y in range(stage.kernel if count else 0):
-            for x in range(0, run, 2 * LANES):
-                weight, place = (channel * stage.kernel + y) * run + x, y * input_row + x
-                weights, of_weights = at(stage.weights, weight), at(gradients, stage.of_weights + weight)
-                inputs, of_inputs = at(own.floats, before.outputs + place), at(gradients, before.of_outputs + place)
-                if run - x > LANES:
-                    _pass_run(outputs, weights, of_weights, inputs, of_inputs, splat(0, 32))
-                else:
-                    _pass_run(outputs, weights, of_weights, inputs, of_inputs, splat(0, LANES))
+            rows = at(stage.row_windows, 2 * live[1 + 2 * index])
+            columns = at(stage.column_windows, 2 * live[2 + 2 * index])
+            for y in range(rows[0], rows[1]):
+                for x in range(columns[0], columns[1]):
+                    _take_won_gradients(stage, own, gradients, index, y * stage.conv_columns + x, cells, count)
+                    count += cells.bits[count] != 0
+                    is_last = index == live[0] - 1 and y == rows[1] - 1 and x == columns[1] - 1
+                    if count == WORD_BITS or is_last:
+                        _pass_cells_down(before, stage, own, gradients, cells, count)
+                        count = 0
 
 
 @helper

@@ -17,15 +17,18 @@ from dqn_cli.backends.kernels.simd import (
     fma,
     if_greater,
     load,
-    lowest_bit,
+    load_4x4,
     mark_differences,
     marked_bits,
     nonzero_bits,
     splat,
     store,
 )
+from dqn_cli.backends.kernels.sparse import WORD_BITS, Sparse, add_sparse_product
 
 TILE_FLOATS = TILE_ROWS * LANES
+# A loop of this known length is unrolled.
+_USUAL_STACK = 4
 
 
 class Stage(NamedTuple):
@@ -46,6 +49,10 @@ class Stage(NamedTuple):
     """As out × row × column × in, or for the first stage as in × row × column × out."""
     weights_by_input: Floats
     """As row × in × column × out, with the columns ordered so that an input's outputs lie side by side."""
+    input_offsets: Ints
+    """For each input channel: where it begins in a row of `weights_by_input`."""
+    output_offsets: Ints
+    """For each output channel: where it begins in `weights`."""
     bias: Floats
     """For each cell."""
     row_reach: Ints
@@ -69,7 +76,7 @@ class Stage(NamedTuple):
 
 
 class Record(NamedTuple):
-    """What a pass leaves of one image. Its floats begin with its live patches, and its ints with scratch space."""
+    """What a pass leaves of one image. Its floats begin with its live patches."""
 
     floats: Floats
     ints: Ints
@@ -143,8 +150,13 @@ def _differing_pixels(job: Images, stage: Stage, planes: Bytes, top: int, left: 
     """A bit for each column from `left` on: whether a pixel of it, in the kernel's rows, differs from the centre."""
     area, size = job.height * job.width, job.height * job.width * stage.depth
     for y in range(stage.kernel):
+        start = _clamp(top + y, job.height) * job.width + left
+        if job.colours == 1 and stage.depth == _USUAL_STACK:
+            for frame in range(_USUAL_STACK):
+                marks = mark_differences(marks, at(planes, start + frame * area), at(job.center, start))
+            continue
         for colour in range(job.colours):
-            pixel = first = colour * area + _clamp(top + y, job.height) * job.width + left
+            pixel = first = colour * area + start
             while pixel < size:
                 marks = mark_differences(marks, at(planes, pixel), at(job.center, first))
                 pixel += job.colours * area
@@ -155,6 +167,13 @@ def _differing_pixels(job: Images, stage: Stage, planes: Bytes, top: int, left: 
 def _copy_patch(job: Images, stage: Stage, planes: Bytes, top: int, left: int, patch: Floats) -> None:
     area, side, colour = job.height * job.width, stage.kernel, 0
     is_inside = 0 <= left <= job.width - ((side + 3) & -4)
+    if is_inside and side == 4 and job.colours == 1 and 0 <= top <= job.height - 4:
+        # The usual patch is one vector for each frame.
+        start = top * job.width + left
+        background = load_4x4(at(job.center, start), job.width)
+        for plane in range(stage.depth):
+            store(patch, 16 * plane, (load_4x4(at(planes, plane * area + start), job.width) - background) * job.scale)
+        return
     for plane in range(stage.depth):
         for y in range(side):
             start = _clamp(top + y, job.height) * job.width
@@ -175,22 +194,27 @@ def _find_live_patches(job: Images, stage: Stage, own: Record, image: int) -> No
     """Lists the cells whose patch of the shifted image differs from the centre, and copies those patches as floats."""
     width, side, live = job.width, stage.kernel, at(own.ints, stage.live_cells)
     planes, span = at(job.planes, image * stage.depth * job.height * width), 32 if width >= 32 else 16
+    down, across = job.shifts[image], job.shifts[job.images + image]
     live[0] = 0
     for row in range(stage.rows):
-        # `bits` is of the `span` columns of pixels from `start` on.
-        top, start, bits = row * stage.stride + job.shifts[image], -span, 0
-        for column in range(stage.columns):
-            left = column * stage.stride + job.shifts[job.images + image]
-            first, last = _clamp(left, width), _clamp(left + side - 1, width)
-            if last >= start + span:
-                start = min(first, width - span)
-                if span == 32:
-                    bits = _differing_pixels(job, stage, planes, top, start, splat(0, 8))
-                else:
-                    bits = _differing_pixels(job, stage, planes, top, start, splat(0, 4))
-            if bits and (bits >> (first - start)) & ((2 << (last - first)) - 1):
-                _copy_patch(job, stage, planes, top, left, at(own.floats, live[0] * stage.depth * side * side))
-                _add_live_cell(live, row, column)
+        top, column = row * stage.stride + down, 0
+        while column < stage.columns:
+            # The columns of pixels from `start` on are compared together, for all the cells that lie within them.
+            start = min(_clamp(column * stage.stride + across, width), width - span)
+            end = stage.columns
+            if start + span < width:
+                end = min((start + span - side - across) // stage.stride + 1, end)
+            if span == 32:
+                bits = _differing_pixels(job, stage, planes, top, start, splat(0, 8))
+            else:
+                bits = _differing_pixels(job, stage, planes, top, start, splat(0, 4))
+            for cell in range(column, end if bits else column):
+                left = cell * stage.stride + across
+                first, last = _clamp(left, width), _clamp(left + side - 1, width)
+                if (bits >> (first - start)) & ((2 << (last - first)) - 1):
+                    _copy_patch(job, stage, planes, top, left, at(own.floats, live[0] * stage.depth * side * side))
+                    _add_live_cell(live, row, cell)
+            column = end
 
 
 @helper
@@ -210,73 +234,37 @@ def _convolve_patches(stage: Stage, own: Record) -> None:
 
 
 @helper
-def _add_rows(sums: Floats, weights: Floats, offsets: Ints, factors: Floats, count: int, lanes: Any) -> None:
-    values = load(sums, 0, lanes)
-    for index in range(count):
-        values = fma(factors[index], load(weights, offsets[index], lanes), values)
-    store(sums, 0, values)
-
-
-@helper
-def _add_sparse_product(sums: Floats, width: int, weights: Floats, offsets: Ints, factors: Floats, count: int) -> None:
-    """Adds each factor times the row of weights at its offset. 96 sums fill AVX2's registers, less a few."""
-    done = 0
-    while done < width:
-        left, some_sums, some_weights = width - done, at(sums, done), at(weights, done)
-        if left >= 96 and left != 128:
-            # As two vectors: LLVM would take one apart, since 96 is no power of two.
-            first, second = load(some_sums, 0, 64), load(some_sums, 64, 32)
-            for index in range(count):
-                first = fma(factors[index], load(some_weights, offsets[index], 64), first)
-                second = fma(factors[index], load(some_weights, offsets[index] + 64, 32), second)
-            store(some_sums, 0, first)
-            store(some_sums, 64, second)
-            done += 96
-        elif left >= 64:
-            _add_rows(some_sums, some_weights, offsets, factors, count, splat(0, 64))
-            done += 64
-        elif left >= 32:
-            _add_rows(some_sums, some_weights, offsets, factors, count, splat(0, 32))
-            done += 32
-        else:
-            _add_rows(some_sums, some_weights, offsets, factors, count, splat(0, 16))
-            done += 16
-
-
-@helper
 def _convolve_changes(before: Stage, stage: Stage, own: Record, reference: Record) -> None:
     """Each live input adds its difference from the reference to the sums that it reaches, which become live."""
-    is_live, live, lanes = at(own.ints, stage.is_live), at(own.ints, before.live_cells), scratch(LANES)
+    is_live, live, changes = at(own.ints, stage.is_live), at(own.ints, before.live_cells), scratch(WORD_BITS)
     sums, channels, row_size = at(own.floats, stage.sums), stage.channels, stage.kernel * stage.channels
-    # The winners are not yet written.
-    offsets, changes = own.ints, at(own.floats, stage.winners)
+    copy(at(reference.floats, stage.sums), sums, stage.conv_rows * stage.conv_columns * channels)
     for cell in range(stage.conv_rows * stage.conv_columns):
         is_live[cell] = 0
-    for index in range(live[0]):
-        row, column, count = live[1 + 2 * index], live[2 + 2 * index], 0
-        inputs = before.outputs + cell_offset(before, row, column)
-        for first in range(0, stage.depth, LANES):
-            change = load(own.floats, inputs + first, LANES) - load(reference.floats, inputs + first, LANES)
-            store(lanes, 0, change)
-            bits = nonzero_bits(change)
-            while bits:
-                lane = lowest_bit(bits)
-                offsets[count], changes[count] = (first + lane) * row_size, lanes[lane]
-                count, bits = count + 1, bits & bits - 1
-        rows, columns = at(stage.row_reach, 3 * row), at(stage.column_reach, 3 * column)
-        for step in range(rows[1]):
-            start = (rows[0] + step) * stage.conv_columns + columns[0]
-            for cell in range(start, start + columns[1]):
-                if not is_live[cell]:
+    for first in range(0, stage.depth, WORD_BITS):
+        depth, offsets = min(stage.depth - first, WORD_BITS), at(stage.input_offsets, first)
+        # One row of the kernel at a time, whose weights then stay in the first-level cache.
+        for step in range((stage.kernel + stage.stride - 1) // stage.stride):
+            for index in range(live[0]):
+                row, column, bits = live[1 + 2 * index], live[2 + 2 * index], 0
+                rows, columns = at(stage.row_reach, 3 * row), at(stage.column_reach, 3 * column)
+                if step >= rows[1]:
+                    continue
+                inputs = before.outputs + cell_offset(before, row, column) + first
+                for lane in range(0, depth, LANES):
+                    change = load(own.floats, inputs + lane, LANES) - load(reference.floats, inputs + lane, LANES)
+                    store(changes, lane, change)
+                    bits |= nonzero_bits(change) << lane
+                start = (rows[0] + step) * stage.conv_columns + columns[0]
+                for cell in range(start, start + columns[1]):
                     is_live[cell] = 1
-                    copy(at(reference.floats, stage.sums + cell * channels), at(sums, cell * channels), channels)
-            weights = at(stage.weights_by_input, (rows[2] - step * stage.stride) * stage.depth * row_size)
-            reached, weights = at(sums, start * channels), at(weights, columns[2] * channels)
-            _add_sparse_product(reached, columns[1] * channels, weights, offsets, changes, count)
+                weights = at(stage.weights_by_input, (rows[2] - step * stage.stride) * stage.depth * row_size)
+                reached, weights = at(sums, start * channels), at(weights, columns[2] * channels)
+                add_sparse_product(reached, columns[1] * channels, Sparse(bits, changes, 1, offsets), weights)
 
 
 @helper
-def _pool(stage: Stage, own: Record, reference: Record) -> None:
+def _pool(stage: Stage, own: Record) -> None:
     is_live, live = at(own.ints, stage.is_live), at(own.ints, stage.live_cells)
     live[0] = 0
     for row in range(stage.rows):
@@ -295,8 +283,7 @@ def _pool(stage: Stage, own: Record, reference: Record) -> None:
                 for y in range(top, bottom):
                     for x in range(left, right):
                         cell = y * stage.conv_columns + x
-                        source = own.floats if is_live[cell] else reference.floats
-                        sums = load(source, stage.sums + cell * stage.channels + channel, LANES)
+                        sums = load(own.floats, stage.sums + cell * stage.channels + channel, LANES)
                         best, winners = if_greater(sums, best, sums, best), if_greater(sums, best, cell, winners)
                         spoilt = fma(sums, 0, spoilt)
                 store(own.floats, stage.outputs + cell_offset(stage, row, column) + channel, best + spoilt)
@@ -345,6 +332,6 @@ def convolve(address: int, part: int) -> None:
         for index in range(1, stack.length):
             before, stage = stage, read(stack.stages[index], Stage)
             _convolve_changes(before, stage, own, reference)
-            _pool(stage, own, reference)
+            _pool(stage, own)
         size = stage.rows * stage.columns * stage.channels
         copy(at(own.floats, stage.outputs), at(job.features, image * size), size)

@@ -57,17 +57,25 @@ def at(_: Any, pointer: Any, index: Any) -> Any:
     return pointer(pointer, types.int64), lambda _context, builder, _signature, given: builder.gep(given[0], given[1:])
 
 
-@intrinsic(prefer_literal=True)
-def scratch(_: Any, count: Any) -> Any:
-    """Floats on the stack."""
-
-    def code(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
+def _on_stack(element: Any, count: Any) -> Any:
+    def code(context: Any, builder: Any, _signature: Any, _arguments: Any) -> Any:
         with builder.goto_entry_block():
-            pointer = builder.alloca(ir.FloatType(), count.literal_value)
+            pointer = builder.alloca(context.get_value_type(element), count.literal_value)
         pointer.align = 64
         return pointer
 
-    return types.CPointer(types.float32)(count), code
+    return types.CPointer(element)(count), code
+
+
+@intrinsic(prefer_literal=True)
+def scratch(_: Any, count: Any) -> Any:
+    """Floats on the stack."""
+    return _on_stack(types.float32, count)
+
+
+@intrinsic(prefer_literal=True)
+def scratch_ints(_: Any, count: Any) -> Any:
+    return _on_stack(types.int64, count)
 
 
 @intrinsic

@@ -102,6 +102,20 @@ def load(_: Any, pointer: Any, index: Any, lanes: Any) -> Any:
 
 
 @intrinsic
+def load_4x4(_: Any, pointer: Any, stride: Any) -> Any:
+    """Four rows of four bytes."""
+
+    def code(_context: Any, builder: Any, _: Any, arguments: Any) -> Any:
+        rows = ir.Constant(ir.VectorType(_INDEX, 4), None)
+        for row in range(4):
+            address = _address(builder, arguments[0], builder.mul(arguments[1], _WORD(row)), _INDEX)
+            rows = builder.insert_element(rows, builder.load(address, align=1), _INDEX(row))
+        return builder.uitofp(builder.bitcast(rows, ir.VectorType(ir.IntType(8), 16)), ir.VectorType(_FLOAT, 16))
+
+    return Vector(16)(pointer, types.int64), code
+
+
+@intrinsic
 def store(_: Any, pointer: Any, index: Any, vector: Any) -> Any:
     def code(_context: Any, builder: Any, _: Any, arguments: Any) -> None:
         builder.store(arguments[2], _address(builder, arguments[0], arguments[1], arguments[2].type), align=4)
