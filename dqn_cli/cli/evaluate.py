@@ -46,8 +46,9 @@ def command(
     if epsilon is not None and not 0 <= epsilon <= 1:
         raise InputError(f"--epsilon should be between 0 and 1, not {epsilon}.")
 
-    from dqn_cli.evaluation.comparing import open_players, score_players
-    from dqn_cli.evaluation.on_log import estimate, refuse_play_options
+    with shared.quick_imports():
+        from dqn_cli.evaluation.comparing import open_players, score_players
+        from dqn_cli.evaluation.on_log import estimate, refuse_play_options
 
     result: Evaluation | Estimate
     with results_only():

@@ -1,9 +1,12 @@
 """Options and output that several commands have in common."""
 
+import gc
 import json
 import os
 import shutil
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, TextIO
 
@@ -100,3 +103,16 @@ def program(name: str) -> str:
     if folder.parent.is_relative_to(Path.cwd()):
         folder = folder.relative_to(Path.cwd())
     return quote(str(folder / name))
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """Torch's and numba's objects live for ever, and searching them for garbage takes a third of a short command."""
+    is_first = "torch" not in sys.modules
+    gc.disable()
+    try:
+        yield
+    finally:
+        if is_first:
+            gc.freeze()
+        gc.enable()

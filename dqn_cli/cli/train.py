@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from dqn_cli.cli.shared import AsJson, ConfigName, EnvId, Overrides, TrustCode, print_json
+from dqn_cli.cli.shared import AsJson, ConfigName, EnvId, Overrides, TrustCode, print_json, quick_imports
 from dqn_cli.cli.streams import results_only
 from dqn_cli.config.loading import read_sources
 from dqn_cli.core.errors import InputError
@@ -53,7 +53,7 @@ def command(
         raise InputError("--resume DIR names the run directory already. Leave --run-dir out.")
     with stop_signals() as stop, join_ranks(stop) as ranks:
         if ranks.rank:
-            _tune_allocator()
+            _prepare_process()
             with results_only():
                 ranks.serve()
             return
@@ -72,7 +72,7 @@ def command(
             job = replace(job, launched=launched)
             result = job.prepare()
         if result is None:
-            _tune_allocator()
+            _prepare_process()
         if result is None and dry_run:
             _dry_run(job, ranks, as_json)
             return
@@ -81,9 +81,11 @@ def command(
     raise typer.Exit(stop.exit_status if result.status == "interrupted" else 0)
 
 
-def _tune_allocator() -> None:
-    """The change lasts as long as the process, so the command makes it and the Python API does not."""
-    from dqn_cli.backends.compute import keep_freed_memory
+def _prepare_process() -> None:
+    """These changes last as long as the process, so the command makes them and the Python API does not."""
+    with quick_imports():
+        import dqn_cli.training.run  # noqa: F401
+        from dqn_cli.backends.compute import keep_freed_memory
 
     keep_freed_memory()
 

@@ -1,8 +1,11 @@
 """Playing whole episodes with a fixed policy."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
@@ -10,6 +13,7 @@ from dqn_cli import user_code
 from dqn_cli.agent.exploration import EpsilonGreedy, Greedy
 from dqn_cli.agent.memory import ALL, Actor, Rows
 from dqn_cli.config.schema import EnvConfig
+from dqn_cli.core import hardware
 from dqn_cli.core.experience import Array, Episode
 from dqn_cli.core.global_generators import GlobalStates, preserving_globals
 from dqn_cli.core.schedules import Linear
@@ -20,9 +24,14 @@ from dqn_cli.envs.ids import is_vector
 from dqn_cli.envs.scores import Scorekeeper
 from dqn_cli.envs.workers import WorkerEnvs
 from dqn_cli.evaluation.games.matches import RANDOM, Side, play_games
+from dqn_cli.evaluation.lineup import Lineup
 from dqn_cli.evaluation.overtime import Overtime, Turn
 from dqn_cli.evaluation.progress import EvaluationProgress
 from dqn_cli.networks.network import QNetwork
+
+# Building an Atari game, and giving it a seed, each take as long as 200 steps. So few are built, and the spare ones get
+# their seeds while the others play.
+ATARI_ROWS, ATARI_SPARES = 10, 2
 
 
 @dataclass(frozen=True)
@@ -41,7 +50,7 @@ class Game:
     """One episode in progress, on an environment of its own."""
 
     def __init__(self, env: Envs, epsilon: float, seeds: Seeds, number: int, info_keys: Sequence[str] = ()) -> None:
-        rng = seeds.generator(number)
+        self.rng = rng = seeds.generator(number)
         self.env = env
         self.number = number
         env.reset([env_seed(rng, seeds.stream)])
@@ -101,15 +110,25 @@ def play_episodes(
     count = min(len(numbers), config.num_envs)
     if not count:
         return
+
+    def begin(env: Envs, number: int) -> Game:
+        return Game(env, epsilon, seeds, number, config.log_info)
+
     with user_code.using_snapshot(), ExitStack() as stack:
         progress = stack.enter_context(closing(EvaluationProgress(config, len(numbers)))) if greedy else None
         played = for_scoring(config)
         # Users' code, from constructors to policies, may draw from the global generators.
         seed = int(generator(seeds.seed, Stream.GLOBAL_GENERATORS, seeds.stream, seeds.round).integers(2**62))
         envs: Sequence[Envs]
-        if is_vector(config):
+        later_envs: Iterator[Envs] = iter(())
+        if is_atari := is_native_atari(config):
+            count = min(count, ATARI_ROWS)
+            # Each is built while the one before it gets its seed.
+            later_envs = (stack.enter_context(closing(make_one(played))) for _ in numbers[: count + ATARI_SPARES])
+            envs = [next(later_envs)]
+        elif is_vector(config):
             envs = [stack.enter_context(closing(make_envs(played, count, seed=seed)))]
-        elif config.workers and not is_native_atari(config):
+        elif config.workers:
             count = min(count, config.workers)
             workers = WorkerEnvs(played.model_copy(update={"workers": count}), count, seed)
             envs = stack.enter_context(closing(workers)).each()
@@ -118,8 +137,13 @@ def play_episodes(
         policy = greedy or (lambda observations: envs[0].spec.actions.blank(len(observations)))
         actor = _SeededActor(policy, count, seed + count)
         overtime = Overtime(config, seeds.seed if seeds.stream == Stream.TRAINING_EVALUATION else None)
-        play = _in_rounds if is_vector(config) else _side_by_side
-        turns = play(envs, actor, played, numbers, epsilon, seeds, overtime)
+        if is_vector(config):
+            turns = _in_rounds(envs[0], actor, played, numbers, epsilon, seeds, overtime)
+        else:
+            executor = stack.enter_context(ThreadPoolExecutor(hardware.usable_cores())) if is_atari else None
+            with preserving_globals():
+                lineup = Lineup(chain(envs, later_envs), count, numbers, begin, executor)
+            turns = _side_by_side(lineup, actor, overtime, groups=2 if is_atari else 1)
         while True:
             with preserving_globals():
                 ended = _until_an_end(turns, progress, cancelled)
@@ -141,37 +165,36 @@ def _until_an_end(
     return []
 
 
-def _side_by_side(
-    envs: Sequence[Envs],
-    actor: Actor,
-    config: EnvConfig,
-    numbers: range,
-    epsilon: float,
-    seeds: Seeds,
-    overtime: Overtime,
-) -> Played:
-    """The environments are separate, not one vector, so that a long last episode does not keep the others running."""
-    unplayed = iter(numbers)
-    games = {row: Game(env, epsilon, seeds, next(unplayed), config.log_info) for row, env in enumerate(envs)}
-    while games:
+def _side_by_side(games: Lineup[Game], actor: Actor, overtime: Overtime, groups: int) -> Played:
+    """The environments are separate, not one vector, so that a long last episode does not keep the others running.
+
+    The groups take turns, so that emulators step one while the actions of another are chosen.
+    """
+
+    def send(group: int) -> dict[int, Game]:
         waiting = overtime.waiting
-        playing = {row: game for row, game in games.items() if row not in waiting}
-        actions = actor.act(np.concatenate([game.env.observations for game in playing.values()]), list(playing))
-        for game, action in zip(playing.values(), actions, strict=True):
-            game.env.send(game.choose(action))
+        playing = {row: game for row, game in games.under_way.items() if row % groups == group and row not in waiting}
+        if playing:
+            actions = actor.act(np.concatenate([game.env.observations for game in playing.values()]), list(playing))
+            for game, action in zip(playing.values(), actions, strict=True):
+                game.env.send(game.choose(action))
+        return playing
+
+    stepping = deque((group, send(group)) for group in range(groups))
+    while games.under_way:
+        group, playing = stepping.popleft()
         ended = overtime.ended(Turn(row, game.recv(), game.scorekeeper, 0) for row, game in playing.items())
         # The first game is the oldest.
-        longest = next(iter(games.values())).length
-        yield len(playing), [(games[row].number, episode) for row, episode in ended.items()], longest
+        longest = next(iter(games.under_way.values())).length
+        yield len(playing), [(games.under_way[row].number, episode) for row, episode in ended.items()], longest
         for row in ended:
-            del games[row]
             actor.forget([row])
-            if (number := next(unplayed, None)) is not None:
-                games[row] = Game(envs[row], epsilon, seeds, number, config.log_info)
+            games.replace(row)
+        stepping.append((group, send(group)))
 
 
 def _in_rounds(
-    envs: Sequence[Envs],
+    vector: Envs,
     actor: Actor,
     config: EnvConfig,
     numbers: range,
@@ -180,7 +203,7 @@ def _in_rounds(
     overtime: Overtime,
 ) -> Played:
     """A vector environment is reset as a whole for each round, and only each copy's first episode counts."""
-    [vector], count = envs, min(len(numbers), config.num_envs)
+    count = min(len(numbers), config.num_envs)
     for first in numbers[::count]:
         rng, scorekeeper = seeds.generator(first), Scorekeeper(count, config.log_info)
         vector.reset([env_seed(rng, seeds.stream)])

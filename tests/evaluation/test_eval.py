@@ -12,7 +12,7 @@ from toy_envs import Counter
 
 from dqn_cli.core.seeding import Stream
 from dqn_cli.envs import factory
-from dqn_cli.evaluation import progress
+from dqn_cli.evaluation import progress, rollout
 from dqn_cli.evaluation.intervals import t_critical_95
 from dqn_cli.evaluation.rollout import Seeds, play_episodes
 from dqn_cli.evaluation.statistics import human_normalized
@@ -199,3 +199,18 @@ def test_code_that_a_policy_names_is_imported_only_when_trusted(dqn, cartpole_ru
     assert Path("imported").exists()
     monkeypatch.setenv("DQN_TRUST_CODE", "1")
     assert dqn(*command).status == 0
+
+
+def test_an_atari_episode_is_the_same_whichever_emulator_and_turn_it_gets(monkeypatch):
+    env = config_of("env={id: ALE/Qbert-v5, max_episode_steps: 400, num_envs: 4}").env
+    seeds = Seeds(0, Stream.FINAL_EVALUATION)
+
+    def follow_the_screen(observations):
+        return observations.sum(axis=(1, 2, 3), dtype=np.int64) % 4 + 2
+
+    played = []
+    for rows, spares in ((1, 0), (2, 1)):
+        monkeypatch.setattr(rollout, "ATARI_ROWS", rows)
+        monkeypatch.setattr(rollout, "ATARI_SPARES", spares)
+        played.append(dict(play_episodes(follow_the_screen, env, range(4), 0.1, seeds)))
+    assert played[0] == played[1] and len({episode.length for episode in played[0].values()}) > 2
