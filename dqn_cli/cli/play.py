@@ -16,7 +16,10 @@ from dqn_cli.core.signals import stop_signals
 if TYPE_CHECKING:
     from dqn_cli.core.experience import Episode
 
-BOTH_SIDES = " It plays both sides, and each score is that of the first player. To play against it, add --human."
+BOTH_SIDES = (
+    " It plays both sides, and each score is that of the first player. Later games open with two random moves."
+    " To play against it, add --human."
+)
 
 
 def command(

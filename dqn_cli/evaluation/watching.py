@@ -29,6 +29,8 @@ from dqn_cli.evaluation.window import Window
 from dqn_cli.networks.values import DiscreteValues
 
 DEFAULT_FPS = 30
+# After its first game against itself, a policy would otherwise play the same again.
+RANDOM_OPENING_MOVES = 2
 
 
 def watch(
@@ -75,6 +77,8 @@ def _moments(
     while episode is None:
         greedy, q_values = decide(game.env.observations)
         actions = game.choose(greedy)
+        if policy.spec.is_game and game.number and game.length < RANDOM_OPENING_MOVES:
+            actions = policy.spec.random_actions(game.env.observations, game.rng)
         steps, score = int(game.scorekeeper.lengths[0]), float(game.scorekeeper.scores[0])
         yield Moment(camera.screen(), game.number + 1, steps, score, q_values, actions[0])
         game.env.send(actions)
