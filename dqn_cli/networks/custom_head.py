@@ -34,7 +34,7 @@ class CustomHead(Head):
         self.hidden = Hidden(widths, config.layer_norm)
         self.module = construct("network.head", config.custom_head, features=widths[-1], actions=actions.count)
         if not isinstance(self.module, nn.Module):
-            raise InputError(f"{self._who} is no torch.nn.Module. Make it a subclass of that, or return one.")
+            raise InputError(f"{self._who} is not a torch.nn.Module. Make it a subclass of that, or return one.")
         for method, arguments in {
             "forward": ["features"],
             "q_values": ["outputs"],

@@ -162,7 +162,7 @@ def _custom(reference: str, shape: Shape) -> tuple[nn.Module, int]:
     except TypeError as error:
         raise InputError(f"Cannot make {reference}: {error}. It is called with one argument, the shape.") from None
     if not isinstance(module, nn.Module):
-        raise InputError(f"{reference} is no torch.nn.Module. Make it a subclass of that.")
+        raise InputError(f"{reference} is not a torch.nn.Module. Make it a subclass of that.")
     body = nn.Sequential(Contiguous(), module, Flatten()).eval()
     with torch.no_grad():
         return body, body(torch.zeros(2, *shape)).shape[1]

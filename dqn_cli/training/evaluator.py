@@ -95,7 +95,7 @@ class Evaluator:
 
     def give_verdict(self, log: Log, status: Status) -> Status:
         """In place of `choose_result`, for a run with no environment."""
-        self._stop.waiting_for = "a fit of the verdict to end"
+        self._stop.waiting_for = "the verdict's estimate to finish"
         try:
             self._files.verdict = held_out_verdict(self._files.history(), log, self._stop.is_requested)
         except CancelledError:

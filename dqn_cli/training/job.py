@@ -215,7 +215,7 @@ def _continued(
     if moved and directory.last_policy.exists():
         for file in changed_files(read_policy(directory.last_policy).code_hashes, moved):
             raise InputError(
-                f"{directory.path} holds a run of other code: {file} has neither its path nor its content. "
+                f"{directory.path} holds a run of other code: {file} differs from its file in path and content. "
                 f"Give an unchanged copy, or choose a new {directory.flag}."
             )
     # A finished run needs its log no more. One that goes on is told by its plan that the log has gone.

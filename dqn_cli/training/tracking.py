@@ -57,7 +57,7 @@ class Tracker(Callback):
         self._has_ended.set()
         self._thread.join(SECONDS_TO_FINISH_WHEN_STOPPED if view.status == "interrupted" else SECONDS_TO_FINISH)
         if self._thread.is_alive():
-            say(f"Warning: {self._name} has not taken everything yet, and is not waited for. TensorBoard has it all.")
+            say(f"Warning: {self._name} has not received everything, and dqn will not wait. TensorBoard has it all.")
 
     def _send(self, config: Mapping[str, Any]) -> None:
         record, has_warned = None, False

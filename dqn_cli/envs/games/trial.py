@@ -43,7 +43,9 @@ def try_game(env: Env, config: EnvConfig) -> MovePlaces | None:
         raise InputError(f"{config.id} has {envs.spec.actions.describe()}. For self-play, make its moves Discrete.")
     # By this key, PettingZoo says that a game changes only once every player has moved.
     if game.metadata.get("is_parallelizable"):
-        raise InputError(f"{simultaneous(config.id)} If they do, set its metadata['is_parallelizable'] to False.")
+        raise InputError(
+            f"{simultaneous(config.id)} If they do take turns, set metadata['is_parallelizable'] to False."
+        )
     if config.action_mask is False and mask_in(*env.reset(seed=0)) is not None:
         raise InputError(f"{config.id} has illegal moves, and a game cannot go on after one. Remove env.action_mask.")
     try:
