@@ -63,7 +63,7 @@ class Agent:
         self._support = GrowingSupport(config, self.learner, ranks) if can_grow else None
         plugins = list(self.learner.extra_losses.terms) if self.learner.extra_losses else []
         rng = generator(seed, Stream.EXPLORATION, *ranks.seed_index)
-        self._memory = Memory(network, config.env.num_envs)
+        self._memory = Memory(network, config.env.num_envs, self.learner.recurrent_values)
         own_rule = RuleExplorer(config, spec, rng, self._q_values) if config.exploration.rule else None
         self.explorer: Explorer = own_rule or make_explorer(config, spec, rng)
         rng = generator(seed, Stream.REPLAY, *ranks.seed_index)
@@ -120,12 +120,12 @@ class Agent:
             return self.explorer.act(self.learner.greedy, observations, step)
         self.replay.remember(self._memory.states)
         # The state must see every observation, also where the action will be random.
-        self._values = self._memory.advance(observations, noise=self.learner.acting_noise(len(observations)))
+        self._values = self._memory.advance(observations)
         return self.explorer.act(lambda _: self._values.greedy().cpu().numpy(), observations, step)
 
     def _q_values(self, observations: Array) -> Array:
         if self._config.network.memory:
-            return self._values.q_values().cpu().numpy()
+            return self._values.q_values().cpu().numpy().copy()
         return self.learner.q_values(observations)
 
     @property
@@ -255,7 +255,7 @@ class Agent:
     def load_state_dict(self, state: State) -> None:
         reasons = unrepeatable_kernels(self._config, self.learner.compute.device)
         if reasons and self._ranks.rank == 0:
-            say(f"This resume is not exact, as no two runs of this config are on this device: {'; '.join(reasons)}.")
+            say(f"This resume is not exact, since this config never repeats on this device: {'; '.join(reasons)}.")
         self.learner.load_state_dict(state["learner"])
         self.explorer.load_state_dict(state["explorer"])
         if self._config.network.memory:

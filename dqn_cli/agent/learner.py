@@ -23,7 +23,7 @@ from dqn_cli.learning.imitation import imitation_of
 from dqn_cli.learning.loss import Loss, noisy_passes, q_learning_loss
 from dqn_cli.learning.optimizer import Optimizer
 from dqn_cli.networks.network import QNetwork
-from dqn_cli.networks.noise import Noise
+from dqn_cli.networks.values import ActionValues
 
 STATISTICS = ("loss", "q_mean", "td_error", "grad_norm")
 DIVERGED = "Learning diverged: the loss or its gradient is NaN or infinite. Lower optimizer.lr, or scale the rewards."
@@ -67,7 +67,8 @@ class Learner:
         self.calibration = Calibration(config.network, (self.online, self.target), ranks)
         self._config, self._rng, self._ranks = config, rng, ranks
         self._passes = noisy_passes(config)
-        self._record = self.backend.capture(self._add_statistics)
+        # Batches of sequences differ in length, and a recording is of one shape.
+        self._record = self._add_statistics if network.memory else self.backend.capture(self._add_statistics)
         self.refresh_target = self.backend.capture(self._move_target)
         # Summed on the device, so that an update never waits for it.
         self._statistic_sums = torch.zeros(len(STATISTICS), device=compute.device)
@@ -80,11 +81,13 @@ class Learner:
     @torch.no_grad()
     def q_values(self, observations: Array) -> Array:
         """With whatever noise the network has."""
-        online, noise = self.online, self.acting_noise(len(observations))
+        online = self.online
+        noise = upload_noise(online.draw_noise(len(observations), self._rng), online.upload)
         return self.backend.forward(online, online.inputs(observations), noise).q_values().cpu().numpy()
 
-    def acting_noise(self, rows: int) -> Noise:
-        return upload_noise(self.online.draw_noise(rows, self._rng), self.online.upload)
+    def recurrent_values(self, observations: Array, states: Array) -> ActionValues:
+        """With whatever noise the network has."""
+        return self.backend.recurrent_values(observations, states, self.online.draw_noise(len(states), self._rng))
 
     def with_noise(self, batch: Batch) -> Sample:
         if isinstance(batch, SequenceBatch):

@@ -1,14 +1,12 @@
 """Carrying a recurrent network's state from each step of an episode to the next."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-import torch
 
 from dqn_cli.agent.exploration import Greedy
 from dqn_cli.core.experience import Array
 from dqn_cli.networks.network import QNetwork
-from dqn_cli.networks.noise import NO_NOISE, Noise
 from dqn_cli.networks.values import ActionValues
 
 Rows = slice | Sequence[int] | Array
@@ -18,17 +16,18 @@ ALL = slice(None)
 class Memory:
     """The states of episodes that are under way, with a row for each. A feed-forward network's have no columns."""
 
-    def __init__(self, network: QNetwork, count: int) -> None:
-        self._network = network
+    def __init__(
+        self, network: QNetwork, count: int, values: Callable[[Array, Array], ActionValues] | None = None
+    ) -> None:
+        """`values` takes observations and states, in place of the network's own method."""
+        self._network, self._values = network, values or network.values
         self.states = np.zeros((count, network.config.state_size), np.float32)
 
-    @torch.no_grad()
-    def advance(self, observations: Array, rows: Rows = ALL, noise: Noise = NO_NOISE) -> ActionValues:
+    def advance(self, observations: Array, rows: Rows = ALL) -> ActionValues:
         """Shows each of these episodes its next observation."""
-        network = self._network
-        values = network.forward(network.inputs(observations, self.states[rows]), noise)
-        if network.memory:
-            self.states[rows] = network.next_states(values).cpu().numpy()
+        values = self._values(observations, self.states[rows])
+        if self._network.memory:
+            self.states[rows] = self._network.next_states(values).cpu().numpy()
         return values
 
     def forget(self, rows: Rows = ALL) -> None:

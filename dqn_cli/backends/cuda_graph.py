@@ -34,7 +34,7 @@ class CudaGraphBackend(RecordingBackend):
     def supports(config: Config, spec: EnvSpec, device: torch.device) -> bool:
         # The self-check's batches have no logged actions to imitate.
         is_listed = config.network.torso in TORSOS and can_record(config) and config.data.use in (None, "prefill")
-        is_listed &= not config.learner.extra_losses
+        is_listed &= not (config.learner.extra_losses or config.network.memory)
         # `auto` must not take it before it has been measured on a GPU.
         return is_listed and device.type == CudaGraphBackend.DEVICE_TYPE and config.backend == "cuda_graph"
 

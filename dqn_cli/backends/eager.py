@@ -68,6 +68,11 @@ class EagerBackend:
             )
         return values.greedy().cpu().numpy()
 
+    @torch.no_grad()
+    def recurrent_values(self, observations: Array, states: Array, noise: DrawnNoise) -> ActionValues:
+        """For acting with memory. The next call may overwrite them."""
+        return self.online.forward(self.online.inputs(observations, states), upload_noise(noise, self.online.upload))
+
     @property
     def policy(self) -> Callable[[Array], Array] | QNetwork:
         """What an evaluation plays with. A recurrent network is given whole, as each episode needs a state."""
@@ -130,7 +135,7 @@ def upload(sample: Sample, spec: EnvSpec, put: Put) -> tuple[TensorBatch, dict[s
     if isinstance(batch, SequenceBatch):
         states, burns_in = put(batch.states), put(batch.burns_in)
         before = Sequences(before, states, Unroll(batch.burn_in, burns_in, put(batch.steps)))
-        after = Sequences(before, states, Unroll(batch.burn_in, burns_in, put(batch.next_steps)))
+        after = before.at_steps(put(batch.next_steps))
     else:
         after = list(map(put, spec.split(batch.next_observations)))
     actions, returns, discounts, weights = map(put, (batch.actions, batch.returns, batch.discounts, batch.weights))

@@ -1,6 +1,7 @@
 """The base of the back ends that record a function's tensor operations once, and replay them with no Python between."""
 
 from abc import ABC, abstractmethod
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import partial
 from itertools import accumulate
@@ -25,6 +26,8 @@ from dqn_cli.config.schema import Config
 from dqn_cli.core.experience import Array
 from dqn_cli.learning.loss import Loss, Network
 from dqn_cli.networks.network import QNetwork
+from dqn_cli.networks.recurrent import Sequences
+from dqn_cli.networks.values import ActionValues
 
 # What is known to do the same operations at each call. A user's code may branch on its values or draw random numbers.
 HEADS = ("scalar", "categorical", "quantile", "implicit", "naf", "factored")
@@ -34,17 +37,19 @@ OPTIMIZERS = ("adam", "rmsprop", "soap")
 SWITCHES = {
     *("torso", "width", "spectral_norm", "pool_to", "hidden", "head", "atoms", "v_min", "v_max", "bins", "dueling"),
     *("separate_streams", "noisy", "noisy_sigma", "layer_norm", "center_pixels", "normalize", "scale_values"),
-    *("output_scale", "scale_images", "share_only_layer", "memory_size"),
+    *("output_scale", "scale_images", "share_only_layer", "memory", "memory_size"),
     *("gamma", "n_step", "n_step_end", "decay_steps", "double", "loss", "value_bonus", "shift_pixels", "batch_size"),
     *("munchausen", "munchausen_tau", "munchausen_alpha", "munchausen_floor", "munchausen_network"),
     *("learning_starts", "update_every", "target_every", "target_tau"),
 }
 # cuBLAS and cuDNN choose their kernels by the alignment of the data, up to this many bytes.
 ALIGNMENT = 256
+# An evaluation goes through many batch sizes, of which two take turns.
+RECORDINGS_PER_USE = 2
 
 
 def can_record(config: Config) -> bool:
-    """Whether all but the torso and any extra losses is on the lists. Each back end rules on those two."""
+    """Whether all but the torso, the memory and any extra losses is on the lists. Each back end rules on those."""
     network, rule = config.network, config.learner
     switches = network.model_dump(exclude_defaults=True) | rule.model_dump(
         exclude_defaults=True, exclude={"extra_losses"}
@@ -90,7 +95,8 @@ class FixedTensors:
 class RecordingBackend(EagerBackend, ABC):
     def __init__(self, online: QNetwork, compute: Compute) -> None:
         super().__init__(online, compute)
-        self._recordings: dict[str, tuple[Hashable, FixedTensors, Callable[[], Any]]] = {}
+        self._recordings: dict[Hashable, OrderedDict[Hashable, tuple[FixedTensors, Callable[[], Any]]]]
+        self._recordings = defaultdict(OrderedDict)
 
     @abstractmethod
     def record(self, function: Callable[[], Any]) -> Callable[[], Any]:
@@ -110,6 +116,13 @@ class RecordingBackend(EagerBackend, ABC):
 
         chosen: Array = self._replay("evaluation" if noise is None else "acting", actions, inputs).cpu().numpy().copy()
         return chosen
+
+    def recurrent_values(self, observations: Array, states: Array, noise: DrawnNoise) -> ActionValues:
+        def inputs(put: Put) -> Any:
+            return Sequences(map(put, self.online.spec.split(observations)), put(states)), upload_noise(noise, put)
+
+        values: ActionValues = self._replay("acting with memory", torch.no_grad()(self.recordable(self.online)), inputs)
+        return values
 
     def gradients(
         self, objective: Objective, target: QNetwork, samples: Sequence[Sample]
@@ -132,19 +145,23 @@ class RecordingBackend(EagerBackend, ABC):
 
         return replay
 
-    def _replay(self, use: str, function: Callable[..., Any], inputs: Callable[[Put], Any], *reads: Hashable) -> Any:
+    def _replay(
+        self, use: Hashable, function: Callable[..., Any], inputs: Callable[[Put], Any], *reads: Hashable
+    ) -> Any:
         """Copies the arrays that `inputs` puts into the tensors that the function was recorded with, and replays it.
 
-        `reads` is whatever else the function depends on. Each use keeps only its latest recording, since an evaluation
-        goes through many batch sizes.
+        `reads` is whatever else the function depends on.
         """
         arrays: list[Array] = []
         inputs(arrays.append)  # type: ignore[arg-type]
-        key = (*reads, *[(array.shape, array.dtype) for array in arrays])
-        if use not in self._recordings or self._recordings[use][0] != key:
+        key, recordings = (*reads, *[(array.shape, array.dtype) for array in arrays]), self._recordings[use]
+        if key in recordings:
+            recordings[key][0].load(arrays)
+            recordings.move_to_end(key)
+        else:
+            if len(recordings) == RECORDINGS_PER_USE:
+                recordings.popitem(last=False)
             fixed = FixedTensors(arrays, self.online.device)
             tensors = iter(fixed.tensors)
-            self._recordings[use] = key, fixed, self.record(partial(function, *inputs(lambda _: next(tensors))))
-        else:
-            self._recordings[use][1].load(arrays)
-        return self._recordings[use][2]()
+            recordings[key] = fixed, self.record(partial(function, *inputs(lambda _: next(tensors))))
+        return recordings[key][1]()

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -76,16 +77,25 @@ class QNetwork(nn.Module):
         return noise
 
     def forward(self, parts: Sequence[Tensor], noise: Noise = NO_NOISE) -> ActionValues:
-        features = self.trunk(self.torso(parts[: len(self.spec.observed_parts)], noise))
         mask = parts[-1][:, -1].bool() if self.spec.is_masked else None
         if self.memory:
             if not isinstance(parts, Sequences):
-                parts = Sequences(parts, features.new_zeros(len(features), self.config.state_size).float())
-            features, mask = self.memory(features, parts), None if mask is None else parts.wanted(mask)
+                parts = Sequences(parts, torch.zeros(len(parts[0]), self.config.state_size, device=self.device))
+            # Each pass shifts its images in its own way, and a user's torso may differ in training mode.
+            is_shifted = any(isinstance(self._stochastic[name], Pixels) for name in noise)
+            can_share = not (is_shifted or self.config.has_custom_torso)
+            features = self.memory(partial(self._encode, parts, noise), parts, can_share)
+            mask = None if mask is None else parts.wanted(mask)
+        else:
+            features = self._encode(parts, noise)
         values: ActionValues = self.head(features, noise)
         if mask is not None and not isinstance(values, QuadraticValues):
             values = replace(values, mask=mask)
         return replace(values, features=features)
+
+    def _encode(self, parts: Sequence[Tensor], noise: Noise) -> Tensor:
+        features: Tensor = self.trunk(self.torso(parts[: len(self.spec.observed_parts)], noise))
+        return features
 
     def next_states(self, values: ActionValues) -> Tensor:
         assert self.memory and values.features is not None, "they are this recurrent network's"

@@ -1,6 +1,6 @@
 """The recurrent layer, and the sequences that it goes through."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 import torch
@@ -25,6 +25,15 @@ class Sequences(list[Tensor]):
     def __init__(self, parts: Iterable[Tensor], states: Tensor, unroll: Unroll | None = None) -> None:
         super().__init__(parts)
         self.states, self.unroll = states, unroll
+        self.unrolled: dict[nn.Module, Tensor] = {}
+        """What each recurrent layer has made of these frames, for a later pass to use."""
+
+    def at_steps(self, steps: Tensor) -> "Sequences":
+        """The same frames, of which other steps are wanted."""
+        assert self.unroll, "a single frame has no other steps"
+        other = Sequences(self, self.states, self.unroll._replace(steps=steps))
+        other.unrolled = self.unrolled
+        return other
 
     def wanted(self, rows: Tensor) -> Tensor:
         """From a row for each frame to a row for each step whose values are wanted."""
@@ -43,23 +52,36 @@ class Recurrent(nn.Module):
         with torch.no_grad():
             self.gru.get_parameter("bias_hh_l0")[width : 2 * width] = torch.linspace(0, MAX_GATE_BIAS, width)
 
-    def forward(self, features: Tensor, sequences: Sequences) -> Tensor:
-        # Always float32, since the state's rounding would add up over the steps.
-        with torch.autocast(features.device.type, enabled=False):
-            features = features.float()
-            return torch.cat([sequences.wanted(features), self._states(features, sequences)], dim=1)
+    def forward(self, encode: Callable[[], Tensor], sequences: Sequences, can_share: bool) -> Tensor:
+        """`encode` gives each frame's features. If `can_share`, they are the same in every pass over these frames."""
+        outputs = sequences.unrolled.get(self) if can_share else None
+        if outputs is None:
+            features = encode()
+            # Always float32, since the state's rounding would add up over the steps.
+            with torch.autocast(features.device.type, enabled=False):
+                outputs = self._with_states(features.float(), sequences)
+        if sequences.unroll is None:
+            return outputs
+        if can_share:
+            sequences.unrolled[self] = outputs
+        return _at(outputs, sequences.unroll.steps)
 
-    def _states(self, features: Tensor, sequences: Sequences) -> Tensor:
+    def unroll(self, frames: Tensor, first: Tensor) -> Tensor:
+        """The state after each frame of each sequence."""
+        states: Tensor = self.gru(frames, first[None])[0]
+        return states
+
+    def _with_states(self, features: Tensor, sequences: Sequences) -> Tensor:
         states, unroll = sequences.states, sequences.unroll
         if unroll is None:
-            return torch.gru_cell(features, states, *self.gru.parameters())
+            return torch.cat([features, torch.gru_cell(features, states, *self.gru.parameters())], dim=1)
         frames = features.view(len(states), -1, features.shape[1])
         if unroll.burn_in:
             # The stored state came from older weights. These steps bring it up to date (Kapturowski et al., 2019).
             with torch.no_grad():
-                _, burnt_in = self.gru(frames[:, : unroll.burn_in], states[None])
-            states = torch.where(unroll.burns_in[:, None], burnt_in[0], states)
-        return _at(self.gru(frames[:, unroll.burn_in :], states[None])[0], unroll.steps)
+                burnt_in = self.unroll(frames[:, : unroll.burn_in], states)[:, -1]
+            states, frames = torch.where(unroll.burns_in[:, None], burnt_in, states), frames[:, unroll.burn_in :]
+        return torch.cat([frames, self.unroll(frames, states)], dim=2)
 
 
 def _at(frames: Tensor, steps: Tensor) -> Tensor:

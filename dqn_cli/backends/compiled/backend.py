@@ -1,16 +1,20 @@
 """The compiled back end, for MLPs and small convolutional torsos on a CPU."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from dqn_cli.backends.compiled.convolutions import can_convolve, image_features
 from dqn_cli.backends.compiled.recorded_torso import RecordedTorso
+from dqn_cli.backends.compiled.sequences import can_unroll, with_sequence_kernels
 from dqn_cli.backends.compiled.tape import Tape
 from dqn_cli.backends.compute import Compute
-from dqn_cli.backends.eager import Objective, Sample, UserObjective, gradients_of, upload
+from dqn_cli.backends.eager import Objective, Put, Sample, UserObjective, gradients_of, upload
 from dqn_cli.backends.kernels.compiler import can_compile
 from dqn_cli.backends.kernels.threads import ThreadPool
 from dqn_cli.backends.recording import RecordingBackend, can_record
@@ -19,7 +23,9 @@ from dqn_cli.config.schema import Config
 from dqn_cli.core.spec import EnvSpec
 from dqn_cli.learning.loss import Loss, Network
 from dqn_cli.networks.network import QNetwork
+from dqn_cli.networks.noise import Noise
 from dqn_cli.networks.torsos import Torso
+from dqn_cli.networks.values import ActionValues
 
 SPARSE_TORSOS = ("pooled", "compact", "data_efficient", "nature")
 TORSOS = ("mlp", "grid", *SPARSE_TORSOS)
@@ -40,6 +46,8 @@ class CompiledBackend(RecordingBackend):
     @staticmethod
     def supports(config: Config, spec: EnvSpec, device: torch.device) -> bool:
         network = config.network
+        if network.memory and not can_unroll(network):
+            return False
         if network.torso in SPARSE_TORSOS:
             # With no still background to skip, torch computes the larger torsos faster.
             has_background = is_atari(config.env.id) and (network.center_pixels or not config.learner.shift_pixels)
@@ -65,22 +73,41 @@ class CompiledBackend(RecordingBackend):
     def gradients(
         self, objective: Objective, target: QNetwork, samples: Sequence[Sample]
     ) -> Iterator[tuple[Loss, list[Tensor]]]:
-        if isinstance(objective, UserObjective):
+        if isinstance(objective, UserObjective) or target.memory:
             return (self._through_autograd(objective, target, sample) for sample in samples)
         return super().gradients(objective, target, samples)
 
     def _through_autograd(self, objective: Objective, target: QNetwork, sample: Sample) -> tuple[Loss, list[Tensor]]:
-        """Only the convolutions are replayed. The results go into fixed tensors, for the optimiser's tapes to read."""
-        for network in {self.online, target} - self._twins.keys():
-            self._twins[network] = _with_convolutions(network, self._torso.image_features)
+        """Only some layers have kernels. The results go into fixed tensors, for the optimiser's tapes to read."""
         self._torso.begin_update()
-        loss = objective(self._twins[self.online], self._twins[target], *upload(sample, target.spec, torch.from_numpy))
+        networks = partial(self._pass, self.online, count()), partial(self._pass, target, count())
+        loss = objective(*networks, *upload(sample, target.spec, torch.from_numpy))
         gradients = gradients_of(loss, self.parameters)
-        if self._results is None or self._results[0].losses.shape != loss.losses.shape:
+        if self._results is None:
             self._results = Loss(*map(torch.empty_like, loss)), list(map(torch.empty_like, gradients))
+        elif self._results[0].losses.shape != loss.losses.shape:
+            self._results = Loss(*map(torch.empty_like, loss)), self._results[1]
         with torch.no_grad():
             torch._foreach_copy_([*self._results[0], *self._results[1]], [*loss, *gradients])
         return self._results
+
+    def _pass(self, network: QNetwork, numbers: Iterator[int], parts: Sequence[Tensor], noise: Noise) -> ActionValues:
+        """`numbers` counts this update's taped passes of the network, since each needs tensors of its own."""
+        if not (network.memory or torch.is_grad_enabled()):
+
+            def inputs(put: Put) -> Any:
+                return [put(part.numpy()) for part in parts], {key: put(each.numpy()) for key, each in noise.items()}
+
+            values = self._replay((network, next(numbers)), lambda *given: self.recordable(network)(*given), inputs)
+            # The user's loss may keep them.
+            return cast(ActionValues, replace(values, features=values.features.clone()))
+        if network not in self._twins:
+            self._twins[network] = (
+                with_sequence_kernels(network, self._pool).forward
+                if network.memory
+                else _with_convolutions(network, self._torso.image_features)
+            )
+        return self._twins[network](parts, noise)
 
     def close(self) -> None:
         self._pool.close()

@@ -205,8 +205,9 @@ class _Convolutions(torch.autograd.Function):
             _stage(block, border, weights, bias, block is first, floats, ints, gradients)
             for block, border, weights, bias in zip(blocks, borders, tensors[::2], tensors[1::2], strict=True)
         ]
-        tables = [_table(list(words(stage))) for stage in stages]
-        parts = min(count, MAX_PARTS)
+        tables = [_table(words(stage)) for stage in stages]
+        # For a few images, another thread would only keep its core from the emulators.
+        parts = MAX_PARTS if count >= MAX_PARTS else 1
         records = FIRST_IMAGE + (count if keeps else parts)
         memory = Record(_zeros(records * floats.size), _zeros(records * ints.size, np.int64))
         stack = Stack(_table([table.data_ptr() for table in tables]), len(stages), memory, floats.size, ints.size)

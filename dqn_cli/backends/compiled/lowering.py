@@ -119,7 +119,7 @@ def _gather(picked: Tensor, table: Tensor, axis: int, index: Tensor, scatters: b
     return [Call(strided.gather, job)]
 
 
-def _product(out: Tensor, addend: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Calls:
+def product(out: Tensor, addend: Tensor, left: Tensor, right: Tensor, beta: float = 1, alpha: float = 1) -> Calls:
     if not (_are_floats(out, addend, left, right) and out.is_contiguous()):
         return None
     (rows, depth), columns = left.shape, right.shape[1]
@@ -193,8 +193,8 @@ _RULES: dict[str, Callable[..., Calls]] = {
     "argmax": _argmax,
     "gather": _gather,
     "scatter_add": lambda table, _, axis, index, picked: _gather(picked, table, axis, index, scatters=True),
-    "mm": lambda out, left, right: _product(out, out, left, right, beta=0),
-    "addmm": _product,
+    "mm": lambda out, left, right: product(out, out, left, right, beta=0),
+    "addmm": product,
     "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_backward,
     "fused_adam": _adam,

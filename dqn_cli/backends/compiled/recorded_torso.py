@@ -28,7 +28,7 @@ class RecordedTorso:
 
     def image_features(self, pixels: Pixels, body: nn.Module, stacks: Tensor, noise: Noise) -> Tensor:
         shifts = {pixels.noise_key: noise[pixels.noise_key]} if pixels.noise_key in noise else {}
-        kind = body, stacks.shape, len(shifts), torch.is_grad_enabled()
+        kind = body, stacks.shape, len(shifts)
         # A pass keeps its activations for the gradient, so one update cannot use it twice.
         self._taken[kind] += 1
         key = kind, self._taken[kind]

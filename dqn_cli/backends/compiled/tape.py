@@ -5,9 +5,8 @@ them: each tensor stays where it was when recorded, views cost nothing, and a ru
 operation that has no kernel is replayed through torch.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -35,12 +34,10 @@ class Tape:
                 self.result = function()
         finally:
             _recorded_steps.reset(token)
-        # Jobs hold only addresses.
-        self._kept_alive: list[Any] = [recorder.steps]
         self._steps: list[Any] = []
         for are_kernels, group in groupby(recorder.steps, lambda step: isinstance(step, Call)):
-            steps = list(group)
-            self._steps += [self._assemble(steps, pool)] if are_kernels else steps
+            steps: list[Any] = list(group)
+            self._steps += [Program(steps, pool)] if are_kernels else steps
 
     def replay(self) -> Any:
         """Returns the same tensors each time, with new values."""
@@ -48,14 +45,23 @@ class Tape:
             step()
         return self.result
 
-    def _assemble(self, calls: list[Any], pool: ThreadPool) -> Callable[[], None]:
-        def address(values: Any) -> int:
-            self._kept_alive.append(array := np.array(values, np.int64))
-            return int(array.ctypes.data)
 
-        rows = [(compiled_kernels()[call.kernel].address, address(list(words(call.job))), call.parts) for call in calls]
-        program = address([address(rows), len(rows), pool.board.ctypes.data])
-        return partial(pool.run, program, any(call.parts > 1 for call in calls))
+class Program:
+    """A run of kernels, as one call."""
+
+    def __init__(self, calls: Sequence[Call], pool: ThreadPool) -> None:
+        # Jobs hold only addresses.
+        self._kept_alive: list[Any] = [calls]
+        rows = [(compiled_kernels()[call.kernel].address, self._address(words(call.job)), call.parts) for call in calls]
+        self._address_of_all = self._address([self._address(rows), len(rows), pool.board.ctypes.data])
+        self._pool, self._is_shared = pool, any(call.parts > 1 for call in calls)
+
+    def __call__(self) -> None:
+        self._pool.run(self._address_of_all, self._is_shared)
+
+    def _address(self, values: Any) -> int:
+        self._kept_alive.append(array := np.array(values, np.int64))
+        return int(array.ctypes.data)
 
 
 def record(call: Call, *reached: object) -> None:

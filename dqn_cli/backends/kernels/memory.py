@@ -2,7 +2,6 @@
 
 import itertools
 import struct
-from collections.abc import Iterator
 from typing import Annotated, Any, get_args
 
 from llvmlite import ir
@@ -15,16 +14,19 @@ Ints = Annotated[Any, types.CPointer(types.int64)]
 Bytes = Annotated[Any, types.CPointer(types.uint8)]
 
 _WORD = ir.IntType(64)
+_DOUBLE, _BITS = struct.Struct("d"), struct.Struct("q")
 
 
-def words(job: tuple[Any, ...]) -> Iterator[int]:
+def words(job: tuple[Any, ...]) -> list[int]:
+    laid_out: list[int] = []
     for value in job:
-        if isinstance(value, tuple):
-            yield from words(value)
-        elif isinstance(value, float):
-            yield struct.unpack("q", struct.pack("d", value))[0]
+        if isinstance(value, int):
+            laid_out.append(value)
+        elif isinstance(value, tuple):
+            laid_out += words(value)
         else:
-            yield int(value) if isinstance(value, int) else value.data_ptr()
+            laid_out.append(_BITS.unpack(_DOUBLE.pack(value))[0] if isinstance(value, float) else value.data_ptr())
+    return laid_out
 
 
 def _type_of(annotation: Any) -> Any:

@@ -20,7 +20,7 @@ _POLLS_BEFORE_YIELD = 1_000
 _YIELDS_BEFORE_SLEEP = 500
 
 
-class Program(NamedTuple):
+class Jobs(NamedTuple):
     rows: Ints
     """For each job: its kernel, its address and its number of parts."""
     length: int
@@ -34,7 +34,7 @@ def _claim(board: Ints) -> bool:
 
 @kernel
 def run_program(address: int, _: int) -> None:
-    program = read(address, Program)
+    program = read(address, Jobs)
     board = program.board
     for index in range(program.length):
         function, job, parts = program.rows[3 * index], program.rows[3 * index + 1], program.rows[3 * index + 2]
@@ -56,7 +56,7 @@ def run_program(address: int, _: int) -> None:
 @kernel
 def take_parts(address: int, _: int) -> None:
     """Returns once none has come for a while. Parts are taken from the far end, so a thread tends to get the same."""
-    board, polls = read(address, Program).board, 0
+    board, polls = read(address, Jobs).board, 0
     while polls < _POLLS_BEFORE_YIELD * _YIELDS_BEFORE_SLEEP:
         if _claim(board):
             call(board[_KERNEL], board[_JOB], fetch_add(at(board, _NEXT_FROM_END), -1))
