@@ -23,6 +23,7 @@ ARGUMENTS = {
     **{preset: f"--config {preset}" for preset in ("cartpole", "lunarlander", "pong")},
     # Two games at a time, on a thread each, finish sooner than one after the other on two threads.
     **{game.lower(): f"--config atari --env ALE/{game}-v5 --set threads=1" for game in GAMES},
+    "connect_four": "--env pettingzoo:classic/connect_four_v3 --set steps=700000 --set threads=1",
 }
 EPISODES = 30
 
