@@ -176,6 +176,14 @@ def test_an_exported_board_policy_gives_the_same_move(dqn):
 
 @pytest.mark.slow
 @pytest.mark.very_slow
+def test_a_deterministic_player_is_not_watched_in_one_game_over_and_over(dqn):
+    Path("rule.py").write_text("def first_free(observation, mask):\n    return mask.argmax()\n")
+    game = ("--env", "pettingzoo:classic/tictactoe_v3", *sets("env.kwargs.screen_height=90"))
+    lines = dqn("play", "--checkpoint", "./rule.py:first_free", *game, "--episodes", 6, "--video", "a.mp4").out
+    outcomes = [line.partition(": ")[2] for line in lines.splitlines()]
+    assert outcomes[0] == "score 1 in 7 steps" and len(set(outcomes)) > 1
+
+
 def test_a_sweep_of_a_game_is_compared_by_its_evaluations(dqn):
     settings = (*SHORT, *sets("env=toy_games:Stones", "steps=80"))
     swept = dqn("sweep", "--out", "sweep", "--seeds", 0, "--jobs", 1, "--grid", "learner.n_step=1,2", *settings)
