@@ -174,8 +174,6 @@ def test_an_exported_board_policy_gives_the_same_move(dqn):
     assert action.tolist() == [policy.act(seen)] != [3]
 
 
-@pytest.mark.slow
-@pytest.mark.very_slow
 def test_a_deterministic_player_is_not_watched_in_one_game_over_and_over(dqn):
     Path("rule.py").write_text("def first_free(observation, mask):\n    return mask.argmax()\n")
     game = ("--env", "pettingzoo:classic/tictactoe_v3", *sets("env.kwargs.screen_height=90"))
@@ -184,6 +182,8 @@ def test_a_deterministic_player_is_not_watched_in_one_game_over_and_over(dqn):
     assert outcomes[0] == "score 1 in 7 steps" and len(set(outcomes)) > 1
 
 
+@pytest.mark.slow
+@pytest.mark.very_slow
 def test_a_sweep_of_a_game_is_compared_by_its_evaluations(dqn):
     settings = (*SHORT, *sets("env=toy_games:Stones", "steps=80"))
     swept = dqn("sweep", "--out", "sweep", "--seeds", 0, "--jobs", 1, "--grid", "learner.n_step=1,2", *settings)
