@@ -30,11 +30,21 @@ def test_each_acts_and_is_what_its_command_would_train_today(agent):
     policy = dqn_cli.load_policy(agent.path)
     env = policy.make_env()
     assert env.action_space.contains(policy.act(env.reset(seed=0)[0]))
-    _, _, _, preset, *flags = agent.command.replace("--env ", "--set env=").split()
-    stored = read_policy(shipped_policy(agent.path))
-    # None of these environments offers a mask, so it is all the same whether one would be obeyed.
-    assert with_values(stored.config, {"env.action_mask": None}) == dqn_cli.load_config(preset, flags[1::2])
+    _, _, *flags = agent.command.replace("--env ", "--set env=").split()
+    preset = flags[1] if flags[0] == "--config" else None
+    stored, today = read_policy(shipped_policy(agent.path)), dqn_cli.load_config(preset, flags[1::2][bool(preset) :])
+    # Where the environment offers no mask, it is all the same whether one would be obeyed.
+    assert with_values(stored.config, {"env.action_mask": today.env.action_mask}) == today
     assert (stored.config.env.id, stored.step) == (agent.env, agent.steps)
+
+
+def test_the_connect_four_agent_blocks_three_in_a_column():
+    policy = dqn_cli.load_policy("zoo:connect_four")
+    env = policy.make_env()
+    env.reset(seed=0)
+    for column in (1, 3, 1, 5):
+        env.step(column)
+    assert policy.act(env.step(1)[0]) == 1
 
 
 def test_the_listed_score_is_that_of_eval(dqn):
