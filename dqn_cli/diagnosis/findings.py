@@ -136,6 +136,9 @@ def _no_reward(run: StoredRun) -> Finding | None:
         return None
     if not (rewards or run.episodes) or any(score for _, score in run.episodes):
         return None
+    if run.config.env.self_play and not run.episodes:
+        # Most games pay only at their end.
+        return None
     key = "exploration.max_repeat" if run.config.uses_epsilon else "steps"
     return Finding(
         "no_reward",

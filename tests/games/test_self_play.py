@@ -174,6 +174,11 @@ def test_an_exported_board_policy_gives_the_same_move(dqn):
     assert action.tolist() == [policy.act(seen)] != [3]
 
 
+def test_games_that_have_not_ended_yet_are_not_said_to_pay_nothing(dqn):
+    outcome = dqn("train", "--env", "pettingzoo:classic/tictactoe_v3", "--steps", 16, *sets(*SMALL, "eval.every=0"))
+    assert outcome.status == 0 and "nothing to learn" not in outcome.out + outcome.err
+
+
 def test_a_deterministic_player_is_not_watched_in_one_game_over_and_over(dqn):
     Path("rule.py").write_text("def first_free(observation, mask):\n    return mask.argmax()\n")
     game = ("--env", "pettingzoo:classic/tictactoe_v3", *sets("env.kwargs.screen_height=90"))
