@@ -107,8 +107,7 @@ def play_episodes(
         with closing(play_games(Side(greedy, epsilon), RANDOM, config, numbers, seeds, cancelled)) as games:
             yield from zip(numbers, (game.episode for game in games), strict=False)
         return
-    count = min(len(numbers), config.num_envs)
-    if not count:
+    if not numbers:
         return
 
     def begin(env: Envs, number: int) -> Game:
@@ -119,37 +118,42 @@ def play_episodes(
         played = for_scoring(config)
         # Users' code, from constructors to policies, may draw from the global generators.
         seed = int(generator(seeds.seed, Stream.GLOBAL_GENERATORS, seeds.stream, seeds.round).integers(2**62))
-        envs: Sequence[Envs]
-        later_envs: Iterator[Envs] = iter(())
-        if is_atari := is_native_atari(config):
-            count = min(count, ATARI_ROWS)
-            # Each is built while the one before it gets its seed.
-            later_envs = (stack.enter_context(closing(make_one(played))) for _ in numbers[: count + ATARI_SPARES])
-            envs = [next(later_envs)]
-        elif is_vector(config):
-            envs = [stack.enter_context(closing(make_envs(played, count, seed=seed)))]
-        elif config.workers:
-            count = min(count, config.workers)
-            workers = WorkerEnvs(played.model_copy(update={"workers": count}), count, seed)
-            envs = stack.enter_context(closing(workers)).each()
-        else:
-            envs = [stack.enter_context(closing(make_one(played, seed + row))) for row in range(count)]
-        policy = greedy or (lambda observations: envs[0].spec.actions.blank(len(observations)))
-        actor = _SeededActor(policy, count, seed + count)
+        # They get a stack of their own, so that even those built last close after the seeding has stopped.
+        envs, rows = _environments(played, len(numbers), seed, stack.enter_context(ExitStack()))
+        first = next(envs)
+        actor = _SeededActor(greedy or (lambda seen: first.spec.actions.blank(len(seen))), rows, seed + rows)
         overtime = Overtime(config, seeds.seed if seeds.stream == Stream.TRAINING_EVALUATION else None)
         if is_vector(config):
-            turns = _in_rounds(envs[0], actor, played, numbers, epsilon, seeds, overtime)
+            turns = _in_rounds(first, actor, played, numbers, epsilon, seeds, overtime)
         else:
-            executor = stack.enter_context(ThreadPoolExecutor(hardware.usable_cores())) if is_atari else None
+            executor = ThreadPoolExecutor(hardware.usable_cores()) if is_native_atari(config) else None
+            if executor:
+                stack.callback(executor.shutdown, cancel_futures=True)
             with preserving_globals():
-                lineup = Lineup(chain(envs, later_envs), count, numbers, begin, executor)
-            turns = _side_by_side(lineup, actor, overtime, groups=2 if is_atari else 1)
+                lineup = Lineup(chain([first], envs), rows, numbers, begin, executor)
+            turns = _side_by_side(lineup, actor, overtime, groups=2 if executor else 1)
         while True:
             with preserving_globals():
                 ended = _until_an_end(turns, progress, cancelled)
             if not ended:
                 return
             yield from ended
+
+
+def _environments(config: EnvConfig, episodes: int, seed: int, stack: ExitStack) -> tuple[Iterator[Envs], int]:
+    """Those for this many episodes, and how many of the episodes are played at once."""
+    rows = min(episodes, config.num_envs)
+    if is_native_atari(config):
+        rows = min(rows, ATARI_ROWS)
+        # Each is built while the one before it gets its seed.
+        return (stack.enter_context(closing(make_one(config))) for _ in range(min(rows + ATARI_SPARES, episodes))), rows
+    if is_vector(config):
+        return iter([stack.enter_context(closing(make_envs(config, rows, seed=seed)))]), rows
+    if config.workers:
+        rows = min(rows, config.workers)
+        workers = WorkerEnvs(config.model_copy(update={"workers": rows}), rows, seed)
+        return iter(stack.enter_context(closing(workers)).each()), rows
+    return iter([stack.enter_context(closing(make_one(config, seed + row))) for row in range(rows)]), rows
 
 
 def _until_an_end(

@@ -87,7 +87,11 @@ def player_of(policy: Opened, epsilon: float | None) -> Iterator[Player]:
         return
     epsilon = policy.config.eval.epsilon if epsilon is None else epsilon
     # Environments take turns with the network here, and idle threads would spin on their cores.
-    compute = choose_compute(policy.config.model_copy(update={"threads": 1, "precision": "fp32"}), policy.network.spec)
+    settings = {"threads": 1, "precision": "fp32"}
+    if policy.network.memory:
+        # A recurrent network plays by itself, so kernels would be compiled for nothing.
+        settings["backend"] = "eager"
+    compute = choose_compute(policy.config.model_copy(update=settings), policy.network.spec)
     with restoring_torch_threads(), closing(BACKENDS[compute.backend](policy.network, compute)) as backend:
         yield Player(backend.policy, policy.config.env, epsilon, policy.name, policy.step, _random_of_run(policy))
 

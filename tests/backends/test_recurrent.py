@@ -60,6 +60,7 @@ def weights_after_training(config, compute):
     [
         ("env=CartPole-v1",),
         ("env={id: Spaces-v0, action_mask: true}", "network={head: implicit, noisy: true}", "replay.prioritized=true"),
+        ("env={id: Spaces-v0, action_mask: false, kwargs: {actions: too_many}}", "network.head=factored"),
     ],
 )
 def test_a_run_learns_what_eager_does_on_any_number_of_threads(switches):

@@ -93,21 +93,25 @@ class CompiledBackend(RecordingBackend):
 
     def _pass(self, network: QNetwork, numbers: Iterator[int], parts: Sequence[Tensor], noise: Noise) -> ActionValues:
         """`numbers` counts this update's taped passes of the network, since each needs tensors of its own."""
-        if not (network.memory or torch.is_grad_enabled()):
+        if network.memory or torch.is_grad_enabled():
+            return self._twin(network)(parts, noise)
 
-            def inputs(put: Put) -> Any:
-                return [put(part.numpy()) for part in parts], {key: put(each.numpy()) for key, each in noise.items()}
+        def inputs(put: Put) -> Any:
+            return [put(part.numpy()) for part in parts], {key: put(each.numpy()) for key, each in noise.items()}
 
-            values = self._replay((network, next(numbers)), lambda *given: self.recordable(network)(*given), inputs)
-            # The user's loss may keep them.
-            return cast(ActionValues, replace(values, features=values.features.clone()))
+        values = self._replay((network, next(numbers)), lambda *given: self.recordable(network)(*given), inputs)
+        # The user's loss may keep them.
+        return cast(ActionValues, replace(values, features=values.features.clone()))
+
+    def _twin(self, network: QNetwork) -> Network:
+        """The network's pass for autograd, with kernels for its heavy layers."""
         if network not in self._twins:
             self._twins[network] = (
                 with_sequence_kernels(network, self._pool).forward
                 if network.memory
                 else _with_convolutions(network, self._torso.image_features)
             )
-        return self._twins[network](parts, noise)
+        return self._twins[network]
 
     def close(self) -> None:
         self._pool.close()

@@ -80,6 +80,7 @@ class _Steps(torch.autograd.Function):
         states, parts = gates.new_empty(sequences, steps + 1, width), min(-(-sequences // TILE_ROWS), MAX_PARTS)
         states[:, 0] = first
         arrays = gates.clone(memory_format=torch.contiguous_format), gates.new_empty(gates.shape), weight.T.contiguous()
+        # An even number of parts, for two cores to share.
         job = gru.Steps._make((states, *arrays, bias, sequences, steps, width, parts + parts % 2))
         Program([Call(gru.gru_steps, job, job.parts)], pool)()
         ctx.save_for_backward(states, weight)

@@ -192,6 +192,12 @@ def lowest_bit(_: Any, bits: Any) -> Any:
 
 
 @intrinsic
+def without_lowest_bit(_: Any, bits: Any) -> Any:
+    """Numba's own subtraction may not overflow, which this one does where only the highest bit is set."""
+    return bits(bits), lambda _context, builder, _, given: builder.and_(given[0], builder.sub(given[0], _WORD(1)))
+
+
+@intrinsic
 def transpose_8x8(_: Any, source: Any, source_stride: Any, target: Any, target_stride: Any) -> Any:
     def code(_context: Any, builder: Any, _: Any, arguments: Any) -> None:
         def row(pointer: Any, stride: Any, index: int) -> Any:

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from dqn_cli.backends.kernels.compiler import helper
 from dqn_cli.backends.kernels.memory import Floats, Ints, at
-from dqn_cli.backends.kernels.simd import fma, load, lowest_bit, splat, store
+from dqn_cli.backends.kernels.simd import fma, load, lowest_bit, splat, store, without_lowest_bit
 
 WORD_BITS = 64
 
@@ -21,7 +21,7 @@ class Sparse(NamedTuple):
 def _add_columns(sums: Floats, vector: Sparse, matrix: Floats, lanes: Any) -> None:
     values, bits = load(sums, 0, lanes), vector.bits
     while bits:
-        entry, bits = lowest_bit(bits), bits & bits - 1
+        entry, bits = lowest_bit(bits), without_lowest_bit(bits)
         row = load(matrix, vector.row_offsets[entry], lanes)
         values = fma(vector.factors[entry * vector.factor_stride], row, values)
     store(sums, 0, values)
@@ -32,7 +32,7 @@ def _add_columns_as_two(sums: Floats, vector: Sparse, matrix: Floats, width: int
     """LLVM would take one vector apart, where its width is no power of two. `width` is that of `lanes`."""
     first, second, bits = load(sums, 0, lanes), load(sums, width, rest), vector.bits
     while bits:
-        entry, bits = lowest_bit(bits), bits & bits - 1
+        entry, bits = lowest_bit(bits), without_lowest_bit(bits)
         factor, row = vector.factors[entry * vector.factor_stride], at(matrix, vector.row_offsets[entry])
         first, second = fma(factor, load(row, 0, lanes), first), fma(factor, load(row, width, rest), second)
     store(sums, 0, first)
@@ -41,7 +41,7 @@ def _add_columns_as_two(sums: Floats, vector: Sparse, matrix: Floats, width: int
 
 @helper
 def add_sparse_product(sums: Floats, width: int, vector: Sparse, matrix: Floats) -> None:
-    """96 sums fill AVX2's registers, less a few."""
+    """96 sums fill AVX2's registers, less a few. 128 go as two halves, since 32 alone would wait on one another."""
     while width > 0:
         if width >= 96 and width != 128:
             done = 96
