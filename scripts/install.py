@@ -184,7 +184,8 @@ def check() -> int:
 
 if __name__ == "__main__":
     try:
-        sys.exit(check() if sys.argv[1:] == ["--check"] else main(*sys.argv[1:2]))
+        failures = filter(None, map(main, sys.argv[1:] or [""]))
+        sys.exit(check() if sys.argv[1:] == ["--check"] else next(failures, 0))
     except subprocess.CalledProcessError:
         sys.exit("The installation failed, for the reason above. The same command tries it again.")
     except KeyboardInterrupt:

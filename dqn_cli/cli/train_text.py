@@ -37,6 +37,7 @@ def _next_commands(job: Job, run: str) -> Iterator[str]:
     dqn = program("dqn")
     yield f"{dqn} report {run}"
     if not job.config.env.exists:
+        yield f"{dqn} explain --checkpoint {run}"
         if find_spec("onnxscript"):
             yield f"{dqn} export --checkpoint {run} --onnx policy.onnx"
         return

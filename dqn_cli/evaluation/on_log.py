@@ -117,7 +117,7 @@ def estimate(checkpoint: Checkpoint, data: Data, changes: Sequence[Layer], trust
     record = stored.run_record() if stored else None
     is_same_log = record is not None and record.data_sha256 == log.digest
     held_out_only = is_same_log and record is not None and record.env == NO_ENV
-    say(f"Estimating what {policy} would earn, from {'the held-out part of ' * held_out_only}{log.steps:,} steps.")
+    say(f"Judging {policy}, on {'the held-out part of ' * held_out_only}a log of {log.steps:,} steps.")
     asked: list[tuple[Array, Array]] = []
 
     def greedy(observations: Array) -> Array:

@@ -10,7 +10,7 @@ from dqn_cli.core.errors import InputError
 from dqn_cli.evaluation.watchable import may_have_display
 
 
-def require_display(instead: str = "Use --video FILE.mp4 in place of --render.") -> None:
+def require_display(instead: str = "Write a video instead, with --video FILE.mp4.") -> None:
     refusal = InputError(f"There is no display to open a window on. {instead}")
     if not may_have_display():
         raise refusal

@@ -60,7 +60,7 @@ class Evaluator:
                 files.best_mean = mean
                 files.save_best_policy(policy)
         files.write_record()
-        remark = ", the best so far" if is_best else ""
+        remark = (", kept as the best" if against_best else ", the best so far") if is_best else ""
         if not beats_random(files.history(), score):
             remark = ", not clearly better than random play"
         found = f"{mean:,.1f} (std {std:,.1f}) over {len(scores)} episodes"

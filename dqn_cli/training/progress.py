@@ -41,7 +41,7 @@ class RecentScore:
 class TrainingProgress:
     def __init__(self, config: Config, first_step: int, stride: int) -> None:
         self._total_steps = config.steps
-        self._score = RecentScore(stride, "offline" if config.is_offline else "no episode yet")
+        self._score = RecentScore(stride, "offline" if config.is_offline else "no score yet")
         self._bound = "at most " if config.eval.stop_at is not None and config.eval.every else ""
         self._progress = Progress(
             first_step,

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from dqn_cli.config.references import file_of, source_of
-from dqn_cli.core.errors import InputError
+from dqn_cli.core.errors import InputError, missing_extra
 from dqn_cli.user_code import in_memory, snapshot
 
 
@@ -56,6 +56,8 @@ def import_source(reference: str) -> ModuleType:
         with snapshot.using_snapshot():
             return _import_file(path.absolute(), reference) if path else _import_package(reference)
     except ModuleNotFoundError as error:
+        if error.name == "pettingzoo":
+            raise missing_extra(source_of(reference), "pettingzoo") from None
         fix = "Install that package." if path else "Install it, or run dqn in the folder that holds it."
         raise InputError(f"Cannot import {source_of(reference)}: {error}. {fix}") from None
 

@@ -71,6 +71,11 @@ def test_it_installs_once_and_again_only_for_an_extra_new_pins_or_a_move(clone):
     assert installations() == [".", ".[dev]", ".", "."]
 
 
+def test_each_of_several_extras_is_installed(clone):
+    assert launch(clone, "setup", "pettingzoo", "onnx").returncode == 0
+    assert installations() == [".[pettingzoo]", ".[onnx]"]
+
+
 def test_a_failed_installation_runs_nothing_and_is_tried_again(clone):
     failed = launch(clone, "test", PIP_FAULT="No network")
     assert (failed.returncode, failed.stdout) == (1, "")

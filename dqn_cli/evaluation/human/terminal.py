@@ -2,6 +2,7 @@
 
 from typing import TextIO
 
+from dqn_cli.core.terminal import fitted, width_of
 from dqn_cli.evaluation.human.duel import Position
 
 _QUIT, _VALUES = ("q", "quit", "exit"), ("?", "v", "values")
@@ -32,7 +33,7 @@ class TerminalScreen:
                 self.tell(f"That is not a legal move. Choose from: {', '.join(position.moves.values())}.")
 
     def tell(self, news: str) -> None:
-        print(news, file=self._out, flush=True)
+        print(fitted(news, width_of(self._out)), file=self._out, flush=True)
 
     def end(self, position: Position, result: str) -> bool:
         self.tell(f"\n{position.text}\n\n{result}")
