@@ -3,7 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -166,7 +166,8 @@ def play(
     from dqn_cli.reporting.inline import Video
 
     _check_arguments((checkpoint,), episodes, seed, None)
-    if not (isinstance(max_frames, Integral) and max_frames >= 1 and (fps is None or 0.1 <= fps <= 10_000)):
+    is_rate = fps is None or (isinstance(fps, Real) and 0.1 <= float(fps) <= 10_000)
+    if not (isinstance(max_frames, Integral) and max_frames >= 1 and is_rate):
         raise InputError("max_frames should be a whole number from 1, and fps between 0.1 and 10,000.")
     policy, returns = open_player(checkpoint, _changes(env, overrides), "cpu", trust_code), []
     mp4 = film(policy, episodes, max_frames, seed, fps, lambda _, episode: returns.append(episode.score))

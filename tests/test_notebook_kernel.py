@@ -145,3 +145,5 @@ def test_play_films_a_function_and_says_when_it_is_cut_short(monkeypatch):
     assert imageio_ffmpeg.count_frames_and_secs("a.mp4")[0] == 2
     with pytest.raises(dqn_cli.InputError, match="max_frames"):
         dqn_cli.play("zoo:cartpole", max_frames=0)
+    with pytest.raises(dqn_cli.InputError, match="fps"):
+        dqn_cli.play("zoo:cartpole", fps="30")
