@@ -119,7 +119,7 @@ def play_episodes(
         # Users' code, from constructors to policies, may draw from the global generators.
         seed = int(generator(seeds.seed, Stream.GLOBAL_GENERATORS, seeds.stream, seeds.round).integers(2**62))
         # They get a stack of their own, so that even those built last close after the seeding has stopped.
-        envs, rows = _environments(played, len(numbers), seed, stack.enter_context(ExitStack()))
+        envs, rows = _environments(config, len(numbers), seed, stack.enter_context(ExitStack()))
         first = next(envs)
         actor = _SeededActor(greedy or (lambda seen: first.spec.actions.blank(len(seen))), rows, seed + rows)
         overtime = Overtime(config, seeds.seed if seeds.stream == Stream.TRAINING_EVALUATION else None)
@@ -142,18 +142,18 @@ def play_episodes(
 
 def _environments(config: EnvConfig, episodes: int, seed: int, stack: ExitStack) -> tuple[Iterator[Envs], int]:
     """Those for this many episodes, and how many of the episodes are played at once."""
-    rows = min(episodes, config.num_envs)
+    rows, played = min(episodes, config.num_envs), for_scoring(config)
     if is_native_atari(config):
         rows = min(rows, ATARI_ROWS)
         # Each is built while the one before it gets its seed.
-        return (stack.enter_context(closing(make_one(config))) for _ in range(min(rows + ATARI_SPARES, episodes))), rows
+        return (stack.enter_context(closing(make_one(played))) for _ in range(min(rows + ATARI_SPARES, episodes))), rows
     if is_vector(config):
-        return iter([stack.enter_context(closing(make_envs(config, rows, seed=seed)))]), rows
+        return iter([stack.enter_context(closing(make_envs(played, rows, seed=seed)))]), rows
     if config.workers:
         rows = min(rows, config.workers)
-        workers = WorkerEnvs(config.model_copy(update={"workers": rows}), rows, seed)
+        workers = WorkerEnvs(played.model_copy(update={"workers": rows}), rows, seed)
         return iter(stack.enter_context(closing(workers)).each()), rows
-    return iter([stack.enter_context(closing(make_one(config, seed + row))) for row in range(rows)]), rows
+    return iter([stack.enter_context(closing(make_one(played, seed + row))) for row in range(rows)]), rows
 
 
 def _until_an_end(
