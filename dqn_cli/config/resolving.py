@@ -268,10 +268,9 @@ def cautions(config: Config) -> Iterator[str]:
             f"optimizer.lr_end ({config.optimizer.lr_end:g}) is above optimizer.lr, so the rate stays at "
             f"{config.optimizer.lr:g}. Lower it for a falling rate, or set it to null."
         )
-    if config.optimizer.restart_every:
-        if config.optimizer.lr_end is None:
-            yield "optimizer.restart_every has no effect while the rate is constant. Set optimizer.lr_end."
-    elif config.optimizer.lr_end == 0 and (config.optimizer.decay_steps or 0) < config.steps:
+    if config.optimizer.restart_every and config.optimizer.lr_end is None:
+        yield "optimizer.restart_every has no effect while the rate is constant. Set optimizer.lr_end."
+    if config.optimizer.lr_end == 0 and (config.optimizer.decay_steps or 0) < config.steps and not config.restarts_rate:
         yield (
             f"The learning rate is 0 from step {config.optimizer.decay_steps:,} on, so the later steps learn nothing. "
             "To train on, start a new run with --init-from."

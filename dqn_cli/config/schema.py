@@ -534,6 +534,11 @@ class Config(Section):
         return self.learner.learning_starts if self.exploration.decay_after_warm_up else 0
 
     @property
+    def restarts_rate(self) -> bool:
+        """Whether the learning rate starts again within the budget."""
+        return (self.optimizer.restart_every or self.steps) < self.steps
+
+    @property
     def is_offline(self) -> bool:
         return self.data.use == "offline"
 

@@ -250,7 +250,7 @@ def _unended_exploration(run: StoredRun) -> Finding | None:
 def _learning_rate_at_floor(run: StoredRun) -> Finding | None:
     optimizer, first_budget = run.config.optimizer, run.record.first_budget or run.config.steps
     is_extended = (optimizer.decay_steps or 0) <= first_budget < min(run.record.step, run.config.steps)
-    if not is_extended or optimizer.restart_every or optimizer.lr_end is None or optimizer.lr_end > optimizer.lr / 5:
+    if not is_extended or run.config.restarts_rate or optimizer.lr_end is None or optimizer.lr_end > optimizer.lr / 5:
         return None
     return Finding(
         "learning_rate_at_floor",

@@ -23,3 +23,8 @@ def test_a_fall_that_is_longer_than_the_period_is_fitted_into_it():
 def test_only_a_constant_rate_is_warned_about(end, warned):
     config = config_of("steps=100000", f"optimizer={{lr_end: {end}, decay_steps: 10, restart_every: 20}}")
     assert [caution.split()[0] for caution in cautions(config)] == warned
+
+
+def test_a_restart_that_never_comes_does_not_hide_a_rate_of_0():
+    config = config_of("steps=100000", "optimizer={lr_end: 0, decay_steps: 10, restart_every: 100000}")
+    assert any("rate is 0 from step 10" in caution for caution in cautions(config))
