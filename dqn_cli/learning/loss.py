@@ -54,9 +54,9 @@ def q_learning_loss(
         selector = selecting(batch.next_observations, noise["selector"]) if "selector" in noise else scorer
         if rule.munchausen:
             teacher = online if rule.munchausen_network == "online" else target
-            q_values = teacher(batch.observations, noise["munchausen"]).q_values()
+            taught = teacher(batch.observations, noise["munchausen"]) if "munchausen" in noise else values
             bonus = munchausen_reward(
-                q_values, batch.actions, rule.munchausen_tau, rule.munchausen_alpha, rule.munchausen_floor
+                taught.q_values(), batch.actions, rule.munchausen_tau, rule.munchausen_alpha, rule.munchausen_floor
             )
             rewards, next_returns = batch.returns + bonus, soft_returns(selector, scorer, rule.munchausen_tau)
         else:
@@ -77,4 +77,13 @@ def noisy_passes(config: Config) -> dict[str, bool]:
     # An action that wins on IQN's random fractions would be overrated by the same ones.
     if config.learner.double or config.network.head == "implicit":
         passes["selector"] = True
-    return passes | ({"munchausen": False} if config.learner.munchausen else {})
+    if config.learner.munchausen and not (config.learner.munchausen_network == "online" and _passes_agree(config)):
+        passes["munchausen"] = False
+    return passes
+
+
+def _passes_agree(config: Config) -> bool:
+    """Whether a second pass of the online network over the same observations would only repeat the first."""
+    network = config.network
+    is_random = config.learner.shift_pixels or network.noisy or network.head == "implicit"
+    return not (is_random or network.spectral_norm or network.has_user_code)

@@ -27,6 +27,7 @@ from torch import tensor
 from dqn_cli import load_config
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.yaml_io import read_file
+from dqn_cli.learning.loss import noisy_passes
 from dqn_cli.training.loop import Loop
 
 PAPERS = [name for name, path in preset_files().items() if " et al., " in path.read_text().partition("\n")[0]]
@@ -130,6 +131,22 @@ def test_the_munchausen_bonus_is_of_the_chosen_networks_policy(teacher):
     log_policy = tensor(q_values_of(getattr(learner, teacher), batch.observations)).log_softmax(dim=1).numpy()
     bonus = 0.9 * log_policy[np.arange(8), batch.actions].clip(-1, 0)
     np.testing.assert_allclose(loss_and_gradients(learner, batch)[0].td_targets, batch.returns + bonus, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("setting", "has_own_pass"),
+    [
+        ("learner.double=true", False),
+        ("learner.munchausen_network=target", True),
+        ("learner.shift_pixels=2", True),
+        ("network.noisy=true", True),
+        ("network.head=implicit", True),
+        ("network={torso: impala, spectral_norm: true}", True),
+    ],
+)
+def test_the_munchausen_bonus_takes_a_pass_only_where_that_could_differ_from_the_first(setting, has_own_pass):
+    config = load_config("pong", ["learner={munchausen: true, munchausen_network: online}", setting])
+    assert ("munchausen" in noisy_passes(config)) == has_own_pass
 
 
 @pytest.mark.parametrize(("reward", "scale"), [(-200, 600), (0.1, 1)])
