@@ -7,6 +7,7 @@ env:
   terminal_on_life_loss: true
 network:
   torso: pooled
+  width: 1
   pool_to: null
   hidden: [128]
   dueling: true

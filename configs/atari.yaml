@@ -1,5 +1,6 @@
 # Any Atari game: give one with --env. These are also the defaults whenever the environment is an Atari game.
-# The schedules, the replay and the evaluations follow the budget, which may be a `time` in place of `steps`.
+# The network's size, gamma, the batches, the schedules, the replay and the evaluations follow the budget, which may be
+# a `time` in place of `steps`. `dqn config atari` prints them.
 steps: 500_000
 env:
   id: ALE/Breakout-v5
@@ -9,20 +10,16 @@ network:
   torso: pooled
   # The features keep the quarter of the screen that they were found in.
   pool_to: 2
-  hidden: [128]
   dueling: true
   layer_norm: true
   center_pixels: true
   output_scale: 0.2
 learner:
-  gamma: 0.97
   n_step: 8
   n_step_end: 3
   double: true
   shift_pixels: 2
-  batch_size: 32
   learning_starts: 3_000
-  update_every: 8
   target_every: 32
   target_tau: 0.04
 optimizer: {name: soap, lr: 2e-3, lr_end: 5e-5}

@@ -6,6 +6,7 @@ env:
   frame_stack: 4
 network:
   torso: pooled
+  width: 1
   pool_to: null
   hidden: [128]
   dueling: true

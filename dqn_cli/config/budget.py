@@ -9,14 +9,22 @@ from dataclasses import replace
 from functools import reduce
 from typing import Any
 
+from dqn_cli.config.atari import is_atari
 from dqn_cli.config.resolving import HORIZONS, fill_in
 from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import Layer
 from dqn_cli.core.errors import InputError
 
 FROM_BUDGET = "from_budget"
-BUDGET_KEYS = (*HORIZONS, "learner.learning_starts", "replay.capacity", "replay.compress", "eval.every")
-"""The keys whose defaults follow from `steps`."""
+_KEYS_ANYWHERE = (*HORIZONS, "learner.learning_starts", "replay.capacity", "replay.compress", "eval.every")
+_KEYS_ON_ATARI = ("network.width", "network.hidden", "learner.gamma", "learner.batch_size", "learner.update_every")
+BUDGET_KEYS = (*_KEYS_ANYWHERE, *_KEYS_ON_ATARI)
+"""The keys whose defaults may follow from `steps`."""
+
+
+def budget_keys(config: Config) -> tuple[str, ...]:
+    """Those that do so in this config's environment."""
+    return BUDGET_KEYS if is_atari(config.env.id) else _KEYS_ANYWHERE
 
 
 def value_of(config: Config, key: str) -> Any:
@@ -36,9 +44,14 @@ def noting_defaults(config: Config, defaults: Layer, keys: Sequence[str]) -> Con
     """Notes those of the keys that have their default values."""
     unset = Config(env=config.env)
     usual = fill_in(with_values(config, {key: defaults.get(key, value_of(unset, key)) for key in keys}))
-    following = {key: value for key in keys if (value := value_of(config, key)) == value_of(usual, key)}
+    following = {key: value for key in keys if (value := _as_filed(config, key)) == _as_filed(usual, key)}
     noted = {"steps": config.steps} | {key: value for key, value in following.items() if value is not None}
     return with_values(config, {FROM_BUDGET: noted})
+
+
+def _as_filed(config: Config, key: str) -> Any:
+    value = value_of(config, key)
+    return list(value) if isinstance(value, tuple) else value
 
 
 def file_values(config: Config) -> dict[str, Any]:

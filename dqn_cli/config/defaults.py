@@ -26,6 +26,7 @@ _TARGET_KEYS = ("eval.stop_at", "eval.at_win_rate")
 # A busy Atari screen after lz4, rounded up.
 _PACKED_SCREEN_BYTES = 3_000
 _MAX_UNCOMPRESSED_SCREENS = 250_000
+_LONG_ATARI_RUN = 1_000_000
 
 
 def default_layers(config: Config, spec: EnvSpec | None) -> list[Layer]:
@@ -33,7 +34,8 @@ def default_layers(config: Config, spec: EnvSpec | None) -> list[Layer]:
     layers = [_for_network(config), {"env": {"action_mask": True if spec and spec.is_masked else None}}]
     if is_atari(config.env.id):
         recipe = fitted(_atari_recipe(), config, spec).values
-        layers += [{"env": STANDARD_PREPROCESSING}, recipe, _for_atari_budget(config), _for_atari(config, spec, recipe)]
+        layers += [{"env": STANDARD_PREPROCESSING}, recipe, _for_atari_budget(config), _atari_agent(config, spec)]
+        layers += [_for_atari(config, spec, recipe)]
     elif spec and spec.is_game:
         layers += [_for_budget(config), _for_game(config, spec)]
     elif spec:
@@ -121,6 +123,18 @@ def _for_atari_budget(config: Config) -> Values:
             "compress": config.replay.capacity > _MAX_UNCOMPRESSED_SCREENS,
         },
         "eval": {"every": max(steps // 10, 100_000)},
+    }
+
+
+def _atari_agent(config: Config, spec: EnvSpec | None) -> Values:
+    """A long run has the steps to learn a longer horizon and a wider network. Rarer updates pay for the width."""
+    is_long = config.steps >= _LONG_ATARI_RUN
+    is_wide = is_long and config.network.torso == "pooled" and (not spec or bool(spec.images))
+    gamma = 0.99 if is_long else 0.97
+    width, hidden, batch_size, update_every = (2, 256, 64, 32) if is_wide else (1, 128, 32, 8)
+    return {
+        "network": {"width": width, "hidden": [hidden]},
+        "learner": {"gamma": gamma, "batch_size": batch_size, "update_every": update_every},
     }
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from dqn_cli.config.budget import BUDGET_KEYS, FROM_BUDGET, for_budget, noting_defaults, take_from_budget
+from dqn_cli.config.budget import FROM_BUDGET, budget_keys, for_budget, noting_defaults, take_from_budget
 from dqn_cli.config.defaults import default_layers, fitted, for_own_env, overriding_layers
 from dqn_cli.config.fields import id_shorthand, listed
 from dqn_cli.config.messages import did_you_mean, explain, locate, origin_of
@@ -95,9 +95,10 @@ def resolve(
     if spec:
         _refuse(settings, space_conflicts(config, spec))
     config = _checked(config, settings)
-    # With `time`, the defaults are for a stand-in number of steps, so a value that equals one was not meant as one.
-    written = stack(layers.written)
-    keys = [key for key in BUDGET_KEYS if not config.time or written.get(key, None) is None]
+    # A preset's value holds at any budget. With `time`, the defaults are for a stand-in number of steps, so a written
+    # value that equals one was not meant as one.
+    meant = stack([*layers.presets, *(layers.written if config.time else ())])
+    keys = [key for key in budget_keys(config) if meant.get(key, None) is None]
     return noting_defaults(config, stack([*layers.defaults, *layers.overriding]), keys)
 
 

@@ -56,15 +56,14 @@ def config(stored: Config) -> Config:
 
 
 def settings_of_weights(trained: NetworkConfig) -> tuple[Layer, Layer]:
-    """What a new run needs in order to take these weights, whose keys have since been added or retuned.
+    """What a new run needs in order to take these weights, whose keys are newer, retuned or follow the budget.
 
     The user cannot know to set them. The first layer goes under the presets, and the second over them.
     """
     support = {"v_min", "v_max"} if trained.head == "categorical" else set()
     added = trained.model_dump(include={"scale_images", "share_only_layer", *support})
-    return Layer({"network": added}), Layer(
-        {"network": {"pool_to": trained.pool_to} if trained.torso == "pooled" else {}}
-    )
+    sizes = trained.model_dump(mode="json", include={"pool_to", "width", "hidden"}) if trained.torso == "pooled" else {}
+    return Layer({"network": added}), Layer({"network": sizes})
 
 
 def back_end(wanted: Config, stored: Config, recorded: str | None, threads: int) -> Config:

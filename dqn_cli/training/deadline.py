@@ -112,6 +112,10 @@ def _fit_to_time(plan: Plan) -> tuple[Job, Deadline]:
     say(f"Timing this machine, to see how many steps fit into {config.time}.")
     trial_seconds = min(max(TRIAL_SHARE * budget, MIN_TRIAL_SECONDS), MAX_TRIAL_SECONDS)
     speed = time_loop(config, plan.inputs, plan.compute, learning=True, seconds=trial_seconds)
+    likely = job.config_for(max(int(SCHEDULED_SHARE * budget / speed.seconds_per_step), 1))
+    if likely.network != config.network:
+        # So many steps bring a larger network, which has another speed.
+        speed = time_loop(likely, plan.inputs, plan.compute, learning=True, seconds=trial_seconds)
     deadline = Deadline(config, job.launched + budget, trial_seconds / speed.seconds_per_step, trial_seconds)
     if config.eval.every:
         _time_random_play(config, deadline)

@@ -11,12 +11,14 @@ from helpers import QUICK, VECTOR, sets
 from dqn_cli import load_config
 from dqn_cli.agent.exploration import make_explorer
 from dqn_cli.config.budget import value_of
+from dqn_cli.config.loading import read_sources
 from dqn_cli.config.presets import preset_files
 from dqn_cli.config.schema import Config, declared_keys
 from dqn_cli.envs.factory import probe_spec
 from dqn_cli.networks.layers import NoisyLinear
 from dqn_cli.networks.network import QNetwork
 from dqn_cli.runs.policy_file import read_policy
+from dqn_cli.training.job import define_job
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 # For each preset, the resolved values that differ from the schema's defaults.
@@ -121,3 +123,9 @@ def test_weights_that_were_pooled_to_one_cell_still_start_a_run_of_the_atari_pre
     assert read_policy(Path("new/last.safetensors")).config.network.pool_to is None
     refused = dqn(*train, "--run-dir", "other", "--init-from", "zoo:pong", *sets("network.pool_to=2"))
     assert "network.pool_to: null" in refused.refusal
+
+
+def test_a_long_atari_run_keeps_the_size_of_the_weights_that_it_starts_from():
+    sources = read_sources("atari", ["env=ALE/Breakout-v5", "steps=5e6"])
+    config = define_job(sources, None, init_from=Path("zoo:breakout")).config
+    assert (config.network.width, config.network.hidden, config.learner.gamma) == (1, (128,), 0.99)

@@ -108,6 +108,29 @@ def test_the_atari_recipe_grows_with_the_budget(preset, monkeypatch):
 
 
 @pytest.mark.parametrize(
+    ("preset", "settings", "expected"),
+    [
+        (None, ["steps=999999"], [0.97, 1, (128,), 32, 8]),
+        (None, ["steps=1e6"], [0.99, 2, (256,), 64, 32]),
+        ("atari", ["steps=2e6"], [0.99, 2, (256,), 64, 32]),
+        ("atari", ["steps=2e6", "learner.gamma=0.97", "network.width=1"], [0.97, 1, (256,), 64, 32]),
+        (None, ["steps=2e6", "network.torso=nature"], [0.99, 1, (128,), 32, 8]),
+        (None, ["steps=2e6", "env.kwargs.obs_type=ram"], [0.99, 1, (256, 256), 32, 8]),
+        ("atari-100k", ["steps=2e6"], [0.97, 1, (128,), 32, 5]),
+    ],
+)
+def test_a_long_atari_run_gets_a_longer_horizon_and_a_wider_network(preset, settings, expected):
+    config = load_config(preset, ["env=ALE/Qbert-v5", *settings])
+    keys = ("learner.gamma", "network.width", "network.hidden", "learner.batch_size", "learner.update_every")
+    assert [value_of(config, key) for key in keys] == expected
+
+
+def test_a_presets_value_that_equals_a_default_does_not_follow_the_budget(dqn):
+    Path("run.yaml").write_text(dqn("config", "pong").out)
+    assert load_config("run.yaml", ["steps=5e6"]) == load_config("pong", ["steps=5e6"])
+
+
+@pytest.mark.parametrize(
     ("text", "seconds"), [("90s", 90), ("30m", 1_800), ("8H", 28_800), ("1h 30min", 5_400), ("1.5 hours", 5_400)]
 )
 def test_a_time_is_read_as_people_write_it(text, seconds):

@@ -14,6 +14,7 @@ from toy_envs import Counter
 from dqn_cli.runs.config_file import read_config
 from dqn_cli.runs.directory import RunDirectory
 from dqn_cli.training.deadline import Deadline
+from dqn_cli.training.timing import Speed
 
 STEP_SECONDS = 0.05
 
@@ -100,6 +101,14 @@ def test_a_budget_that_is_too_short_is_refused_with_one_that_would_do(dqn):
     enough = re.search(r"--time (\d+s)", dqn(*TRAIN, "--time", "2s", "--run-dir", "run").refusal)[1]
     assert not Path("run").exists()
     assert dqn(*TRAIN, "--time", enough, "--run-dir", "run", "--json").json["updates"] > 0
+
+
+def test_the_steps_that_fit_are_those_of_the_network_that_the_budget_brings(dqn, monkeypatch):
+    monkeypatch.setattr(
+        "dqn_cli.training.deadline.time_loop", lambda config, *_, **__: Speed(0, 1e-3 * config.network.width)
+    )
+    plan = dqn("train", "--env", "ALE/Pong-v5", "--time", "2h", "--dry-run", "--json", *sets("eval.every=0")).json
+    assert plan["steps"] == pytest.approx(0.9 * 7_200 / 2e-3, rel=0.01)
 
 
 def test_a_dry_run_gives_the_steps_that_fit(dqn):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from dqn_cli.backends.choice import gains_from_gpu
-from dqn_cli.config.budget import BUDGET_KEYS, file_values
+from dqn_cli.config.budget import budget_keys, file_values
 from dqn_cli.config.fields import seconds_in
 from dqn_cli.config.loading import Sources, stack
 from dqn_cli.config.schema import Config
@@ -155,7 +155,8 @@ def _require_score(done: StoredRun, run_dir: Path) -> None:
 def changed_defaults(stored: Config, today: Config) -> str:
     """In words, or empty. What follows from a time budget differs from run to run, and does not count."""
     differences = fixed_differences(stored, today).items()
-    return "; ".join(f"{key} would be {text}" for key, text in differences if not (today.time and key in BUDGET_KEYS))
+    timed = budget_keys(today) if today.time else ()
+    return "; ".join(f"{key} would be {text}" for key, text in differences if key not in timed)
 
 
 def write_config(path: Path, values: dict[str, Any]) -> None:

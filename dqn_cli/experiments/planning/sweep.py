@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dqn_cli.config.budget import BUDGET_KEYS, value_of
+from dqn_cli.config.budget import budget_keys, value_of
 from dqn_cli.config.messages import did_you_mean
 from dqn_cli.config.schema import Config
 from dqn_cli.config.yaml_io import Layer, single_setting
@@ -63,7 +63,7 @@ def plan_variant(planner: Planner, out: Path, variant: Variant, seeds: Sequence[
         if differences := changed_defaults(kept, planner.resolve([*layers, _seed(kept.seed)])):
             say(f"Warning: {variant.name} keeps its first settings ({differences}). For the new ones, use a new --out.")
             values = Layer(kept.model_dump(mode="json"))
-            layers.append(values.without(["steps", "time", *BUDGET_KEYS]) if first.job.time_budget else values)
+            layers.append(values.without(["steps", "time", *budget_keys(kept)]) if first.job.time_budget else values)
     return [plan(seed_folder(folder, seed), seed) for seed in seeds]
 
 
