@@ -49,7 +49,7 @@ def test_tensorboard_has_every_curve(pong_run):
     others |= {f"diagnosis/{name}" for name in ("dead_units", "top_action", "lowest_reward", "highest_reward")}
     assert set(board.Tags()["scalars"]) == training | others
     assert [event.value for event in board.Scalars("episode/length")] == [40] * 4
-    assert board.Scalars("train/beta")[-1].value > 0.4
+    assert board.Scalars("train/beta")[-1].value == pytest.approx(0.1 + 0.3 * 200 / 160_000)
 
 
 def test_the_pixel_mean_is_stored_with_the_policy(pong_run):

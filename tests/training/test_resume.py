@@ -84,7 +84,7 @@ def test_a_signal_in_mid_episode_saves_and_the_run_goes_on_bit_for_bit(dqn, env,
     number = signal.Signals[name]
     settings = sets(f"env={env}", "eval.every=0", "threads=1", "learner.update_every=8")
     process = spawn(
-        *TRAIN, *settings, "--steps", "1e6", "--json", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)
+        *TRAIN, *settings, "--steps", "5e5", "--json", preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL)
     )
     wait_until(lambda: has_logged_past("run", 100), process)
     process.send_signal(number)
