@@ -129,7 +129,7 @@ def _for_atari_budget(config: Config) -> Values:
 def _atari_agent(config: Config, spec: EnvSpec | None) -> Values:
     """A long run has the steps to learn a longer horizon and a wider network. Rarer updates pay for the width."""
     is_long = config.steps >= _LONG_ATARI_RUN
-    is_wide = is_long and config.network.torso == "pooled" and (not spec or bool(spec.images))
+    is_wide = is_long and config.network.torso == "pooled" and _may_have_images(spec)
     gamma = 0.99 if is_long else 0.97
     width, hidden, batch_size, update_every = (2, 256, 64, 32) if is_wide else (1, 128, 32, 8)
     return {
@@ -140,7 +140,7 @@ def _atari_agent(config: Config, spec: EnvSpec | None) -> Values:
 
 def _for_atari(config: Config, spec: EnvSpec | None, recipe: Values) -> Values:
     """What the recipe's values give way to, beside values that it was not made for."""
-    has_images, learner, optimizer = not spec or bool(spec.images), recipe["learner"], recipe["optimizer"]
+    has_images, learner, optimizer = _may_have_images(spec), recipe["learner"], recipe["optimizer"]
     values: Values = {} if has_images else {"network": {"hidden": [256, 256]}}
     if config.learner.target_every >= learner["target_every"] / learner["target_tau"]:
         # Copies this far apart already lag as much as the recipe's soft updates do.
@@ -156,6 +156,10 @@ def _for_atari(config: Config, spec: EnvSpec | None, recipe: Values) -> Values:
 def _decaying(config: Config, rate: float, fall: float = 20) -> Values:
     """The end is rounded, to read as it would be typed."""
     return {"lr": rate, "lr_end": float(f"{config.optimizer.lr / fall:.12g}")}
+
+
+def _may_have_images(spec: EnvSpec | None) -> bool:
+    return not spec or bool(spec.images)
 
 
 def _has_images_of(spec: EnvSpec, side: int) -> bool:

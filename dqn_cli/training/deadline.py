@@ -112,7 +112,11 @@ def _fit_to_time(plan: Plan) -> tuple[Job, Deadline]:
     say(f"Timing this machine, to see how many steps fit into {config.time}.")
     trial_seconds = min(max(TRIAL_SHARE * budget, MIN_TRIAL_SECONDS), MAX_TRIAL_SECONDS)
     speed = time_loop(config, plan.inputs, plan.compute, learning=True, seconds=trial_seconds)
-    likely = job.config_for(max(int(SCHEDULED_SHARE * budget / speed.seconds_per_step), 1))
+
+    def with_steps_for(seconds: float, eval_every: int | None = None) -> Config:
+        return job.config_for(max(int(SCHEDULED_SHARE * seconds / speed.seconds_per_step), 1), eval_every)
+
+    likely = with_steps_for(budget)
     if likely.network != config.network:
         # So many steps bring a larger network, which has another speed.
         speed = time_loop(likely, plan.inputs, plan.compute, learning=True, seconds=trial_seconds)
@@ -123,10 +127,6 @@ def _fit_to_time(plan: Plan) -> tuple[Job, Deadline]:
     first_updates = config.data.first_updates * config.learner.update_every * (config.data.use == "demonstrations")
     before_training = speed.seconds_to_start + first_updates * speed.seconds_per_step
     fixed = budget - deadline.seconds_left(0) + before_training + evaluation / 2
-
-    def with_steps_for(seconds: float, eval_every: int | None = None) -> Config:
-        return job.config_for(max(int(SCHEDULED_SHARE * seconds / speed.seconds_per_step), 1), eval_every)
-
     fitted = with_steps_for(budget - fixed)
     fewest_steps = max(2 * fitted.learner.learning_starts, 10 * config.env.num_envs)
     least = max(fixed / MAX_FIXED_SHARE, fixed + fewest_steps * speed.seconds_per_step / SCHEDULED_SHARE)
