@@ -26,7 +26,7 @@ CONFIDENCE = 0.999
 TOLERANCE = 0.05
 # A rare failure may not have shown before this many episodes. Where they are long, as many steps as the run has taken
 # will do, within these bounds.
-EPISODES_FOR_RARE_SCORES, STEPS_FOR_RARE_SCORES = 100, (5_000, 20_000)
+EPISODES_FOR_RARE_SCORES, STEPS_FOR_RARE_SCORES = 100, (5_000, 40_000)
 MAX_CONFIRMING_STEPS = 100_000
 RUN_OFF_SHARE, MAX_RUN_OFF_STEPS = 0.25, 50_000
 

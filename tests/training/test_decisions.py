@@ -38,6 +38,15 @@ def test_only_a_policy_that_is_good_enough_reaches_the_target(
     assert share > 0.85 if is_good_enough else share <= 0.005
 
 
+@pytest.mark.parametrize(("failures", "shares"), [(0.15, (0, 0.03)), (0, (1, 1))])
+def test_a_rare_failure_in_long_episodes_gets_the_time_to_show(failures, shares):
+    rng, config = np.random.default_rng(0), config_of("eval={stop_at: 19, episodes: 2, confirm_episodes: 12}")
+    play = playing(lambda count: np.where(rng.random(count) < failures, -15, 20), length=1_900)
+    # One in ten such policies gets through 14 episodes with no failure, and one in a hundred through 28.
+    share = np.mean([evaluate(play, config, 200_000, Score(mean=-21))[1] for _ in range(400)])
+    assert shares[0] <= share <= shares[1]
+
+
 def test_a_lucky_evaluation_of_blackjack_does_not_end_the_run(dqn):
     settings = sets(*QUICK, "optimizer.lr=0.01", "eval={every: 40, stop_at: 0.2}")
     assert dqn("train", "--env", "Blackjack-v1", "--steps", 800, *settings, "--json").json["status"] == "finished"
