@@ -95,6 +95,22 @@ def test_a_new_seed_of_a_timed_sweep_gets_the_time_and_a_new_time_starts_again(d
     assert "starts again" in longer.out and "about 4.0 min" in longer.out
 
 
+@pytest.mark.parametrize("has_worker", [True, False])
+def test_a_timed_run_is_under_way_before_its_first_episode_ends_unless_it_waits(dqn, monkeypatch, has_worker):
+    looks = []
+
+    def start(_, task):
+        looks.extend([{}, {task: "The node died."}])
+        if has_worker:
+            task.log_file.touch()
+
+    monkeypatch.setattr(scheduler.LocalExecutor, "start", start)
+    monkeypatch.setattr(scheduler.LocalExecutor, "collect", lambda _: looks.pop(0))
+    monkeypatch.setattr(scheduler.Progress, "is_due", lambda *_, **__: True)
+    outcome = dqn("sweep", "--env", "CartPole-v1", "--out", "out", "--seeds", 0, "--time", "1m")
+    assert f"0/1 runs ended, {int(has_worker)} under way" in outcome.err
+
+
 def test_a_secret_names_no_run():
     words = [word for word, _ in read_axis("env.kwargs.api_key=abc123,xyz789", "--grid")]
     assert len(set(words)) == 2 and not any("abc123" in word or "xyz789" in word for word in words)

@@ -86,7 +86,7 @@ class Suite:
 
 def _sticky(name: str, games: Iterable[str], weights: Mapping[str, float]) -> Suite:
     ids = {game: f"ALE/{game}-v5" for game in sorted(games)}
-    description = f"{len(ids)} Atari games with sticky actions, for the config's steps"
+    description = f"{len(ids)} Atari games with sticky actions, for the config's budget"
     return Suite(name, description, ids, _STICKY, weights=weights)
 
 
@@ -104,7 +104,7 @@ SUITES = {
         _sticky("atari57", (_ATARI_100K + _REST_OF_ATARI_57).split(), {}),
         Suite(
             "minatar",
-            "MinAtar's 5 games with their minimal actions, for the config's steps",
+            "MinAtar's 5 games with their minimal actions, for the config's budget",
             {game: f"MinAtar/{game}-v1" for game in ("Asterix", "Breakout", "Freeway", "Seaquest", "SpaceInvaders")},
             _UNCHANGED,
             package="minatar",

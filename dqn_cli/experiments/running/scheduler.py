@@ -136,10 +136,10 @@ class Scheduler:
         return Ending(run, error, False, None)
 
     def _share_done(self, run: PlannedRun) -> float:
-        step = last_step(run.job.directory.episodes)
-        if step and run.seconds_allowed:
+        # A run that still waits for a worker has no log.
+        if run.seconds_allowed and run.task.log_file.exists():
             return min((time.monotonic() - self._started[run.task]) / run.seconds_allowed, 1)
-        return min(step / run.job.config.steps, 1)
+        return min(last_step(run.job.directory.episodes) / run.job.config.steps, 1)
 
     def _show_progress(self) -> None:
         if not self._progress.is_due(is_last=not self.running):
